@@ -1,0 +1,105 @@
+# shellcheck shell=bash
+# Finds or installs the tools that the tests and the benchmark use. Source it, then call need_*.
+# Whatever it installs goes under $cache, and it changes only the calling shell's environment.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/sinter
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+fail() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+# Sinter takes its flags from SINTER_* variables, so a developer's own would change the results.
+forget_sinter_variables() {
+  local name
+  for name in "${!SINTER_@}"; do
+    [[ $name == SINTER_BIN ]] || unset "$name"
+  done
+}
+
+# conda_install PREFIX PACKAGE WHAT: installs PACKAGE in PREFIX, unless an earlier run finished it.
+conda_install() {
+  local prefix=$1 package=$2 what=$3
+  [[ -e $prefix/.installed ]] && return
+  have micromamba || fail "$what is missing. Put it on PATH, or install micromamba so that this" \
+    "script can fetch it: 'brew install micromamba', or see \"Micromamba Installation\" in" \
+    "the Mamba documentation."
+  say "Installing $what from conda-forge in $prefix"
+  rm -rf "$prefix"
+  micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
+    "$package" >&2 || fail "could not install $package from conda-forge. Put $what on PATH."
+  touch "$prefix/.installed"
+}
+
+need_cargo() {
+  have cargo || fail "cargo is missing. Install Rust with rustup, then run this again."
+}
+
+# Prints the folder that cargo builds in, whether a variable or a config file chose it.
+cargo_target_dir() {
+  cargo metadata --manifest-path "$root/Cargo.toml" --format-version 1 --no-deps |
+    python -c 'import json, sys; print(json.load(sys.stdin)["target_directory"])'
+}
+
+# Prints a Python that the pinned packages support and that can make a virtual environment.
+base_python() {
+  local candidate
+  for candidate in python3 python3.11 python3.12; do
+    if "$candidate" -c 'import ensurepip, sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])' 2>/dev/null; then
+      echo "$candidate"
+      return
+    fi
+  done
+  conda_install "$cache/python" python=3.11 "Python 3.11 or 3.12 with its venv module"
+  echo "$cache/python/bin/python"
+}
+
+# Puts a virtual environment with scripts/requirements.txt first on PATH.
+need_python() {
+  local venv=$cache/venv pins=$root/scripts/requirements.txt python
+  if ! cmp -s "$pins" "$venv/requirements.txt" || ! "$venv/bin/python" -c '' 2>/dev/null; then
+    python=$(base_python) || exit 1
+    say "Installing the Python packages in $venv (about 1 GB, once)"
+    "$python" -m venv --clear "$venv"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$pins" >&2 ||
+      fail "pip could not install $pins. Check that it reaches PyPI, then run this again."
+    cp "$pins" "$venv/requirements.txt"
+  fi
+  export PATH=$venv/bin:$PATH
+}
+
+need_java() {
+  local version
+  version=$("${JAVA_HOME:+$JAVA_HOME/bin/}java" -version 2>&1) || true
+  if [[ $version != *'version "17'* ]]; then
+    conda_install "$cache/openjdk" openjdk=17 "Java 17"
+    export JAVA_HOME=$cache/openjdk/lib/jvm
+  fi
+}
+
+# need_program PROGRAM PACKAGE WHAT
+need_program() {
+  have "$1" && return
+  conda_install "$cache/$2" "$2" "$3"
+  export PATH=$PATH:$cache/$2/bin
+}
+
+need_postgres() {
+  have initdb && have postgres && return
+  local bin prefix=$cache/postgresql
+  for bin in /usr/lib/postgresql/*/bin; do
+    if [[ -x $bin/initdb ]]; then
+      export PATH=$PATH:$bin
+      return
+    fi
+  done
+  # PostgreSQL will not run as root, and the user that it runs as cannot enter root's home.
+  ((EUID != 0)) || prefix=/var/cache/sinter/postgresql
+  conda_install "$prefix" postgresql PostgreSQL
+  export PATH=$PATH:$prefix/bin
+}
