@@ -1,0 +1,44 @@
+"""Fixtures for both suites."""
+
+import os
+import socket
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness.sinter import Sinter  # noqa: E402
+
+# PySpark turns timestamps into local time.
+os.environ["TZ"] = "UTC"
+time.tzset()
+# The clients in this process get their endpoints and keys from the tests alone.
+for name in [name for name in os.environ if name.startswith(("AWS_", "PYICEBERG_"))]:
+    del os.environ[name]
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.fixture(scope="session")
+def binary() -> Path:
+    path = Path(os.environ.get("SINTER_BIN", "")).resolve()
+    if not path.is_file():
+        pytest.exit("SINTER_BIN must name the sinter binary; scripts/test sets it", returncode=1)
+    return path
+
+
+@pytest.fixture(scope="session")
+def closed_address() -> Iterator[str]:
+    """A loopback port that refuses connections, held so that nothing else takes it."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{held.getsockname()[1]}"
+
+
+@pytest.fixture
+def sinter(binary: Path, tmp_path: Path, closed_address: str) -> Sinter:
+    home = tmp_path / "home"
+    home.mkdir()
+    return Sinter(binary, home, proxy=f"http://{closed_address}")

@@ -1,0 +1,50 @@
+"""One Spark session for the whole suite, and a table name of its own for each test."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+from pyspark.sql import SparkSession
+
+from harness.judge import Judge
+from harness.rest_catalog import RestCatalog
+from harness.sinter import Sinter
+from harness.spark import FOR_SMALL_TABLES, start_spark
+from harness.table import Table
+
+numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def warehouse(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return tmp_path_factory.mktemp("warehouse", numbered=False)
+
+
+@pytest.fixture(scope="session")
+def spark(warehouse: Path) -> Iterator[SparkSession]:
+    session = start_spark(warehouse, FOR_SMALL_TABLES)
+    yield session
+    session.stop()
+
+
+@pytest.fixture
+def table(spark: SparkSession, warehouse: Path, request: pytest.FixtureRequest) -> Table:
+    """A table that the test has yet to create."""
+    name = re.sub(r"\W+", "_", request.node.name.removeprefix("test_"))[:60].lower()
+    found = Table(spark, warehouse, f"{name}_{next(numbers)}")
+    print("table:", found.folder)
+    return found
+
+
+@pytest.fixture
+def judge(sinter: Sinter) -> Judge:
+    return Judge(sinter)
+
+
+@pytest.fixture
+def catalog(table: Table) -> Iterator[RestCatalog]:
+    with RestCatalog(table) as running:
+        yield running
+    running.check_script()

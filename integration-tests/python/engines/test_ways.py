@@ -1,0 +1,181 @@
+"""Copied and spliced bytes make files that other readers accept, page index included."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from harness.judge import LINEAGE
+from harness.spark import digest
+from harness.writer import Writer
+
+ROWS = 10_000
+COLUMNS = "id bigint, noise bigint, x double, trace string, kind string, xs array<bigint>"
+# Java keeps a dictionary only for `kind`, because the other columns do not repeat.
+ROW = (
+    "id, xxhash64(id), case id % 1000 when 7 then double('NaN') when 8 then null "
+    "else xxhash64(id, 1) / 7 end, if(id % 50 = 0, null, md5(string(id))), concat('k', id % 5), "
+    "if(id % 9 = 0, null, slice(array(xxhash64(id, 2), null, xxhash64(id, 3)), 1, int(id % 4)))"
+)
+PAGE_FILTERS = [
+    f"id BETWEEN {ROWS - 3} AND {ROWS + 3}",
+    f"id IN (0, {ROWS + ROWS // 2}, {3 * ROWS - 1})",
+    "trace LIKE 'abc%'",
+    f"x IS NULL AND id > {2 * ROWS}",
+    "x > 1.3e18",
+]
+
+
+def java_table(table, version=2, properties=None):
+    pages = {"write.parquet.page-row-limit": ROWS // 2}
+    table.create(COLUMNS, version=version, properties=pages | (properties or {}))
+    table.insert(ROW, rows=ROWS)
+
+
+def arrow_rows(first, count=ROWS):
+    random = np.random.default_rng(first)
+    offsets = np.concatenate([[0], np.cumsum(random.integers(0, 4, count))]).astype("int32")
+    return pa.table(
+        {
+            "id": np.arange(first, first + count),
+            "noise": random.integers(0, 2**62, count),
+            "x": pa.array(random.uniform(0, 1.31e18, count), mask=random.random(count) < 0.01),
+            "trace": [random.bytes(8).hex() for _ in range(count)],
+            "kind": [f"k{n % 5}" for n in range(count)],
+            "xs": pa.ListArray.from_arrays(offsets, random.integers(0, 2**62, offsets[-1])),
+        }
+    )
+
+
+def chunks(entry):
+    footer = pq.read_metadata(entry.path)
+    groups = map(footer.row_group, range(footer.num_row_groups))
+    return [group.column(n) for group in groups for n in range(footer.num_columns)]
+
+
+def through_page_index(table, entries):
+    """Spark's own Parquet reader skips pages by the index, which Iceberg's reader does not."""
+    files = table.spark.read.schema(COLUMNS).parquet(*(str(entry.path) for entry in entries))
+    files.createOrReplaceTempView("files")
+    scans = [f"SELECT {n}, * FROM files WHERE {where}" for n, where in enumerate(PAGE_FILTERS)]
+    return digest(table.spark, f"({' UNION ALL '.join(scans)})")
+
+
+def test_javas_pages_are_spliced_into_one_row_group(table, judge):
+    java_table(table)
+
+    done = judge.compact_large(table)
+
+    ways, [output] = done.report["bytes_by_way"], done.after
+    assert ways["spliced"] > ways["recoded"] > 0 == ways["copied"]
+    assert pq.read_metadata(output.path).num_row_groups == 1
+    assert all(chunk.has_offset_index and chunk.is_stats_set for chunk in chunks(output))
+    assert all(chunk.has_column_index for chunk in chunks(output)[:2])
+    assert output.metric("nan-value-counts") == {table.field_id("x"): 30}
+    assert through_page_index(table, done.after) == through_page_index(table, done.before)
+
+
+@pytest.mark.parametrize(
+    "style",
+    [
+        {"write_page_index": True, "write_page_checksum": True},
+        {"write_page_index": False},
+        {"write_statistics": False, "row_group_size": ROWS // 2},
+    ],
+    ids=["indexed", "unindexed", "no-statistics"],
+)
+def test_arrows_pages_are_spliced(table, judge, style):
+    table.create(COLUMNS)
+    writer = Writer(table, use_dictionary=["kind"], data_page_size=32 * 1024, **style)
+    writer.commit([writer.data(arrow_rows(n * ROWS)) for n in range(3)])
+
+    done = judge.compact_large(table)
+
+    assert done.report["bytes_by_way"]["spliced"] > 0
+    assert table.field_id("noise") in done.after[0].metric("upper-bounds")
+    assert through_page_index(table, done.after) == through_page_index(table, done.before)
+
+
+def test_spliced_rows_stay_in_step_with_deletes_lineage_and_new_columns(table, judge):
+    java_table(table, version=3)
+    table.sql(f"DELETE FROM {{t}} WHERE id BETWEEN {ROWS + 5} AND {ROWS + 50}")
+    table.alter("RENAME COLUMN noise TO hum", "ALTER COLUMN trace FIRST", "ADD COLUMN late int")
+    table.insert("'small', id, 1, 1, 'k', array(id), 1", files=2, rows=5)
+
+    done = judge.compact_large(table, columns=LINEAGE)
+
+    assert done.report["bytes_by_way"]["spliced"] > 0
+    assert done.report["rows"]["deleted"] == 46
+
+
+def test_a_bloom_filter_covers_every_row_of_large_pages(table, judge):
+    java_table(table, properties={"write.parquet.bloom-filter-enabled.column.noise": "true"})
+
+    done = judge.compact_large(table)
+
+    assert chunks(done.after[0])[1].bloom_filter_offset
+    wanted = [row[0] for row in table.sql(f"SELECT xxhash64(id) FROM range(5, {3 * ROWS}, {ROWS})")]
+    scans = [f"SELECT id FROM {{t}} WHERE noise = {value}" for value in wanted]
+    assert len(table.sql(" UNION ALL ".join(scans))) == 3
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_large_row_group_is_copied(table, judge, version):
+    table.create(COLUMNS, version=version, properties={"write.parquet.page-row-limit": 2000})
+    table.insert(ROW, files=1, rows=3 * ROWS)
+    [large] = table.data_files()
+    table.insert(ROW, files=4, rows=50)
+
+    columns = LINEAGE if version == 3 else "*"
+    done = judge.compact_large(table, "--target-size", 2 * large.size, columns=columns)
+
+    assert done.report["bytes_by_way"]["copied"] > 0.9 * large.size
+    assert len(done.after) == 1
+    assert all(chunk.has_offset_index for chunk in chunks(done.after[0]))
+    assert through_page_index(table, done.after) == through_page_index(table, done.before)
+
+
+def test_a_large_row_group_under_an_equality_delete_loses_its_rows(table, judge):
+    table.create(COLUMNS)
+    writer = Writer(table, use_dictionary=["kind"], row_group_size=ROWS)
+    writer.append(arrow_rows(0, 2 * ROWS))
+    [large] = table.data_files()
+    writer.upsert(arrow_rows(ROWS + 7, 2))
+
+    done = judge.compact_large(table, "--target-size", int(1.5 * large.size))
+
+    assert done.report["rows"]["deleted"] == 2
+
+
+def test_recode_only_turns_the_shortcuts_off(table, judge):
+    java_table(table)
+
+    done = judge.compact_large(table, "--recode-only")
+
+    ways = done.report["bytes_by_way"]
+    assert ways["recoded"] > 0 == ways["copied"] == ways["spliced"]
+    assert through_page_index(table, done.after) == through_page_index(table, done.before)
+
+
+def test_pages_in_another_codec_are_recoded(table, judge):
+    java_table(table, properties={"write.parquet.compression-codec": "snappy"})
+    table.set_properties({"write.parquet.compression-codec": "zstd"})
+
+    done = judge.compact_large(table)
+
+    assert {chunk.compression for chunk in chunks(done.after[0])} == {"ZSTD"}
+
+
+def test_encodings_that_fast_readers_lack_are_not_carried_over(table, judge):
+    table.create(COLUMNS)
+    rare = {"noise": "DELTA_BINARY_PACKED", "x": "BYTE_STREAM_SPLIT", "trace": "DELTA_BYTE_ARRAY"}
+    writer = Writer(table, use_dictionary=False, column_encoding=rare)
+    written = [arrow_rows(n * ROWS) for n in range(2)]
+    writer.commit(map(writer.data, written))
+
+    [output] = judge.commit(table).after
+
+    used = {encoding for chunk in chunks(output) for encoding in chunk.encodings}
+    assert used <= {"PLAIN", "PLAIN_DICTIONARY", "RLE", "RLE_DICTIONARY"}
+    stored = pq.read_table(output.path).sort_by("id")
+    assert stored.to_pydict() == pa.concat_tables(written).to_pydict()
