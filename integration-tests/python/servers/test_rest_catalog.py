@@ -1,0 +1,56 @@
+"""SeaweedFS's Iceberg REST catalog, with SigV4.
+
+It can lose a commit when writers race, so races are tested against Java's catalog instead.
+"""
+
+import pytest
+from pyiceberg.catalog.rest import RestCatalog
+
+from harness.catalog_table import CatalogTable, flags, live_paths
+from harness.servers import ACCESS_KEY, BUCKET, REGION, SECRET_KEY
+
+
+@pytest.fixture
+def signing(seaweedfs):
+    return {
+        "uri": seaweedfs.catalog_uri,
+        "prefix": BUCKET,
+        "rest.sigv4-enabled": "true",
+        "rest.signing-name": "s3",
+        "rest.signing-region": REGION,
+    }
+
+
+@pytest.fixture
+def catalog(seaweedfs, signing):
+    keys = {"client.access-key-id": ACCESS_KEY, "client.secret-access-key": SECRET_KEY}
+    return RestCatalog("lake", **signing, **keys, **seaweedfs.s3.properties)
+
+
+def test_keys_in_the_catalogs_properties(seaweedfs, catalog, signing, sinter):
+    table = CatalogTable(catalog)
+    properties = flags("catalog", signing | seaweedfs.s3.properties)
+
+    finished = sinter.compact(table.name, *properties)
+
+    assert sinter.files(table.name, *properties) == live_paths(table.load())
+    assert sinter.compact(table.name, *properties).report()["outcome"] == "nothing-to-do"
+    table.check_compacted(finished)
+
+
+def test_keys_in_the_environment(seaweedfs, catalog, signing, sinter):
+    table = CatalogTable(catalog)
+    sinter.variables = seaweedfs.s3.variables
+
+    table.check_compacted(sinter.compact(table.name, *flags("catalog", signing)))
+
+
+def test_a_wrong_signature(seaweedfs, catalog, signing, sinter):
+    table = CatalogTable(catalog)
+    sinter.variables = seaweedfs.s3.variables | {"AWS_SECRET_ACCESS_KEY": "not-the-key"}
+
+    message = sinter.compact(table.name, *flags("catalog", signing)).error()
+
+    assert seaweedfs.catalog_uri in message
+    assert "not-the-key" not in message
+    table.check_untouched()
