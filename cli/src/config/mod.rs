@@ -1,0 +1,197 @@
+//! `sinter.toml`. A key that Sinter does not know is an error, never ignored.
+
+pub mod pyiceberg;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use sinter_common::storage::StorageSettings;
+use sinter_common::{Error, Properties, Result};
+use sinter_coordinator::Given;
+use sinter_formats::iceberg::CATALOG_KEYS;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::args::COMPACT_KEYS;
+
+const DEFAULT_FILE: &str = "sinter.toml";
+pub const CONDITIONAL_PUTS: &str = "conditional-puts";
+
+#[derive(Default)]
+pub struct Config {
+    pub catalogs: BTreeMap<String, Properties>,
+    pub storage: Properties,
+    compact: BTreeMap<String, Given<String>>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Section {
+    Catalog,
+    Storage,
+    Compact,
+}
+
+impl Section {
+    pub fn check_key(self, key: &str) -> Result<()> {
+        let known: Vec<&str> = match self {
+            Self::Catalog if key.starts_with("header.") => return Ok(()),
+            Self::Catalog => CATALOG_KEYS.iter().copied().chain(StorageSettings::keys()).collect(),
+            Self::Storage => StorageSettings::keys().collect(),
+            Self::Compact => COMPACT_KEYS.to_vec(),
+        };
+        if known.contains(&key) { Ok(()) } else { Err(unknown_key(key, &known)) }
+    }
+}
+
+fn unknown_key(key: &str, known: &[&str]) -> Error {
+    let likeness = |known: &&&str| (1000.0 * strsim::jaro_winkler(&key.to_lowercase(), known)) as u32;
+    let error = Error::usage(format!("unknown key `{key}`"));
+    match known.iter().max_by_key(likeness).filter(|known| likeness(known) > 850) {
+        Some(close) => error.remedy(format!("did you mean `{close}`?")),
+        None => error.remedy(format!("the keys here are {}", known.join(", "))),
+    }
+}
+
+/// Reads a text file as editors save it: UTF-8 or UTF-16, with or without a byte-order mark.
+fn read_text(path: &Path) -> Result<String> {
+    let unreadable =
+        |cause: &dyn std::fmt::Display| Error::usage(format!("cannot read {}: {cause}", path.display()));
+    let bytes = std::fs::read(path).map_err(|cause| unreadable(&cause))?;
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    let text = match bytes[..] {
+        [0xFF, 0xFE, ..] => utf16(u16::from_le_bytes),
+        [0xFE, 0xFF, ..] => utf16(u16::from_be_bytes),
+        _ => String::from_utf8(bytes.clone()).ok(),
+    };
+    text.map(|text| text.trim_start_matches('\u{FEFF}').to_owned())
+        .ok_or_else(|| unreadable(&"it is not UTF-8; save it in that encoding"))
+}
+
+/// A value with its dotted path, and the offset of its key.
+type Entry = (Vec<String>, usize, Option<String>);
+
+/// Dotted and quoted keys mean the same: `s3.region` and `"s3.region"`.
+fn flatten(table: &DeTable<'_>, path: &[String], entries: &mut Vec<Entry>) {
+    for (key, value) in table {
+        let path = [path, &[key.get_ref().to_string()]].concat();
+        let text = match Spanned::get_ref(value) {
+            DeValue::Table(table)
+                if !table.is_empty() || ["catalog", "storage", "compact"].contains(&&path[0][..]) =>
+            {
+                flatten(table, &path, entries);
+                continue;
+            }
+            DeValue::String(text) => Some(text.to_string()),
+            DeValue::Integer(number) => {
+                i64::from_str_radix(number.as_str(), number.radix()).ok().map(|number| number.to_string())
+            }
+            DeValue::Float(number) => Some(number.as_str().to_owned()),
+            DeValue::Boolean(value) => Some(value.to_string()),
+            _ => None,
+        };
+        entries.push((path, key.span().start, text));
+    }
+}
+
+impl Config {
+    /// Without `path`, `sinter.toml` in the current folder is read if it exists.
+    pub fn load(path: Option<&Path>) -> Result<Self> {
+        match path.or(Some(Path::new(DEFAULT_FILE)).filter(|path| path.exists())) {
+            Some(path) => Self::parse(&read_text(path)?, &path.display().to_string()),
+            None => Ok(Self::default()),
+        }
+    }
+
+    fn parse(text: &str, name: &str) -> Result<Self> {
+        let place = |offset: usize| {
+            format!("{name} line {}", text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1)
+        };
+        // The parser's own rendering would quote the line, which may hold a secret.
+        let malformed = |error: toml::de::Error| {
+            Error::usage(error.message().trim()).context(place(error.span().map_or(0, |span| span.start)))
+        };
+        let mut entries = Vec::new();
+        flatten(DeTable::parse(text).map_err(malformed)?.get_ref(), &[], &mut entries);
+        let mut config = Self::default();
+        for (path, offset, value) in entries {
+            config.set(&path, value, place(offset)).map_err(|error| error.context(place(offset)))?;
+        }
+        Ok(config)
+    }
+
+    fn set(&mut self, path: &[String], value: Option<String>, source: String) -> Result<()> {
+        let value = || {
+            value.ok_or_else(|| {
+                Error::usage(format!("`{}` must be a string, a number, or true or false", path.join(".")))
+            })
+        };
+        let key = |parts: &[String], section: Section| {
+            section.check_key(&parts.join(".")).map(|()| parts.join("."))
+        };
+        match (&path[0][..], &path[1..]) {
+            ("catalog", [name, rest @ ..]) if !rest.is_empty() => {
+                self.catalogs.entry(name.clone()).or_default().insert(key(rest, Section::Catalog)?, value()?);
+            }
+            ("catalog", _) => {
+                return Err(Error::usage("a catalog needs a name; write its keys under [catalog.NAME]"));
+            }
+            ("storage", [only]) if only == CONDITIONAL_PUTS => {
+                _ = self.storage.insert(only.clone(), value()?)
+            }
+            ("storage", rest) => _ = self.storage.insert(key(rest, Section::Storage)?, value()?),
+            ("compact", rest) => {
+                _ = self.compact.insert(key(rest, Section::Compact)?, Given { value: value()?, source })
+            }
+            (other, []) if COMPACT_KEYS.contains(&other) => {
+                return Err(Error::usage(format!("`{other}` belongs under [compact]")));
+            }
+            (other, _) => return Err(unknown_key(other, &["catalog", "compact", "storage"])),
+        }
+        Ok(())
+    }
+
+    /// A setting of `[compact]`, with its line as its source.
+    pub fn compact_setting<T>(&self, name: &str, parse: fn(&str) -> Result<T>) -> Result<Option<Given<T>>> {
+        let read = |Given { value, source }: &Given<String>| match parse(value) {
+            Ok(value) => Ok(Given { value, source: source.clone() }),
+            Err(error) => Err(error.context(format!("{source}, `{name}`"))),
+        };
+        self.compact.get(name).map(read).transpose()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sinter_common::units::parse_size;
+
+    use super::*;
+
+    #[test]
+    fn keys_may_be_dotted_or_quoted_and_values_keep_their_line() {
+        let text = "[catalog.lake]\r\ns3.region = 'eu'\r\n\"header.X-A\" = 1\r\n[compact]\r\ntarget-size = 1_048_576\r\n";
+        let config = Config::parse(text, "f").unwrap();
+        assert_eq!(Vec::from_iter(config.catalogs["lake"].values()), ["1", "eu"]);
+        let given = config.compact_setting("target-size", parse_size).unwrap().unwrap();
+        assert_eq!((given.value, &given.source[..]), (1 << 20, "f line 5"));
+    }
+
+    #[test]
+    fn mistakes_are_named_with_their_line_and_without_values() {
+        for (text, expected) in [
+            (
+                "\n[compact]\ntarget_size = 1",
+                "f line 3: unknown key `target_size`; did you mean `target-size`?",
+            ),
+            ("[compaction]", "f line 1: unknown key `compaction`; did you mean `compact`?"),
+            ("target-size = 1", "belongs under [compact]"),
+            ("[catalog]\nuri = 'secret'", "[catalog.NAME]"),
+            ("[storage]\ns3.secret-access-key = secret!", "f line 2: "),
+            ("[compact]\ncold-for = [1]", "must be a string"),
+        ] {
+            let message = Config::parse(text, "f").err().unwrap().to_string();
+            assert!(message.contains(expected) && !message.contains("secret"), "{message}");
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The progress bar. It is drawn on standard error, and only on a terminal.
+
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+/// Disappears when dropped.
+pub struct Bar(ProgressBar);
+
+impl Bar {
+    pub fn new(stage: &'static str, is_quiet: bool) -> Self {
+        let bar =
+            if is_quiet { ProgressBar::hidden() } else { ProgressBar::new_spinner().with_message(stage) };
+        if !bar.is_hidden() {
+            bar.enable_steady_tick(Duration::from_millis(100));
+        }
+        Self(bar)
+    }
+
+    pub fn is_visible(&self) -> bool {
+        !self.0.is_hidden()
+    }
+
+    pub fn set_stage(&self, stage: &'static str) {
+        self.0.set_message(stage);
+    }
+
+    pub fn set_progress(&self, done: u64, total: u64) {
+        if let (None, Ok(style)) = (
+            self.0.length(),
+            ProgressStyle::with_template("{spinner} [{bar:30}] {percent:>3}% {elapsed} {msg}"),
+        ) {
+            self.0.set_style(style.progress_chars("=> "));
+        }
+        self.0.set_length(total);
+        self.0.set_position(done);
+    }
+
+    pub fn clear(&self) {
+        self.0.finish_and_clear();
+    }
+}
+
+impl Drop for Bar {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}

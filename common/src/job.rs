@@ -1,0 +1,92 @@
+//! The words of a job. `docs/design.md` defines them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use sinter_proto::{Completion, Heartbeat, Lease, Output, Task};
+use uuid::Uuid;
+
+use crate::Result;
+
+/// Names one stage on one table, from plan to commit.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct JobId(pub Uuid);
+
+/// Names a group within its job. A group that is planned again gets a new id.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct GroupId(pub u32);
+
+/// Names one try at a task, and the folder that it writes to.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct AttemptId(pub Uuid);
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.simple().fmt(f)
+    }
+}
+
+impl fmt::Display for AttemptId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.simple().fmt(f)
+    }
+}
+
+impl std::str::FromStr for AttemptId {
+    type Err = uuid::Error;
+
+    fn from_str(text: &str) -> Result<Self, uuid::Error> {
+        text.parse().map(Self)
+    }
+}
+
+/// Identifies a partition exactly. Only the table's format can interpret the bytes.
+#[derive(Clone, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct PartitionKey(pub Vec<u8>);
+
+/// The snapshot that a group was planned from.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Base {
+    /// The snapshot's id.
+    pub snapshot: i64,
+    /// Its place in the order of commits, which the group's outputs take too.
+    pub sequence: i64,
+}
+
+/// Inputs of one partition with the deletes that apply to them. It commits whole or not at all.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Group {
+    /// The partition of every input and output.
+    pub partition: PartitionKey,
+    /// The partition as people write it, such as `day=2025-01-01`.
+    pub label: String,
+    /// Where the table puts this partition's files, without a closing slash.
+    pub folder: String,
+    /// Decides the deletes, the conflict window and the outputs' sequence number.
+    pub base: Base,
+    /// Everything that a worker needs to know.
+    pub task: Task,
+}
+
+/// Proved files that replace the inputs of one or more groups of the same partition and base.
+#[derive(Clone, Debug)]
+pub struct Rewrite {
+    /// Never empty. There are several when their last, small outputs were merged.
+    pub groups: Vec<(GroupId, Arc<Group>)>,
+    /// Empty when every row was deleted.
+    pub outputs: Vec<Output>,
+}
+
+/// A coordinator as its workers see it, in the same process or across a network.
+#[async_trait]
+pub trait Dispatcher: Send + Sync {
+    /// Waits for a task. `None` means that there will be no more.
+    async fn lease(&self) -> Result<Option<Lease>>;
+
+    /// Renews a lease. `false` means that it is lost, and the attempt should stop.
+    async fn heartbeat(&self, heartbeat: Heartbeat) -> Result<bool>;
+
+    /// Ends an attempt. From here on, its files are the coordinator's to keep or delete.
+    async fn complete(&self, completion: Completion) -> Result<()>;
+}

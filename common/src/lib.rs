@@ -1,0 +1,29 @@
+//! What every part of Sinter shares: the words of a job as types, errors, storage and units.
+
+mod error;
+mod job;
+pub mod storage;
+pub mod telemetry;
+pub mod units;
+
+pub use error::{Error, ErrorKind, Result, describe};
+pub use job::{AttemptId, Base, Dispatcher, Group, GroupId, JobId, PartitionKey, Rewrite};
+
+/// Settings as the user or the table spells them.
+pub type Properties = std::collections::BTreeMap<String, String>;
+
+/// Milliseconds since the Unix epoch.
+pub fn now_ms() -> i64 {
+    let elapsed = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+    i64::try_from(elapsed.as_millis()).unwrap_or(i64::MAX)
+}
+
+/// Reads a yes-or-no property. A missing one is `None`.
+pub fn flag(properties: &Properties, key: &str) -> Result<Option<bool>> {
+    let Some(value) = properties.get(key) else { return Ok(None) };
+    match value.trim().to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(Some(true)),
+        "false" | "no" | "off" | "0" => Ok(Some(false)),
+        _ => Err(Error::invalid(format!("`{key}` is `{value}`; set it to true or false"))),
+    }
+}

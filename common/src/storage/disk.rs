@@ -1,0 +1,55 @@
+//! What local disk needs beyond an object store: syncing, and tidying folders.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// Runs blocking file-system work off the async threads.
+async fn blocking(work: impl FnOnce() -> io::Result<()> + Send + 'static) -> io::Result<()> {
+    tokio::task::spawn_blocking(work).await.map_err(io::Error::other)?
+}
+
+/// Makes a file durable, with its name in each folder above it, since any of them may be new.
+pub(super) async fn sync(path: PathBuf) -> io::Result<()> {
+    blocking(move || {
+        File::open(&path)?.sync_all()?;
+        for folder in path.ancestors().skip(1) {
+            use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
+            match File::open(folder).and_then(|folder| folder.sync_all()) {
+                // Not a folder that we made, or a file system with no such notion.
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        PermissionDenied | InvalidInput | Unsupported | ReadOnlyFilesystem
+                    ) => {}
+                other => other?,
+            }
+        }
+        Ok(())
+    })
+    .await
+}
+
+/// Removes a folder with all that it holds, half-written files included.
+pub(super) async fn remove_folder(path: PathBuf) -> io::Result<()> {
+    blocking(move || match fs::remove_dir_all(&path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+        _ => Ok(()),
+    })
+    .await
+}
+
+/// Removes the attempt, job and partition folders above `path` that are left empty.
+pub(super) fn prune(path: &Path) {
+    let named = |folder: &Path, test: fn(&str) -> bool| {
+        folder.file_name().and_then(|name| name.to_str()).is_some_and(test)
+    };
+    let is_job = |folder: &Path| named(folder, |name| name.starts_with("sinter-"));
+    for folder in path.ancestors().skip(1) {
+        let ours =
+            is_job(folder) || folder.parent().is_some_and(is_job) || named(folder, |name| name.contains('='));
+        if !ours || fs::remove_dir(folder).is_err() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,314 @@
+//! Files on local disk, S3, GCS and Azure, addressed by the names that tables hold.
+
+mod disk;
+mod factory;
+mod location;
+mod settings;
+
+use std::collections::HashMap;
+use std::io;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+pub use location::Location;
+use location::Root;
+use object_store::buffered::BufWriter;
+use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+pub use settings::StorageSettings;
+use tokio::io::AsyncWriteExt;
+
+use crate::units::MIB;
+use crate::{Error, ErrorKind, Result, describe};
+
+/// Large reads are cut into requests of this size, each with a timeout of its own.
+const REQUEST_BYTES: u64 = 16 * MIB;
+const REQUESTS_IN_FLIGHT: usize = 4;
+
+/// Wraps every store as it is built, to add behaviour such as throttling or injected faults.
+pub type Layer = Arc<dyn Fn(Arc<dyn ObjectStore>) -> Arc<dyn ObjectStore> + Send + Sync>;
+
+/// Reaches any supported store. Clones share their clients. A write that returns is durable.
+#[derive(Clone, Default)]
+pub struct Storage {
+    settings: Arc<StorageSettings>,
+    layer: Option<Layer>,
+    stores: Arc<Mutex<HashMap<Root, Arc<dyn ObjectStore>>>>,
+}
+
+impl Storage {
+    /// Clients are built on first use, so a local table needs no cloud settings.
+    pub fn new(settings: StorageSettings) -> Self {
+        Self { settings: Arc::new(settings), ..Self::default() }
+    }
+
+    /// The same storage, with `layer` around each store.
+    #[must_use]
+    pub fn with_layer(self, layer: Layer) -> Self {
+        Self { settings: self.settings, layer: Some(layer), stores: Arc::default() }
+    }
+
+    /// The endpoints and credentials in use.
+    pub fn settings(&self) -> &StorageSettings {
+        &self.settings
+    }
+
+    fn open(&self, url: &str) -> Result<(Arc<dyn ObjectStore>, Location)> {
+        let location = Location::parse(url)?;
+        let mut stores = self.stores.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(store) = stores.get(&location.root) {
+            return Ok((store.clone(), location));
+        }
+        let mut store = factory::build(&location.root, &self.settings)?;
+        if let Some(layer) = &self.layer {
+            store = layer(store);
+        }
+        stores.insert(location.root.clone(), store.clone());
+        Ok((store, location))
+    }
+
+    /// Reads a whole file in one request.
+    pub async fn get(&self, url: &str) -> Result<Bytes> {
+        let (store, location) = self.open(url)?;
+        let read = async { store.get(&location.key).await?.bytes().await };
+        read.await.map_err(|cause| failure("read", url, &cause))
+    }
+
+    /// Reads exactly `range`, or fails.
+    pub async fn get_range(&self, url: &str, range: Range<u64>) -> Result<Bytes> {
+        let (store, location) = self.open(url)?;
+        let step = if location.root == Root::Local { u64::MAX } else { REQUEST_BYTES };
+        let starts = std::iter::successors(Some(range.start), |start| start.checked_add(step));
+        let requests: Vec<_> = starts
+            .take_while(|start| *start < range.end)
+            .map(|start| start..range.end.min(start.saturating_add(step)))
+            .collect();
+        let mut parts: Vec<Bytes> = stream::iter(requests)
+            .map(|request| store.get_range(&location.key, request))
+            .buffered(REQUESTS_IN_FLIGHT)
+            .try_collect()
+            .await
+            .map_err(|cause| failure("read", url, &cause))?;
+        let bytes = match parts.len() {
+            1 => parts.swap_remove(0),
+            _ => parts.concat().into(),
+        };
+        if bytes.len() as u64 != range.end.saturating_sub(range.start) {
+            return Err(Error::invalid(format!("{url} is truncated: it ends before byte {}", range.end)));
+        }
+        Ok(bytes)
+    }
+
+    /// The size of a file.
+    pub async fn size(&self, url: &str) -> Result<u64> {
+        let (store, location) = self.open(url)?;
+        Ok(store.head(&location.key).await.map_err(|cause| failure("read", url, &cause))?.size)
+    }
+
+    /// The names of the files directly in a folder. A missing folder has none.
+    pub async fn list_names(&self, folder: &str) -> Result<Vec<String>> {
+        let (store, location) = self.open(folder)?;
+        let listing = store
+            .list_with_delimiter(Some(&location.key))
+            .await
+            .map_err(|cause| failure("list", folder, &cause))?;
+        Ok(listing
+            .objects
+            .iter()
+            .filter_map(|object| object.location.filename().map(str::to_owned))
+            .collect())
+    }
+
+    /// Writes a whole file, replacing any of that name.
+    pub async fn put(&self, url: &str, content: Bytes) -> Result<()> {
+        let (store, location) = self.open(url)?;
+        store.put(&location.key, content.into()).await.map_err(|cause| failure("write", url, &cause))?;
+        sync(url, &location).await
+    }
+
+    /// Writes a whole file only if none of that name exists, and says whether the file is now
+    /// ours. `content` must be unique to the caller, because a retried request can collide with
+    /// itself and only the content tells. After an error, the file may or may not exist.
+    pub async fn create(&self, url: &str, content: Bytes) -> Result<bool> {
+        let (store, location) = self.open(url)?;
+        let outcome = if location.root == Root::Local {
+            // The content must be on disk before the name appears, or a crash leaves an empty file.
+            let staged_url = format!("{url}.{}.tmp", uuid::Uuid::new_v4().simple());
+            let staged = Location::parse(&staged_url)?;
+            let linked = match self.put(&staged_url, content.clone()).await {
+                Ok(()) => Ok(store.copy_if_not_exists(&staged.key, &location.key).await),
+                Err(error) => Err(error),
+            };
+            self.discard(&staged_url).await;
+            linked?
+        } else {
+            store.put_opts(&location.key, content.clone().into(), PutMode::Create.into()).await.map(drop)
+        };
+        match outcome {
+            Ok(()) => sync(url, &location).await.map(|()| true),
+            Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => {
+                Ok(self.get(url).await? == content)
+            }
+            Err(cause) => Err(failure("write", url, &cause)),
+        }
+    }
+
+    /// Starts writing a file of any size. It appears only when finished.
+    pub fn upload(&self, url: &str) -> Result<Upload> {
+        let (store, location) = self.open(url)?;
+        let writer = BufWriter::new(store, location.key.clone()).with_max_concurrency(REQUESTS_IN_FLIGHT);
+        Ok(Upload { url: url.to_owned(), location, writer })
+    }
+
+    /// Deletes a file that nothing refers to. A failure leaves an orphan, so it is only logged.
+    pub async fn discard(&self, url: &str) {
+        let delete = async {
+            let (store, location) = self.open(url)?;
+            store.delete(&location.key).await.map_err(|cause| failure("delete", url, &cause))?;
+            Ok(location)
+        };
+        tidy(delete.await);
+    }
+
+    /// Like [`Storage::discard`], for everything under a folder.
+    pub async fn discard_folder(&self, folder: &str) {
+        let delete = async {
+            let (store, location) = self.open(folder)?;
+            if let Some(path) = location.local_path() {
+                disk::remove_folder(path).await.map_err(|cause| failure("delete", folder, &cause))?;
+            } else {
+                let keys = store.list(Some(&location.key)).map_ok(|object| object.location).boxed();
+                let deleted = store.delete_stream(keys).try_for_each(|_| async { Ok(()) });
+                deleted.await.map_err(|cause| failure("delete", folder, &cause))?;
+            }
+            Ok(location)
+        };
+        tidy(delete.await);
+    }
+}
+
+fn tidy(deleted: Result<Location>) {
+    match deleted.map(|location| location.local_path()) {
+        Ok(Some(path)) => disk::prune(&path),
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            tracing::warn!("left an unused file behind: {error}")
+        }
+        _ => {}
+    }
+}
+
+/// A file being written in parts, several in flight.
+pub struct Upload {
+    url: String,
+    location: Location,
+    writer: BufWriter,
+}
+
+impl Upload {
+    /// Appends bytes. It waits only while too many parts are in flight.
+    pub async fn write(&mut self, bytes: Bytes) -> Result<()> {
+        self.writer.put(bytes).await.map_err(|cause| failure("write", &self.url, &cause))
+    }
+
+    /// Completes the file and makes it durable.
+    pub async fn finish(mut self) -> Result<()> {
+        self.writer.shutdown().await.map_err(|cause| failure("write", &self.url, &cause))?;
+        sync(&self.url, &self.location).await
+    }
+
+    /// Gives up, and frees the parts that the store holds.
+    pub async fn abort(mut self) {
+        if let Err(cause) = self.writer.abort().await {
+            tracing::debug!("{}", failure("abort the upload of", &self.url, &cause));
+        }
+    }
+}
+
+async fn sync(url: &str, location: &Location) -> Result<()> {
+    match location.local_path() {
+        Some(path) => disk::sync(path).await.map_err(|cause| failure("sync", url, &cause)),
+        None => Ok(()),
+    }
+}
+
+/// Sorts a store's error by remedy.
+fn failure(verb: &str, url: &str, cause: &(dyn std::error::Error + 'static)) -> Error {
+    use io::ErrorKind as Io;
+    use object_store::Error as Store;
+
+    let doing = format!("cannot {verb} {url}");
+    let text = describe(cause);
+    let denied = || {
+        Error::invalid(format!(
+            "{doing}: access was denied; check the storage credentials and their permissions"
+        ))
+    };
+    let mut link = Some(cause);
+    while let Some(error) = link {
+        link = error.source();
+        if let Some(error) = error.downcast_ref::<io::Error>() {
+            match error.kind() {
+                Io::StorageFull | Io::QuotaExceeded | Io::FileTooLarge => {
+                    return Error::invalid(format!("{doing}: {error}; free some disk space and run again"));
+                }
+                Io::PermissionDenied | Io::ReadOnlyFilesystem | Io::NotADirectory
+                    if !text.contains("HTTP") =>
+                {
+                    return Error::invalid(format!("{doing}: {error}; check the path and its permissions"));
+                }
+                // `source` would skip the error that an `io::Error` wraps.
+                _ => link = error.get_ref().map(|inner| inner as _),
+            }
+        }
+        match error.downcast_ref::<Store>() {
+            Some(Store::NotFound { .. }) => return Error::not_found(format!("{doing}: it does not exist")),
+            Some(Store::PermissionDenied { .. } | Store::Unauthenticated { .. }) => return denied(),
+            _ => {}
+        }
+    }
+    // Listings report every status as a generic error.
+    if text.contains("403 Forbidden") || text.contains("401 Unauthorized") {
+        return denied();
+    }
+    if text.contains("404 Not Found") {
+        return Error::not_found(format!("{doing}: its bucket does not exist"));
+    }
+    Error::unavailable(format!("{doing}: {text}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn only_the_first_creator_wins_and_a_repeat_knows_its_own_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let (storage, root) = (Storage::default(), folder.path().to_str().unwrap());
+        let url = format!("{root}/v1");
+        assert!(storage.create(&url, "first".into()).await.unwrap());
+        assert!(!storage.create(&url, "second".into()).await.unwrap());
+        assert!(storage.create(&url, "first".into()).await.unwrap());
+        assert_eq!(storage.list_names(root).await.unwrap(), ["v1"]);
+    }
+
+    #[tokio::test]
+    async fn short_and_missing_files_are_named() {
+        let folder = tempfile::tempdir().unwrap();
+        let (storage, url) = (Storage::default(), format!("{}/p=a%2Fb c/f", folder.path().display()));
+        assert_eq!(storage.get(&url).await.unwrap_err().kind(), ErrorKind::NotFound);
+        storage.put(&url, "abc".into()).await.unwrap();
+        assert!(folder.path().join("p=a%2Fb c/f").exists());
+        assert!(storage.get_range(&url, 1..9).await.unwrap_err().to_string().contains("truncated"));
+    }
+
+    #[tokio::test]
+    async fn discarding_an_attempt_removes_only_the_folders_made_for_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let (storage, attempt) =
+            (Storage::default(), format!("{}/data/p=1/sinter-j/a/", folder.path().display()));
+        storage.put(&format!("{attempt}f"), "abc".into()).await.unwrap();
+        storage.discard_folder(&attempt).await;
+        assert_eq!(std::fs::read_dir(folder.path().join("data")).unwrap().count(), 0);
+    }
+}

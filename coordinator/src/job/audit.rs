@@ -1,0 +1,63 @@
+//! What a report must show before it is accepted.
+
+use std::collections::HashSet;
+
+use sinter_common::{Error, Result};
+use sinter_proto::{Input, InputRows, Output, Report, Task};
+
+pub(super) fn check(task: &Task, prefix: &str, report: &Report) -> Result<()> {
+    let refuse = |fault: String| Err(Error::proof(format!("a worker's report was refused: {fault}")));
+    if report.inputs.len() != task.inputs.len() {
+        return refuse(format!(
+            "it counts {} inputs, and the task has {}",
+            report.inputs.len(),
+            task.inputs.len()
+        ));
+    }
+    if let Some((input, rows)) =
+        task.inputs.iter().zip(&report.inputs).find(|(input, rows)| !is_plausible(task, input, rows))
+    {
+        return refuse(format!(
+            "it has {} rows read and {} deleted from {}, which holds {}",
+            rows.read, rows.deleted, input.path, input.rows
+        ));
+    }
+    let mut paths = HashSet::new();
+    for output in &report.outputs {
+        let is_own =
+            output.path.strip_prefix(prefix).is_some_and(|name| !name.is_empty() && !name.contains('/'));
+        if !is_own || !paths.insert(&output.path) {
+            return refuse(format!("{} is named twice, or lies outside the attempt's folder", output.path));
+        }
+        if !is_proved(output) {
+            return refuse(format!(
+                "{} was not read back with the rows that were written to it",
+                output.path
+            ));
+        }
+    }
+    let live: u128 = report.inputs.iter().map(|rows| u128::from(rows.read - rows.deleted)).sum();
+    let written: u128 = report.outputs.iter().map(|output| u128::from(output.rows)).sum();
+    if live == written {
+        Ok(())
+    } else {
+        refuse(format!("the inputs have {live} live rows, and the outputs {written}"))
+    }
+}
+
+/// Every row was read, and no more were deleted than the task's deletes allow.
+fn is_plausible(task: &Task, input: &Input, rows: &InputRows) -> bool {
+    let by_vector = input.deletion_vector.as_ref().map(|vector| vector.rows);
+    let may_lose_more = task.equality_deletes.iter().any(|file| file.sequence > input.sequence)
+        || (by_vector.is_none() && !task.position_deletes.is_empty());
+    let most = if may_lose_more { input.rows } else { by_vector.unwrap_or(0).min(input.rows) };
+    rows.read == input.rows && (by_vector.unwrap_or(0)..=most).contains(&rows.deleted)
+}
+
+fn is_proved(output: &Output) -> bool {
+    output.proof.as_ref().is_some_and(|proof| {
+        proof.rows_read_back == output.rows
+            && !proof.source_fingerprint.is_empty()
+            && proof.source_fingerprint == proof.stored_fingerprint
+    })
+}

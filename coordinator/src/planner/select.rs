@@ -1,0 +1,70 @@
+//! Which files are worth rewriting. The thresholds are Spark's, but a partition is judged as a
+//! whole, so that a run leaves nothing that the next one would take up.
+
+use sinter_formats::{FileFacts, PartitionSurvey, Skipped};
+
+use crate::options::Rules;
+
+/// Much of a file this small is footer, so splitting it would not bring it under any limit.
+const SMALLEST_SPLIT_BYTES: u64 = 64 << 10;
+
+/// Whether a file is worth rewriting even on its own.
+fn needs_rewrite(file: &FileFacts, rules: &Rules) -> bool {
+    rules.rewrite_all
+        || (file.size > rules.task.sizes.max.max(SMALLEST_SPLIT_BYTES) && file.rows > 1)
+        || rules.delete_files.is_some_and(|threshold| file.delete_files >= threshold)
+        || (file.deleted_rows > 0 && file.deleted_rows as f64 / file.rows as f64 >= rules.delete_ratio)
+}
+
+fn bytes(files: &[&FileFacts]) -> u64 {
+    files.iter().map(|file| file.size).sum()
+}
+
+pub(super) fn is_worthwhile(files: &[&FileFacts], rules: &Rules) -> bool {
+    let can_merge = files.len() > 1
+        && (files.len() as u64 >= rules.min_input_files || bytes(files) > rules.task.sizes.target);
+    can_merge || files.iter().any(|file| needs_rewrite(file, rules))
+}
+
+/// The files to rewrite in each partition, those that remove the most files for a byte first.
+pub(super) fn choose<'a>(
+    partitions: &'a [PartitionSurvey],
+    rules: &Rules,
+    now_ms: i64,
+    skipped: &mut Vec<Skipped>,
+) -> Vec<(&'a PartitionSurvey, Vec<&'a FileFacts>)> {
+    let mut skip = |reason: &str, files: &[&FileFacts]| {
+        files.iter().for_each(|file| Skipped::add(skipped, reason, &file.path, file.size))
+    };
+    let is_hot = |written: i64| (now_ms.saturating_sub(written).max(0) as u128) < rules.cold_for.as_millis();
+    let mut chosen = Vec::new();
+    for partition in partitions {
+        let files: Vec<_> = partition
+            .files
+            .iter()
+            .filter(|file| file.size < rules.task.sizes.min || needs_rewrite(file, rules))
+            .collect();
+        match is_worthwhile(&files, rules) {
+            true if partition.last_write_ms.is_some_and(is_hot) => {
+                skip("the partition was written to within --cold-for", &files)
+            }
+            true => chosen.push((partition, files)),
+            false => {}
+        }
+    }
+    let Some(mut budget) = rules.max_bytes else { return chosen };
+    chosen.sort_by_key(|(_, files)| bytes(files) / files.len() as u64);
+    for (_, files) in &mut chosen {
+        files.sort_by_key(|file| (file.size, &file.path));
+        let running = files.iter().scan(0, |total, file| {
+            *total += file.size;
+            Some(*total)
+        });
+        let fitting = running.take_while(|total| *total <= budget).count();
+        let taken = if is_worthwhile(&files[..fitting], rules) { fitting } else { 0 };
+        skip("beyond --max-bytes", &files.split_off(taken));
+        budget -= bytes(files);
+    }
+    chosen.retain(|(_, files)| !files.is_empty());
+    chosen
+}

@@ -1,0 +1,244 @@
+//! The `--where` condition, parsed but not yet bound to a table's columns.
+
+use sinter_common::{Error, Result};
+use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, Value};
+use sqlparser::dialect::GenericDialect;
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
+
+/// Far above real use, and low enough that a chain of conditions cannot exhaust the stack.
+const LONGEST_FILTER: usize = 1 << 20;
+const MOST_CONNECTIVES: usize = 500;
+
+/// A condition in SQL on columns and partition fields. It picks files, never rows.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Filter(pub(crate) Condition<Comparison>);
+
+/// A condition without negations.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Condition<T> {
+    All(Vec<Condition<T>>),
+    Any(Vec<Condition<T>>),
+    Leaf(T),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Comparison {
+    /// With dots between the names of nested fields.
+    pub(crate) column: String,
+    /// Literals stay text until the column's type is known.
+    pub(crate) test: Test<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Test<T> {
+    IsNull,
+    IsNotNull,
+    Compare(Operator, T),
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Operator {
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    Gt,
+    Ge,
+}
+
+impl Operator {
+    fn negated(self) -> Self {
+        use Operator::{Eq, Ge, Gt, Le, Lt, Ne};
+        match self {
+            Eq => Ne,
+            Ne => Eq,
+            Lt => Ge,
+            Le => Gt,
+            Gt => Le,
+            Ge => Lt,
+        }
+    }
+
+    /// The operator for the same comparison with its sides swapped.
+    fn mirrored(self) -> Self {
+        use Operator::{Eq, Ge, Gt, Le, Lt, Ne};
+        match self {
+            Eq | Ne => self,
+            Lt => Gt,
+            Le => Ge,
+            Gt => Lt,
+            Ge => Le,
+        }
+    }
+}
+
+impl<T> Condition<T> {
+    pub(crate) fn try_map<U>(&self, bind: &impl Fn(&T) -> Result<U>) -> Result<Condition<U>> {
+        let each = |parts: &[Self]| parts.iter().map(|part| part.try_map(bind)).collect::<Result<_>>();
+        Ok(match self {
+            Self::All(parts) => Condition::All(each(parts)?),
+            Self::Any(parts) => Condition::Any(each(parts)?),
+            Self::Leaf(leaf) => Condition::Leaf(bind(leaf)?),
+        })
+    }
+
+    pub(crate) fn holds(&self, test: &impl Fn(&T) -> bool) -> bool {
+        match self {
+            Self::All(parts) => parts.iter().all(|part| part.holds(test)),
+            Self::Any(parts) => parts.iter().any(|part| part.holds(test)),
+            Self::Leaf(leaf) => test(leaf),
+        }
+    }
+}
+
+impl std::str::FromStr for Filter {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parse = || {
+            let words = text.split(|c: char| !c.is_alphanumeric());
+            let connectives = words
+                .filter(|word| word.eq_ignore_ascii_case("and") || word.eq_ignore_ascii_case("or"))
+                .count();
+            if text.len() > LONGEST_FILTER || connectives > MOST_CONNECTIVES {
+                return Err(Error::usage(format!(
+                    "it is longer than 1 MiB, or has over {MOST_CONNECTIVES} ANDs and ORs"
+                )));
+            }
+            let mut parser = Parser::new(&GenericDialect {}).try_with_sql(text).map_err(Error::usage)?;
+            let expression = parser.parse_expr().map_err(Error::usage)?;
+            match parser.peek_token().token {
+                Token::EOF => condition(&expression, false),
+                extra => Err(Error::usage(format!("`{extra}` follows the end of the condition"))),
+            }
+        };
+        let example = "write it like \"ts >= '2025-01-01' AND region IN ('eu', 'us')\"";
+        parse().map(Self).map_err(|error| error.context("the filter is unusable").remedy(example))
+    }
+}
+
+fn condition(expression: &Expr, negate: bool) -> Result<Condition<Comparison>> {
+    let join = |all: bool, parts| if all == negate { Condition::Any(parts) } else { Condition::All(parts) };
+    let leaf = |name: &Expr, test| column(name).map(|column| Condition::Leaf(Comparison { column, test }));
+    let compare = |name: &Expr, operator: Operator, value: &Expr, negate: bool| {
+        leaf(name, Test::Compare(if negate { operator.negated() } else { operator }, literal(value)?))
+    };
+    let unsupported = || Error::usage(format!("`{expression}` is not a comparison of a column with a value"));
+    match expression {
+        Expr::Nested(inner) => condition(inner, negate),
+        Expr::UnaryOp { op: UnaryOperator::Not, expr } => condition(expr, !negate),
+        Expr::IsNull(name) | Expr::IsNotNull(name) => leaf(
+            name,
+            if matches!(expression, Expr::IsNull(_)) == negate { Test::IsNotNull } else { Test::IsNull },
+        ),
+        Expr::InList { expr, list, negated } => {
+            let parts = list.iter().map(|value| compare(expr, Operator::Eq, value, negate != *negated));
+            Ok(join(*negated, parts.collect::<Result<_>>()?))
+        }
+        Expr::Between { expr, negated, low, high } => {
+            let outside = negate != *negated;
+            Ok(join(
+                !negated,
+                vec![compare(expr, Operator::Ge, low, outside)?, compare(expr, Operator::Le, high, outside)?],
+            ))
+        }
+        Expr::BinaryOp { left, op: op @ (BinaryOperator::And | BinaryOperator::Or), right } => {
+            Ok(join(*op == BinaryOperator::And, vec![condition(left, negate)?, condition(right, negate)?]))
+        }
+        Expr::BinaryOp { left, op, right } => {
+            let operator = match op {
+                BinaryOperator::Eq => Operator::Eq,
+                BinaryOperator::NotEq => Operator::Ne,
+                BinaryOperator::Lt => Operator::Lt,
+                BinaryOperator::LtEq => Operator::Le,
+                BinaryOperator::Gt => Operator::Gt,
+                BinaryOperator::GtEq => Operator::Ge,
+                _ => return Err(unsupported()),
+            };
+            match (column(left), literal(left)) {
+                (Err(_), Ok(_)) => compare(right, operator.mirrored(), left, negate),
+                _ => compare(left, operator, right, negate),
+            }
+        }
+        Expr::Identifier(_) | Expr::CompoundIdentifier(_) => {
+            leaf(expression, Test::Compare(Operator::Eq, (!negate).to_string()))
+        }
+        _ => Err(unsupported()),
+    }
+}
+
+fn column(expression: &Expr) -> Result<String> {
+    match expression {
+        Expr::Identifier(name) => Ok(name.value.clone()),
+        Expr::CompoundIdentifier(names) => {
+            Ok(names.iter().map(|name| &name.value[..]).collect::<Vec<_>>().join("."))
+        }
+        _ => Err(Error::usage(format!("`{expression}` is not a column"))),
+    }
+}
+
+fn literal(expression: &Expr) -> Result<String> {
+    let text = |value: &Value| match value {
+        Value::Number(number, _) => Some(number.clone()),
+        Value::Boolean(value) => Some(value.to_string()),
+        value => value.clone().into_string(),
+    };
+    let text = match expression {
+        Expr::Value(value) => text(&value.value),
+        Expr::TypedString(typed) => text(&typed.value.value),
+        // Spark reads double quotes as a string.
+        Expr::Identifier(name) if name.quote_style == Some('"') => Some(name.value.clone()),
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr } => Some(format!("-{}", literal(expr)?)),
+        Expr::Nested(inner) | Expr::Cast { expr: inner, .. } => Some(literal(inner)?),
+        _ => None,
+    };
+    text.ok_or_else(|| Error::usage(format!("`{expression}` is not a number or a quoted value")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The values of `x` from 0 to 4 that a filter lets through.
+    fn matching(text: &str) -> Vec<i32> {
+        let filter: Filter = text.parse().unwrap();
+        let test = |x: i32, comparison: &Comparison| match &comparison.test {
+            Test::IsNull => false,
+            Test::IsNotNull => true,
+            Test::Compare(operator, value) => {
+                let order = x.cmp(&value.parse().unwrap());
+                [order.is_eq(), order.is_ne(), order.is_lt(), order.is_le(), order.is_gt(), order.is_ge()]
+                    [*operator as usize]
+            }
+        };
+        (0..5).filter(|x| filter.0.holds(&|comparison| test(*x, comparison))).collect()
+    }
+
+    #[test]
+    fn each_form_and_its_negation_split_the_values() {
+        for (text, expected) in [
+            ("x = 1 OR 3 <= x", &[1, 3, 4][..]),
+            ("x > -1 AND x != \"2\" AND x < '4'", &[0, 1, 3]),
+            ("x IN (0, 4)", &[0, 4]),
+            ("x NOT IN (0, 4)", &[1, 2, 3]),
+            ("x BETWEEN 1 AND 2", &[1, 2]),
+            ("x NOT BETWEEN 1 AND 2", &[0, 3, 4]),
+            ("x IS NULL", &[]),
+        ] {
+            assert_eq!(matching(text), expected, "{text}");
+            let others: Vec<_> = (0..5).filter(|x| !expected.contains(x)).collect();
+            assert_eq!(matching(&format!("NOT ({text})")), others, "NOT {text}");
+        }
+    }
+
+    #[test]
+    fn anything_else_is_refused_with_an_example() {
+        let (deep, long) = ("(".repeat(5000), vec!["x = 1"; 5000].join(" OR "));
+        for text in
+            ["", "x >", "x = y", "x = 1 y", "f(x) = 1", "x = NULL", "x = 1; DROP TABLE t", &deep, &long]
+        {
+            assert!(text.parse::<Filter>().unwrap_err().to_string().contains("write it like"), "{text}");
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! The part of Avro that manifests use.
+//!
+//! Iceberg matches Avro fields by id, and general Avro crates match them by name and build a tree
+//! of values for each record. Reading straight from the bytes is right for renamed and escaped
+//! fields, and lets column metrics be carried from one manifest to the next without being parsed.
+
+mod container;
+mod decode;
+mod encode;
+mod schema;
+
+pub(super) use container::{Container, ContainerWriter};
+pub(super) use decode::Decoder;
+pub(super) use encode::Encoder;
+pub(super) use schema::{RecordField, Schema};
+use sinter_common::Error;
+
+pub(super) fn malformed() -> Error {
+    Error::invalid("its Avro content is malformed")
+}

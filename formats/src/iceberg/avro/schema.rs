@@ -1,0 +1,87 @@
+//! A writer's schema, with Iceberg's field ids.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde_json::Value as Json;
+use sinter_common::{Error, Result};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Schema {
+    Null,
+    Boolean,
+    /// An int, a long or an enum: all are zigzag varints.
+    Integer,
+    Float,
+    Double,
+    /// Bytes or a string, with the logical type.
+    Bytes(Logical),
+    Fixed(usize, Logical),
+    Record(Arc<[RecordField]>),
+    Array(Arc<Schema>),
+    Map(Arc<Schema>),
+    Union(Arc<[Schema]>),
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Logical {
+    None,
+    Decimal,
+    Uuid,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct RecordField {
+    pub(crate) id: Option<i32>,
+    pub(crate) schema: Schema,
+}
+
+impl Schema {
+    pub(super) fn parse(json: &[u8]) -> Result<Self> {
+        let schema = serde_json::from_slice(json).ok().and_then(|json| Self::of(&json, &mut HashMap::new()));
+        schema.ok_or_else(|| Error::invalid("its Avro schema is malformed"))
+    }
+
+    /// A name is known only once its definition is complete, so no schema is recursive.
+    fn of<'a>(json: &'a Json, named: &mut HashMap<&'a str, Self>) -> Option<Self> {
+        let kind = match json {
+            Json::Array(branches) => {
+                return branches
+                    .iter()
+                    .map(|branch| Self::of(branch, named))
+                    .collect::<Option<_>>()
+                    .map(Self::Union);
+            }
+            Json::Object(_) if !json["type"].is_string() => return Self::of(&json["type"], named),
+            _ => json.as_str().or(json["type"].as_str())?,
+        };
+        let logical = match json["logicalType"].as_str() {
+            Some("decimal") => Logical::Decimal,
+            Some("uuid") => Logical::Uuid,
+            _ => Logical::None,
+        };
+        let schema = match kind {
+            "null" => Self::Null,
+            "boolean" => Self::Boolean,
+            "int" | "long" | "enum" => Self::Integer,
+            "float" => Self::Float,
+            "double" => Self::Double,
+            "bytes" | "string" => Self::Bytes(logical),
+            "fixed" => Self::Fixed(json["size"].as_u64()?.try_into().ok()?, logical),
+            "array" => Self::Array(Self::of(&json["items"], named)?.into()),
+            "map" => Self::Map(Self::of(&json["values"], named)?.into()),
+            "record" => {
+                let field = |field: &'a Json| {
+                    let id = field["field-id"].as_i64().and_then(|id| id.try_into().ok());
+                    Some(RecordField { id, schema: Self::of(&field["type"], named)? })
+                };
+                Self::Record(json["fields"].as_array()?.iter().map(field).collect::<Option<_>>()?)
+            }
+            name => named.get(name.rsplit('.').next()?)?.clone(),
+        };
+        if let Some(name) = json["name"].as_str().and_then(|name| name.rsplit('.').next()) {
+            named.insert(name, schema.clone());
+        }
+        Some(schema)
+    }
+}

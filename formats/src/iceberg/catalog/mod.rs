@@ -1,0 +1,136 @@
+//! Where a table's current metadata is recorded, and how that record is swapped.
+
+mod filesystem;
+mod next;
+mod rest;
+mod sql;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::Value as Json;
+use sinter_common::storage::Storage;
+use sinter_common::{Error, Properties, Result};
+use uuid::Uuid;
+
+use super::model::Metadata;
+use crate::{Address, CommitOutcome};
+
+/// The catalog properties that Sinter reads, besides storage keys and those that begin `header.`.
+pub const CATALOG_KEYS: &[&str] = &[
+    "type",
+    "uri",
+    "warehouse",
+    "prefix",
+    "token",
+    "credential",
+    "scope",
+    "audience",
+    "resource",
+    "oauth2-server-uri",
+    "rest.sigv4-enabled",
+    "rest.signing-name",
+    "rest.signing-region",
+    "rest.access-key-id",
+    "rest.secret-access-key",
+    "rest.session-token",
+    "jdbc.user",
+    "jdbc.password",
+];
+
+#[derive(Clone)]
+pub(super) struct Loaded {
+    pub(super) metadata: Arc<Metadata>,
+    /// The metadata file, in a catalog that swaps on it. A REST catalog swaps on the branch.
+    pub(super) version: Option<String>,
+}
+
+/// A new snapshot at the tip of a branch.
+pub(super) struct Update {
+    pub(super) commit: Uuid,
+    pub(super) branch: String,
+    pub(super) snapshot: Json,
+}
+
+impl Update {
+    pub(super) fn snapshot_id(&self) -> i64 {
+        self.snapshot["snapshot-id"].as_i64().unwrap_or(-1)
+    }
+
+    pub(super) fn parent(&self) -> Option<i64> {
+        self.snapshot["parent-snapshot-id"].as_i64()
+    }
+
+    /// The branch's record once it has moved, with its retention settings as they were.
+    fn reference(&self, base: &Metadata) -> Json {
+        let mut reference =
+            Json::Object(base.json["refs"][&self.branch].as_object().cloned().unwrap_or_default());
+        reference["snapshot-id"] = self.snapshot_id().into();
+        reference["type"] = "branch".into();
+        reference
+    }
+}
+
+/// A catalog's record of one table.
+#[async_trait]
+pub(super) trait Catalog: Send + Sync {
+    async fn load(&self) -> Result<Loaded>;
+
+    /// Refuses a table on which a commit would not be safe.
+    fn check_writable(&self, _loaded: &Loaded) -> Result<()> {
+        Ok(())
+    }
+
+    /// Applies `update` if `base` is still current. It may be called again with the same arguments.
+    async fn commit(&self, base: &Loaded, update: &Update) -> CommitOutcome;
+
+    /// A file that [`Catalog::commit`] writes before it swaps, and so leaves behind when it fails.
+    fn staged_file(&self, _base: &Loaded, _update: &Update) -> Option<String> {
+        None
+    }
+}
+
+pub(super) async fn connect(address: &Address, storage: &Storage) -> Result<Box<dyn Catalog>> {
+    let (catalog, properties, namespace, table) = match address {
+        Address::Path { location, conditional_puts } => {
+            return Ok(Box::new(filesystem::FileSystem::new(storage, location, *conditional_puts)));
+        }
+        Address::Catalog { catalog, properties, namespace, table } => (catalog, properties, namespace, table),
+    };
+    let no_uri =
+        || Error::usage(format!("the catalog `{catalog}` has no `uri`; set it, or pass --catalog-uri"));
+    let uri = properties.get("uri").map(|uri| uri.trim()).ok_or_else(no_uri);
+    match &kind(properties)[..] {
+        "rest" => Ok(Box::new(rest::Rest::connect(uri?, properties, storage, namespace, table).await?)),
+        "sql" | "jdbc" => Ok(Box::new(sql::Sql::new(uri?, properties, storage, catalog, namespace, table)?)),
+        "hadoop" => Err(Error::usage(format!(
+            "the catalog `{catalog}` keeps file-system tables; give the table's folder instead"
+        ))),
+        "" => Err(uri.err().unwrap_or(Error::usage(format!(
+            "cannot tell the kind of catalog `{catalog}` from its `uri`; set `type` to rest or sql"
+        )))),
+        other => Err(Error::usage(format!(
+            "the catalog `{catalog}` is of type `{other}`, and Sinter supports rest and sql"
+        ))),
+    }
+}
+
+fn kind(properties: &Properties) -> String {
+    let uri = properties.get("uri").map_or("", |uri| uri.trim());
+    let by_scheme =
+        [("http", "rest"), ("sqlite", "sql"), ("postgres", "sql"), ("jdbc", "sql"), ("thrift", "hive")];
+    let guess =
+        || by_scheme.into_iter().find(|(scheme, _)| uri.starts_with(scheme)).map_or("", |(_, kind)| kind);
+    properties.get("type").map_or_else(guess, |kind| kind.trim()).to_ascii_lowercase()
+}
+
+async fn read_metadata(storage: &Storage, path: String) -> Result<Loaded> {
+    let metadata = Metadata::parse(&storage.get(&path).await?)
+        .map_err(|error| error.context(format!("cannot use {path}")))?;
+    Ok(Loaded { metadata: Arc::new(metadata), version: Some(path) })
+}
+
+/// A URL without the user, password and query that it may hold.
+fn without_secrets(url: &url::Url) -> String {
+    format!("{}://{}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterPath])
+}

@@ -1,0 +1,137 @@
+//! The Iceberg REST catalog protocol.
+
+mod auth;
+mod client;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use client::{Client, Reply, Unanswered};
+use reqwest::StatusCode;
+use serde_json::{Value as Json, json};
+use sinter_common::storage::Storage;
+use sinter_common::{Error, Properties, Result};
+use url::Url;
+
+use super::{Catalog, Loaded, Update};
+use crate::CommitOutcome;
+use crate::iceberg::model::Metadata;
+
+pub(super) struct Rest {
+    client: Client,
+    table_url: Url,
+    /// The table, for messages.
+    name: String,
+}
+
+/// `uri` with `v1` and more segments, each escaped.
+fn endpoint<'a>(uri: &str, segments: impl IntoIterator<Item = &'a str>) -> Result<Url> {
+    let unusable = || Error::usage("the catalog's `uri` is unusable; write it like https://host:8181");
+    let mut url =
+        Url::parse(uri).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(unusable)?;
+    url.path_segments_mut().map_err(|()| unusable())?.pop_if_empty().push("v1").extend(segments);
+    Ok(url)
+}
+
+fn strings(json: &Json) -> impl Iterator<Item = (String, String)> {
+    json.as_object()
+        .into_iter()
+        .flatten()
+        .filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned())))
+}
+
+impl Rest {
+    pub(super) async fn connect(
+        uri: &str,
+        properties: &Properties,
+        storage: &Storage,
+        namespace: &[String],
+        table: &str,
+    ) -> Result<Self> {
+        let client = Client::new(uri, properties, storage.settings())?;
+        let mut config_url = endpoint(uri, ["config"])?;
+        if let Some(warehouse) = properties.get("warehouse") {
+            config_url.query_pairs_mut().append_pair("warehouse", warehouse);
+        }
+        let reply = client.get(&config_url).await?;
+        if !reply.status.is_success() || !reply.body.is_object() {
+            return Err(reply.refusal("give its configuration"));
+        }
+        let merged: Properties = strings(&reply.body["defaults"])
+            .chain(properties.clone())
+            .chain(strings(&reply.body["overrides"]))
+            .collect();
+
+        let mut table_url = endpoint(merged.get("uri").map_or(uri, |uri| uri.trim()), [])?;
+        // Servers send the prefix and the separator ready for a URL.
+        let prefix =
+            merged.get("prefix").map(|prefix| prefix.trim_matches('/')).filter(|prefix| !prefix.is_empty());
+        let separator = merged.get("namespace-separator").map_or("%1F", String::as_str);
+        let escape = |name: &str| {
+            form_urlencoded::byte_serialize(name.as_bytes()).collect::<String>().replace('+', "%20")
+        };
+        let levels = namespace.iter().map(|level| escape(level)).collect::<Vec<_>>().join(separator);
+        let root = prefix
+            .map_or_else(|| table_url.path().to_owned(), |prefix| format!("{}/{prefix}", table_url.path()));
+        table_url.set_path(&format!("{root}/namespaces/{levels}/tables/{}", escape(table)));
+        Ok(Self { client, table_url, name: format!("{}.{table}", namespace.join(".")) })
+    }
+}
+
+#[async_trait]
+impl Catalog for Rest {
+    async fn load(&self) -> Result<Loaded> {
+        let mut reply = self.client.get(&self.table_url).await?;
+        match reply.status {
+            StatusCode::NOT_FOUND => Err(Error::not_found(format!(
+                "the catalog has no table {}; check the name and the `warehouse`",
+                self.name
+            ))),
+            status if status.is_success() && reply.body.is_object() => {
+                let metadata = Metadata::new(reply.body["metadata"].take())
+                    .map_err(|error| error.context(format!("cannot use {}", self.name)))?;
+                Ok(Loaded { metadata: Arc::new(metadata), version: None })
+            }
+            _ => Err(reply.refusal(&format!("load {}", self.name))),
+        }
+    }
+
+    async fn commit(&self, base: &Loaded, update: &Update) -> CommitOutcome {
+        let mut move_branch = update.reference(&base.metadata);
+        move_branch["action"] = "set-snapshot-ref".into();
+        move_branch["ref-name"] = update.branch.clone().into();
+        let same_table = base.metadata.uuid().map(|uuid| json!({"type": "assert-table-uuid", "uuid": uuid}));
+        let same_tip =
+            json!({"type": "assert-ref-snapshot-id", "ref": update.branch, "snapshot-id": update.parent()});
+        let request = json!({
+            "requirements": same_table.into_iter().chain([same_tip]).collect::<Json>(),
+            "updates": [{"action": "add-snapshot", "snapshot": update.snapshot}, move_branch],
+        });
+        match self.client.post(&self.table_url, &request).await {
+            Ok(reply) => self.outcome(&reply, update).await,
+            Err(Unanswered::NotSent(error)) => CommitOutcome::Rejected(error),
+            Err(Unanswered::MaybeSent(error)) => CommitOutcome::Unknown(error),
+        }
+    }
+}
+
+impl Rest {
+    async fn outcome(&self, reply: &Reply, update: &Update) -> CommitOutcome {
+        let refusal = reply.refusal(&format!("commit to {}", self.name));
+        match reply.status {
+            // Anything on the way can answer 200, so only the catalog's own answer is believed.
+            status if status.is_success() && reply.body["metadata"].is_object() => CommitOutcome::Committed,
+            StatusCode::CONFLICT | StatusCode::TOO_MANY_REQUESTS => CommitOutcome::Lost,
+            StatusCode::REQUEST_TIMEOUT => CommitOutcome::Unknown(refusal),
+            // Some servers call it a bad request when another branch took the sequence number.
+            StatusCode::BAD_REQUEST if self.is_sequence_taken(update).await => CommitOutcome::Lost,
+            status if status.is_client_error() || status.is_redirection() => CommitOutcome::Rejected(refusal),
+            _ => CommitOutcome::Unknown(refusal),
+        }
+    }
+
+    async fn is_sequence_taken(&self, update: &Update) -> bool {
+        let Some(sequence) = update.snapshot["sequence-number"].as_i64() else { return false };
+        self.load().await.is_ok_and(|now| now.metadata.number("last-sequence-number") >= sequence)
+    }
+}

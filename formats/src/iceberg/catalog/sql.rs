@@ -1,0 +1,233 @@
+//! The SQL catalog of PyIceberg and Java's JDBC catalog, on SQLite and PostgreSQL.
+//!
+//! Both layouts of `iceberg_tables` work, because only the columns that they share are used.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use sinter_common::storage::Storage;
+use sinter_common::{Error, Properties, Result, describe};
+use sqlx::postgres::PgConnectOptions;
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{ConnectOptions, Connection};
+
+use super::next::{NextMetadata, extension};
+use super::{Catalog, Loaded, Update, read_metadata, without_secrets};
+use crate::CommitOutcome;
+use crate::iceberg::properties::metadata_folder;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const FIND: &str = "SELECT catalog_name, metadata_location FROM iceberg_tables WHERE table_namespace = $1 AND table_name = $2";
+const SWAP: &str = "UPDATE iceberg_tables SET metadata_location = $1, previous_metadata_location = $2 \
+                    WHERE catalog_name = $3 AND table_namespace = $4 AND table_name = $5 AND metadata_location = $2";
+
+pub(super) struct Sql {
+    storage: Storage,
+    database: Database,
+    /// The database, for messages.
+    shown: String,
+    catalog: String,
+    namespace: String,
+    table: String,
+}
+
+enum Database {
+    Sqlite(Box<SqliteConnectOptions>),
+    Postgres(Box<PgConnectOptions>),
+}
+
+/// Runs the same code on a fresh connection to either kind of database. The outer error is one of
+/// connecting, so nothing was sent; the inner one is the statement's.
+macro_rules! with_connection {
+    ($sql:expr, |$connection:ident| $statement:expr) => {
+        match &$sql.database {
+            Database::Sqlite(options) => with_connection!(@on options, $connection, $statement),
+            Database::Postgres(options) => with_connection!(@on options, $connection, $statement),
+        }
+    };
+    (@on $options:expr, $connection:ident, $statement:expr) => {
+        match timed($options.connect()).await {
+            Ok(mut $connection) => {
+                let result = timed($statement).await;
+                // The statement has ended either way.
+                let _ = timed($connection.close()).await;
+                Ok(result)
+            }
+            Err(cause) => Err(cause),
+        }
+    };
+}
+
+async fn timed<T>(call: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
+    tokio::time::timeout(TIMEOUT, call)
+        .await
+        .unwrap_or_else(|_| Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into())))
+}
+
+/// Reads a URI as SQLAlchemy or JDBC writes it.
+fn database(uri: &str, properties: &Properties) -> Result<(Database, String)> {
+    let unusable = || {
+        Error::usage(
+            "the catalog's `uri` is unusable; write it like sqlite:////path/catalog.db or postgresql://user@host/database",
+        )
+    };
+    let (is_jdbc, uri) = uri.strip_prefix("jdbc:").map_or((false, uri), |uri| (true, uri));
+    let (scheme, rest) = uri.split_once(':').ok_or_else(unusable)?;
+    match scheme.split('+').next() {
+        Some("sqlite") => {
+            let path = if is_jdbc { rest } else { rest.strip_prefix("///").ok_or_else(unusable)? };
+            let path = path.strip_prefix("file:").unwrap_or(path).split('?').next().unwrap_or_default();
+            Ok((
+                Database::Sqlite(SqliteConnectOptions::new().filename(path).busy_timeout(TIMEOUT / 2).into()),
+                path.to_owned(),
+            ))
+        }
+        Some("postgresql" | "postgres") => {
+            let url = url::Url::parse(&format!("postgresql:{rest}")).map_err(|_| unusable())?;
+            let mut options =
+                PgConnectOptions::from_url(&url).map_err(|_| unusable())?.application_name("sinter");
+            if let Some((_, schema)) = url.query_pairs().find(|(key, _)| key == "currentSchema") {
+                options = options.options([("search_path", schema)]);
+            }
+            if let Some(user) = properties.get("jdbc.user") {
+                options = options.username(user);
+            }
+            if let Some(password) = properties.get("jdbc.password") {
+                options = options.password(password);
+            }
+            Ok((Database::Postgres(Box::new(options)), without_secrets(&url)))
+        }
+        _ => Err(Error::usage(format!(
+            "the catalog's database is `{scheme}`, and Sinter supports SQLite and PostgreSQL"
+        ))),
+    }
+}
+
+impl Sql {
+    pub(super) fn new(
+        uri: &str,
+        properties: &Properties,
+        storage: &Storage,
+        catalog: &str,
+        namespace: &[String],
+        table: &str,
+    ) -> Result<Self> {
+        let (database, shown) = database(uri, properties)?;
+        Ok(Self {
+            storage: storage.clone(),
+            database,
+            shown,
+            catalog: catalog.to_owned(),
+            namespace: namespace.join("."),
+            table: table.to_owned(),
+        })
+    }
+
+    fn failure(&self, cause: &sqlx::Error) -> Error {
+        let Some(refusal) = cause.as_database_error() else {
+            let message = format!("cannot reach the catalog at {}: {}", self.shown, describe(cause));
+            return Error::unavailable(message).remedy("check its `uri`, and that the database is running");
+        };
+        let code = refusal.code().unwrap_or_default();
+        let will_pass = match self.database {
+            // Busy or locked.
+            Database::Sqlite(_) => code.parse::<u32>().is_ok_and(|code| matches!(code & 0xFF, 5 | 6)),
+            // A broken connection, a rolled-back transaction, no resources, or a shutdown.
+            Database::Postgres(_) => ["08", "40", "53", "57"].iter().any(|class| code.starts_with(class)),
+        };
+        let message = format!("the catalog at {} refused: {}", self.shown, refusal.message());
+        if will_pass {
+            Error::unavailable(message)
+        } else {
+            Error::invalid(message).remedy("check its `uri` and credentials")
+        }
+    }
+
+    fn next_file(base: &Loaded, update: &Update) -> String {
+        let name = base.version.as_deref().and_then(|path| path.rsplit('/').next());
+        let number =
+            name.and_then(|name| name.split_once('-')?.0.parse::<u64>().ok()).map_or(0, |number| number + 1);
+        format!(
+            "{}/{number:05}-{}{}",
+            metadata_folder(&base.metadata),
+            update.commit,
+            extension(&base.metadata)
+        )
+    }
+}
+
+#[async_trait]
+impl Catalog for Sql {
+    async fn load(&self) -> Result<Loaded> {
+        let rows = with_connection!(self, |connection| sqlx::query_as(FIND)
+            .bind(&self.namespace)
+            .bind(&self.table)
+            .fetch_all(&mut connection));
+        let rows: Vec<(String, Option<String>)> = rows.flatten().map_err(|cause| self.failure(&cause))?;
+        if let Some((_, Some(path))) = rows.iter().find(|(catalog, _)| *catalog == self.catalog) {
+            return read_metadata(&self.storage, path.clone()).await;
+        }
+        let missing = Error::not_found(format!(
+            "the catalog `{}` has no table {}.{}",
+            self.catalog, self.namespace, self.table
+        ));
+        Err(match rows.iter().find(|(catalog, _)| *catalog != self.catalog) {
+            Some((other, _)) => missing
+                .remedy(format!("its database has one under the catalog name `{other}`, so use that name")),
+            None => missing.remedy("check the name"),
+        })
+    }
+
+    async fn commit(&self, base: &Loaded, update: &Update) -> CommitOutcome {
+        let path = Self::next_file(base, update);
+        let write = async {
+            let next = NextMetadata::new(base, update)?;
+            self.storage.put(&path, next.content.clone()).await.map(|()| next)
+        };
+        let next = match write.await {
+            Ok(next) => next,
+            Err(error) => return CommitOutcome::Rejected(error),
+        };
+        let swapped = with_connection!(self, |connection| async {
+            let swap = sqlx::query(SWAP)
+                .bind(&path)
+                .bind(&base.version)
+                .bind(&self.catalog)
+                .bind(&self.namespace)
+                .bind(&self.table);
+            swap.execute(&mut connection).await.map(|done| done.rows_affected())
+        });
+        match swapped.map(|statement| statement.map_err(|cause| self.failure(&cause))) {
+            Ok(Ok(0)) => CommitOutcome::Lost,
+            Ok(Ok(_)) => {
+                next.delete_obsolete(&self.storage).await;
+                CommitOutcome::Committed
+            }
+            Ok(Err(error)) if error.is_retryable() => CommitOutcome::Unknown(error),
+            Ok(Err(error)) => CommitOutcome::Rejected(error),
+            Err(cause) => CommitOutcome::Rejected(self.failure(&cause)),
+        }
+    }
+
+    fn staged_file(&self, base: &Loaded, update: &Update) -> Option<String> {
+        Some(Self::next_file(base, update))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn uris_of_both_ecosystems_are_read_and_shown_without_secrets() {
+        for (uri, expected) in [
+            ("sqlite:////data/catalog.db", "/data/catalog.db"),
+            ("sqlite:///catalog.db", "catalog.db"),
+            ("jdbc:sqlite:file:/data/catalog.db?mode=rw", "/data/catalog.db"),
+            ("postgresql+psycopg2://me:secret@127.0.0.1:5/lake", "postgresql://127.0.0.1:5/lake"),
+            ("jdbc:postgresql://127.0.0.1/lake?user=me&password=secret", "postgresql://127.0.0.1/lake"),
+        ] {
+            assert_eq!(database(uri, &Properties::new()).map(|(_, shown)| shown).as_deref(), Ok(expected));
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Whether a group's outputs still hold exactly the live rows of its inputs.
+//!
+//! This compares live files and never looks at what kind of snapshot added them, so it also sees
+//! deletes that a `replace` brought in, and deletes that were taken back.
+
+use sinter_common::Group;
+
+use crate::iceberg::head::IcebergHead;
+use crate::iceberg::manifest::Entry;
+use crate::iceberg::plan::{ROW_ID, Sources};
+
+/// The head's entries for the group's inputs, or what happened to them.
+pub(super) fn check<'a>(head: &'a IcebergHead, group: &Group) -> Result<Vec<&'a Entry>, &'static str> {
+    let (metadata, task, base) = (head.metadata(), &group.task, group.base);
+    // After a rollback, the inputs can be live while deletes baked into the outputs are undone.
+    if !metadata
+        .ancestry(head.tip.as_ref())
+        .any(|snapshot| snapshot.id == base.snapshot || snapshot.parent == Some(base.snapshot))
+    {
+        return Err("the table's history no longer leads back to the planned snapshot");
+    }
+    let now = Sources::of(head, &group.partition, task.inputs.iter().map(|input| &input.path[..]))
+        .ok_or("an input was removed")?;
+    let pairs = || now.inputs.iter().zip(&task.inputs);
+    if now.position_deletes != task.position_deletes
+        || pairs().any(|(now, then)| now.deletion_vector != then.deletion_vector)
+    {
+        return Err("rows of an input were deleted by position");
+    }
+    let has_lineage = task.fields.iter().any(|field| field.id == ROW_ID);
+    if has_lineage != (metadata.version >= 3) || pairs().any(|(now, then)| now.series != then.series) {
+        return Err("the inputs were given row ids");
+    }
+    if pairs().any(|(now, then)| (now.sequence, now.size, now.rows) != (then.sequence, then.size, then.rows))
+    {
+        return Err("an input was removed and added again");
+    }
+    // Newer equality deletes apply to the outputs as they do to the inputs.
+    let (older, newer) = now
+        .equality_deletes
+        .split_at(now.equality_deletes.partition_point(|file| file.sequence <= base.sequence));
+    if older != task.equality_deletes {
+        return Err("the equality deletes of an input were rewritten");
+    }
+    let written: Vec<i32> = task.fields.iter().flat_map(|field| field.walk()).map(|field| field.id).collect();
+    if newer.iter().flat_map(|file| &file.key_ids).any(|id| !written.contains(id)) {
+        return Err("a new equality delete has a key column that the outputs lack");
+    }
+    Ok(now.entries)
+}

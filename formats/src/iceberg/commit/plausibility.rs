@@ -1,0 +1,118 @@
+//! Holds the outputs' statistics against what the table's own metadata says of the inputs.
+//!
+//! The proof cannot catch a fault in Sinter's reader, which takes both of its fingerprints. These
+//! checks rest on figures that the inputs' writer recorded, so they can.
+
+use std::collections::HashMap;
+
+use sinter_common::{Error, Result};
+use sinter_proto::{ColumnStats, Output};
+
+use crate::iceberg::manifest::Entry;
+use crate::iceberg::model::{Metadata, PartitionField, Primitive, Transform, Value};
+
+/// `inputs` are of one partition.
+pub(super) fn check(metadata: &Metadata, inputs: &[&Entry], outputs: &[Output]) -> Result<()> {
+    let Some(partition) = inputs.first().map(|input| &input.file.partition) else { return Ok(()) };
+    let (schema, spec) = (metadata.schema(), metadata.spec(partition.spec_id)?);
+    let columns: HashMap<i32, (String, Primitive)> =
+        schema.scalars().into_iter().map(|(name, field, kind)| (field.id, (name, kind))).collect();
+    let ranges = input_ranges(inputs, &columns);
+    for (output, stats) in
+        outputs.iter().flat_map(|output| output.columns.iter().map(move |stats| (output, stats)))
+    {
+        let Some((name, kind)) = columns.get(&stats.field_id) else { continue };
+        let refuse = |fault: &str| {
+            Err(Error::proof(format!("{} cannot be committed: its column `{name}` {fault}", output.path)))
+        };
+        if stats.values != output.rows {
+            return refuse("does not have a value for every row");
+        }
+        if stats.nulls > 0
+            && schema.path_to(stats.field_id).is_some_and(|path| path.iter().all(|field| field.required))
+        {
+            return refuse("is required, yet holds nulls");
+        }
+        let bound =
+            |bytes: &Option<Vec<u8>>| Value::from_bytes(bytes.as_deref().filter(|_| stats.exact)?, *kind);
+        let bounds = bound(&stats.min).zip(bound(&stats.max));
+        // Writers have recorded the bounds of times in the file's own unit.
+        if let (Some((min, max)), Some((lower, upper)), false) =
+            (&bounds, ranges.get(&stats.field_id), stats.rescaled)
+            && (min < lower || max > upper)
+        {
+            return refuse("holds values outside the bounds that the manifests give for the inputs");
+        }
+        let mut fields =
+            spec.fields.iter().zip(&partition.values).filter(|(field, _)| field.source_id == stats.field_id);
+        if !fields.all(|(field, value)| fits_partition(field, value.as_ref(), stats, bounds.as_ref(), *kind))
+        {
+            return refuse("holds values that do not belong to the inputs' partition");
+        }
+    }
+    Ok(())
+}
+
+/// For each column whose bounds every input gives, their union.
+fn input_ranges(
+    inputs: &[&Entry],
+    columns: &HashMap<i32, (String, Primitive)>,
+) -> HashMap<i32, (Value, Value)> {
+    let mut ranges: HashMap<i32, (usize, Value, Value)> = HashMap::new();
+    let mut all_null: HashMap<i32, usize> = HashMap::new();
+    for input in inputs {
+        let metrics = &input.file.metrics;
+        let upper: HashMap<i32, &[u8]> = metrics.upper.pairs().into_iter().collect();
+        for (id, lower) in metrics.lower.pairs() {
+            let read = |bytes: &[u8]| Value::from_bytes(bytes, columns.get(&id)?.1);
+            let Some((lower, upper)) = read(lower)
+                .zip(upper.get(&id).and_then(|upper| read(upper)))
+                .filter(|(lower, upper)| lower <= upper)
+            else {
+                continue;
+            };
+            let (count, min, max) = ranges.entry(id).or_insert_with(|| (0, lower.clone(), upper.clone()));
+            *count += 1;
+            if lower < *min {
+                *min = lower;
+            }
+            if upper > *max {
+                *max = upper;
+            }
+        }
+        let is_all_null =
+            |(id, nulls): &(i32, i64)| *nulls as u64 == input.file.records && !upper.contains_key(id);
+        metrics
+            .nulls
+            .pairs()
+            .iter()
+            .filter(|pair| is_all_null(pair))
+            .for_each(|(id, _)| *all_null.entry(*id).or_default() += 1);
+    }
+    let complete =
+        ranges.into_iter().filter(|(id, (count, ..))| count + all_null.get(id).unwrap_or(&0) == inputs.len());
+    complete.map(|(id, (_, min, max))| (id, (min, max))).collect()
+}
+
+fn fits_partition(
+    field: &PartitionField,
+    value: Option<&Value>,
+    stats: &ColumnStats,
+    bounds: Option<&(Value, Value)>,
+    kind: Primitive,
+) -> bool {
+    let transform = &field.transform;
+    let belongs = |bound: &Value| match (transform.apply(bound, kind), value) {
+        // Early Java releases put times before 1970 one partition too late.
+        (Some(Value::Integer(actual @ ..0)), Some(Value::Integer(stated))) if transform.is_temporal() => {
+            (actual..=actual + 1).contains(stated)
+        }
+        (actual, stated) => actual.is_none() || actual.as_ref() == stated,
+    };
+    match (transform, value) {
+        (Transform::Void | Transform::Unknown(_), _) => true,
+        (_, None) => stats.nulls == stats.values,
+        // Exact bounds are values of the column, so even a hash of them must fit.
+        (_, Some(_)) => stats.nulls == 0 && bounds.is_none_or(|(min, max)| belongs(min) && belongs(max)),
+    }
+}

@@ -1,0 +1,33 @@
+//! Finds out from a table's history what became of a commit whose answer was lost.
+
+use std::collections::HashSet;
+
+use sinter_common::Result;
+
+use crate::iceberg::IcebergTable;
+use crate::iceberg::head::IcebergHead;
+use crate::{Intent, Settlement};
+
+pub(crate) async fn settle(table: &IcebergTable, intent: &Intent) -> Result<Settlement> {
+    let loaded = table.load().await?;
+    let metadata = &loaded.metadata;
+    if metadata.snapshot(intent.snapshot).is_some() {
+        return Ok(Settlement::Committed);
+    }
+    let tip = metadata.tip(&table.0.branch)?;
+    if tip.map(|tip| tip.id) == intent.parent {
+        // A change of properties, or a commit to another branch, can also take the commit's place.
+        let is_number_taken =
+            metadata.version > 1 && metadata.number("last-sequence-number") >= intent.sequence;
+        let is_superseded = loaded.version != intent.base_version || is_number_taken;
+        return Ok(if is_superseded { Settlement::Lost } else { Settlement::Pending });
+    }
+    // Only another commit as the base's successor proves that this one failed.
+    if metadata.ancestry(tip).any(|snapshot| snapshot.parent == intent.parent) {
+        return Ok(Settlement::Lost);
+    }
+    let outputs: HashSet<&str> = intent.outputs.iter().map(String::as_str).collect();
+    let head = IcebergHead::new(table.clone(), loaded).await?;
+    let is_live = head.live.data().any(|entry| outputs.contains(&entry.file.path[..]));
+    Ok(if is_live { Settlement::Committed } else { Settlement::Unknowable })
+}

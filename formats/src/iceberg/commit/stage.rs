@@ -1,0 +1,209 @@
+//! Writes the manifests and the manifest list of a new snapshot. Nothing refers to them yet.
+
+use std::collections::{BTreeMap, HashSet};
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use serde_json::{Value as Json, json};
+use sinter_common::units::MIB;
+use sinter_common::{Properties, Result, now_ms};
+use uuid::Uuid;
+
+use super::prepared::IcebergPrepared;
+use super::summary::{summarise, to_json};
+use crate::Totals;
+use crate::iceberg::catalog::Update;
+use crate::iceberg::head::IcebergHead;
+use crate::iceberg::live::identity;
+use crate::iceberg::manifest::{Content, DataFile, Entry, ManifestFile, ManifestWriter, Status, write_list};
+use crate::iceberg::properties::{metadata_folder, size};
+
+const WRITES_IN_FLIGHT: usize = 8;
+
+/// What a snapshot does to the head's live files.
+pub(crate) struct Change {
+    /// Names the snapshot and its files.
+    pub(crate) commit: Uuid,
+    pub(crate) operation: &'static str,
+    /// Each with its data sequence number.
+    pub(crate) added: Vec<Entry>,
+    /// Entries of the head, by their [`identity`].
+    pub(crate) removed: HashSet<usize>,
+    /// Added to the summary.
+    pub(crate) notes: Properties,
+}
+
+struct Stager<'a> {
+    head: &'a IcebergHead,
+    change: &'a Change,
+    snapshot_id: i64,
+    sequence: i64,
+    folder: String,
+    files: Vec<(String, Bytes)>,
+}
+
+pub(crate) async fn stage(head: &IcebergHead, change: Change) -> Result<IcebergPrepared> {
+    let metadata = head.metadata();
+    let (high, low) = change.commit.as_u64_pair();
+    let snapshot_id = ((high ^ low) >> 1) as i64;
+    let sequence = if metadata.version == 1 { 0 } else { metadata.number("last-sequence-number") + 1 };
+    let mut stager = Stager {
+        head,
+        change: &change,
+        snapshot_id,
+        sequence,
+        folder: metadata_folder(metadata),
+        files: Vec::new(),
+    };
+    let (snapshot, totals) = stager.snapshot()?;
+
+    let update = Update { commit: change.commit, branch: head.table.0.branch.clone(), snapshot };
+    let written = stager.files.iter().map(|(path, _)| path.clone()).collect();
+    let outputs = change.added.iter().map(|entry| entry.file.path.clone()).collect();
+    let prepared = IcebergPrepared {
+        table: head.table.clone(),
+        base: head.loaded.clone(),
+        update,
+        written,
+        outputs,
+        totals,
+    };
+    let storage = &head.table.0.storage;
+    let writes =
+        stream::iter(stager.files).map(|(path, bytes)| async move { storage.put(&path, bytes).await });
+    // Every write ends before any clean-up begins.
+    let results: Vec<_> = writes.buffer_unordered(WRITES_IN_FLIGHT).collect().await;
+    if let Some(error) = results.into_iter().find_map(Result::err) {
+        crate::Prepared::discard(&prepared).await;
+        return Err(error);
+    }
+    Ok(prepared)
+}
+
+impl Stager<'_> {
+    fn is_removed(&self, entry: &Entry) -> bool {
+        self.change.removed.contains(&identity(entry))
+    }
+
+    fn snapshot(&mut self) -> Result<(Json, Totals)> {
+        let (head, metadata) = (self.head, self.head.metadata());
+        let (touched, untouched): (Vec<_>, Vec<_>) = head
+            .manifests
+            .iter()
+            .partition(|manifest| manifest.entries.iter().any(|entry| self.is_removed(entry)));
+        let carried = touched.iter().flat_map(|manifest| &manifest.entries);
+        let carried = carried
+            .map(|entry| (if self.is_removed(entry) { Status::Deleted } else { Status::Existing }, &**entry));
+        let mut manifests = self.write_manifests(
+            self.change.added.iter().map(|entry| (Status::Added, entry)).chain(carried).collect(),
+        )?;
+        let created = manifests.len();
+        // A manifest without live files matters only to the snapshot that wrote it.
+        manifests.extend(
+            untouched
+                .iter()
+                .filter(|manifest| !manifest.entries.is_empty())
+                .map(|manifest| manifest.listed.clone()),
+        );
+
+        let entries = head.manifests.iter().flat_map(|manifest| &manifest.entries);
+        let (removed, kept): (Vec<_>, Vec<_>) = entries.partition(|entry| self.is_removed(entry));
+        let [removed, kept] =
+            [removed, kept].map(|entries| entries.into_iter().map(|entry| &entry.file).collect::<Vec<_>>());
+        let added: Vec<_> = self.change.added.iter().map(|entry| &entry.file).collect();
+        let mut summary = summarise(&added, &removed, &kept);
+        let counts = [("created", created), ("kept", manifests.len() - created), ("replaced", touched.len())];
+        summary.extend(counts.map(|(verb, count)| (format!("manifests-{verb}"), count.to_string())));
+        summary.extend(self.change.notes.clone());
+
+        let list_path = format!("{}/snap-{}-1-{}.avro", self.folder, self.snapshot_id, self.change.commit);
+        let mut snapshot = json!({
+            "snapshot-id": self.snapshot_id,
+            // Readers refuse a history whose times run backwards.
+            "timestamp-ms": now_ms().max(metadata.number("last-updated-ms")),
+            "summary": to_json(self.change.operation, summary),
+            "manifest-list": list_path,
+            "schema-id": metadata.schema().id,
+        });
+        if let Some(parent) = &head.tip {
+            snapshot["parent-snapshot-id"] = parent.id.into();
+        }
+        if metadata.version >= 2 {
+            snapshot["sequence-number"] = self.sequence.into();
+        }
+        if metadata.version >= 3 {
+            let first = metadata.number("next-row-id");
+            snapshot["first-row-id"] = first.into();
+            snapshot["added-rows"] = (assign_row_ids(&mut manifests, first) - first).into();
+        }
+        let keys = ["snapshot-id", "parent-snapshot-id", "sequence-number", "first-row-id"];
+        let mut header: Vec<_> =
+            keys.into_iter().filter_map(|key| Some((key, snapshot.get(key)?.to_string()))).collect();
+        header.push(("format-version", metadata.version.to_string()));
+        self.files.push((list_path, write_list(metadata.version, &header, &manifests)?));
+        Ok((snapshot, totals(kept.into_iter().chain(added))))
+    }
+
+    /// Packs entries into manifests of the table's target size. Those of removed files get
+    /// manifests of their own, which scans skip and the next commit drops.
+    fn write_manifests(&mut self, entries: Vec<(Status, &Entry)>) -> Result<Vec<ManifestFile>> {
+        let metadata = self.head.metadata();
+        let target = size(&metadata.properties, "", "commit.manifest.target-size-bytes", 8 * MIB)?.value;
+        let mut alike: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (status, entry) in entries {
+            let kind = (
+                entry.file.content != Content::Data,
+                status == Status::Deleted,
+                entry.file.partition.spec_id,
+            );
+            alike.entry(kind).or_default().push((status, entry));
+        }
+        let mut manifests = Vec::new();
+        for ((holds_deletes, _, spec_id), mut entries) in alike {
+            entries.sort_by_key(|(_, entry)| &entry.file.partition.key);
+            let mut entries = entries.into_iter().peekable();
+            while entries.peek().is_some() {
+                let mut writer = ManifestWriter::new(
+                    metadata,
+                    metadata.spec(spec_id)?,
+                    holds_deletes,
+                    self.snapshot_id,
+                    self.sequence,
+                )?;
+                let limit = writer.size() + target;
+                while let Some((status, entry)) = entries.next_if(|_| writer.size() < limit) {
+                    writer.append(status, entry)?;
+                }
+                let (listed, bytes) = writer.finish(format!(
+                    "{}/{}-m{}.avro",
+                    self.folder,
+                    self.change.commit,
+                    manifests.len()
+                ))?;
+                self.files.push((listed.path.clone(), bytes));
+                manifests.push(listed);
+            }
+        }
+        Ok(manifests)
+    }
+}
+
+/// Gives a range of row ids to each data manifest that has none, and returns the next free id.
+fn assign_row_ids(manifests: &mut [ManifestFile], mut next: i64) -> i64 {
+    for manifest in
+        manifests.iter_mut().filter(|manifest| !manifest.holds_deletes && manifest.first_row_id.is_none())
+    {
+        manifest.first_row_id = Some(next);
+        next += [Status::Existing, Status::Added]
+            .into_iter()
+            .filter_map(|status| manifest.rows[status as usize])
+            .sum::<i64>();
+    }
+    next
+}
+
+fn totals<'a>(files: impl Iterator<Item = &'a DataFile>) -> Totals {
+    let mut totals = Totals::default();
+    files.for_each(|file| file.count_in(&mut totals));
+    totals
+}

@@ -1,0 +1,80 @@
+//! A snapshot's summary: what changed, the new totals, and the proof.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde_json::Value as Json;
+use sinter_common::{JobId, Properties, Rewrite};
+use uuid::Uuid;
+
+use crate::iceberg::manifest::{Content, DataFile};
+
+const TOTALS: [&str; 6] =
+    ["records", "files-size", "data-files", "delete-files", "position-deletes", "equality-deletes"];
+
+/// Amounts by noun, such as `data-files`.
+fn count<'a>(files: impl Iterator<Item = &'a &'a DataFile>) -> BTreeMap<&'static str, u64> {
+    let mut amounts = BTreeMap::new();
+    for file in files {
+        let (files, rows) = match file.content {
+            Content::Data => ("data-files", "records"),
+            Content::PositionDeletes if file.is_deletion_vector() => ("dvs", "position-deletes"),
+            Content::PositionDeletes => ("position-delete-files", "position-deletes"),
+            Content::EqualityDeletes => ("equality-delete-files", "equality-deletes"),
+        };
+        let is_delete = u64::from(file.content != Content::Data);
+        for (noun, amount) in [
+            (files, 1),
+            (rows, file.records),
+            ("delete-files", is_delete),
+            ("files-size", file.content_bytes()),
+        ] {
+            *amounts.entry(noun).or_default() += amount;
+        }
+    }
+    amounts
+}
+
+/// Totals are counted from the files that are live afterwards, so they are right even where the
+/// parent's were missing or wrong.
+pub(super) fn summarise(added: &[&DataFile], removed: &[&DataFile], kept: &[&DataFile]) -> Properties {
+    let mut counters = BTreeMap::new();
+    counters.extend(count(added.iter()).into_iter().map(|(noun, amount)| (format!("added-{noun}"), amount)));
+    for (noun, amount) in count(removed.iter()) {
+        let verb = if matches!(noun, "data-files" | "records") { "deleted" } else { "removed" };
+        counters.insert(format!("{verb}-{noun}"), amount);
+    }
+    counters.retain(|_, amount| *amount > 0);
+    let live = count(kept.iter().chain(added));
+    counters.extend(TOTALS.map(|noun| (format!("total-{noun}"), live.get(noun).copied().unwrap_or(0))));
+    let partitions: HashSet<_> = added.iter().chain(removed).map(|file| &file.partition.key).collect();
+    counters.insert("changed-partition-count".to_owned(), partitions.len() as u64);
+    counters.into_iter().map(|(key, amount)| (key, amount.to_string())).collect()
+}
+
+pub(super) fn to_json(operation: &str, summary: Properties) -> Json {
+    std::iter::once(("operation".to_owned(), operation.to_owned())).chain(summary).collect()
+}
+
+/// Which job made the commit, and what it proved.
+pub(super) fn proof_notes(job: JobId, commit: Uuid, rewrites: &[Rewrite]) -> Properties {
+    let read: u64 =
+        rewrites.iter().flat_map(|rewrite| &rewrite.groups).map(|(_, group)| group.task.input_rows()).sum();
+    let proofs =
+        || rewrites.iter().flat_map(|rewrite| &rewrite.outputs).filter_map(|output| output.proof.as_ref());
+    let written: u64 = proofs().map(|proof| proof.rows_read_back).sum();
+    let fingerprints =
+        proofs().filter_map(|proof| proof.stored_fingerprint.first_chunk().copied().map(u128::from_be_bytes));
+    [
+        ("engine-name", "sinter".to_owned()),
+        ("engine-version", env!("CARGO_PKG_VERSION").to_owned()),
+        ("sinter.job-id", job.to_string()),
+        ("sinter.commit-id", commit.to_string()),
+        ("sinter.proof.rows-read", read.to_string()),
+        ("sinter.proof.rows-deleted", read.saturating_sub(written).to_string()),
+        ("sinter.proof.rows-written", written.to_string()),
+        ("sinter.proof.fingerprint", format!("{:032x}", fingerprints.fold(0, u128::wrapping_add))),
+    ]
+    .into_iter()
+    .map(|(key, value)| (key.to_owned(), value))
+    .collect()
+}

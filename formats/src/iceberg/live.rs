@@ -1,0 +1,207 @@
+//! A snapshot's live files by partition, and the one rule for which deletes apply to which data.
+//!
+//! | Delete | Applies to data files |
+//! |---|---|
+//! | deletion vector | with its path, and a sequence number not above its own |
+//! | position file | without a vector, not above its number, in its partition and path bounds |
+//! | equality file | below its number, in its partition, or anywhere if its spec is unpartitioned |
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use sinter_common::{PartitionKey, Result};
+
+use super::manifest::{Content, Entry};
+use super::model::{Metadata, Partition};
+use crate::Totals;
+
+#[derive(Default)]
+pub(super) struct LiveFiles {
+    pub(super) partitions: BTreeMap<PartitionKey, PartitionFiles>,
+    /// Deletion vectors and position files of one data file each, by that file's path.
+    targeted: HashMap<String, Vec<Arc<Entry>>>,
+    /// Ascending by sequence number.
+    global_equality: Vec<Arc<Entry>>,
+    pub(super) totals: Totals,
+}
+
+#[derive(Default)]
+pub(super) struct PartitionFiles {
+    pub(super) partition: Arc<Partition>,
+    /// Ascending by path.
+    pub(super) data: Vec<Arc<Entry>>,
+    /// Position files that may name several data files. Ascending by sequence number.
+    shared_position: Vec<Arc<Entry>>,
+    /// Ascending by sequence number.
+    equality: Vec<Arc<Entry>>,
+}
+
+/// The deletes that apply to some data files of one partition.
+#[derive(Default)]
+pub(super) struct Applicable<'a> {
+    pub(super) vectors: Vec<&'a Entry>,
+    pub(super) position: Vec<&'a Entry>,
+    pub(super) equality: Vec<&'a Entry>,
+}
+
+/// The deletes that a reader of one data file must open.
+pub(super) struct Candidates<'a> {
+    /// Its deletion vectors if it has any, or else the position files that name it alone.
+    pub(super) targeted: Vec<&'a Entry>,
+    /// Those of its partition that are new enough, whatever their path bounds.
+    pub(super) shared_position: &'a [Arc<Entry>],
+    /// Of its partition, and of the whole table.
+    pub(super) equality: [&'a [Arc<Entry>]; 2],
+}
+
+/// The end of a list that is ascending by sequence number, from `first` on.
+fn since(entries: &[Arc<Entry>], first: i64) -> &[Arc<Entry>] {
+    &entries[entries.partition_point(|entry| entry.sequence < first)..]
+}
+
+/// Tells entries apart even when two name the same file.
+pub(super) fn identity(entry: &Entry) -> usize {
+    std::ptr::from_ref(entry).addr()
+}
+
+impl PartitionFiles {
+    /// The entries with this path. A sound table has at most one.
+    pub(super) fn find(&self, path: &str) -> &[Arc<Entry>] {
+        let from = &self.data[self.data.partition_point(|entry| entry.file.path[..] < *path)..];
+        &from[..from.partition_point(|entry| entry.file.path == path)]
+    }
+
+    pub(super) fn shared_deletes(&self) -> impl Iterator<Item = &Entry> {
+        self.shared_position.iter().chain(&self.equality).map(Arc::as_ref)
+    }
+}
+
+impl LiveFiles {
+    pub(super) fn new<'a>(
+        metadata: &Metadata,
+        entries: impl Iterator<Item = &'a Arc<Entry>>,
+    ) -> Result<Self> {
+        let mut live = Self::default();
+        for entry in entries {
+            let file = &entry.file;
+            file.count_in(&mut live.totals);
+            let list = match file.content {
+                Content::PositionDeletes if let Some(target) = file.only_target() => {
+                    live.targeted.entry(target.to_owned()).or_default()
+                }
+                Content::EqualityDeletes if metadata.spec(file.partition.spec_id)?.is_unpartitioned() => {
+                    &mut live.global_equality
+                }
+                content => {
+                    let new =
+                        || PartitionFiles { partition: file.partition.clone(), ..PartitionFiles::default() };
+                    let files = live.partitions.entry(file.partition.key.clone()).or_insert_with(new);
+                    match content {
+                        Content::Data => &mut files.data,
+                        Content::PositionDeletes => &mut files.shared_position,
+                        Content::EqualityDeletes => &mut files.equality,
+                    }
+                }
+            };
+            list.push(entry.clone());
+        }
+        live.global_equality.sort_by_key(|entry| entry.sequence);
+        for files in live.partitions.values_mut() {
+            files.data.sort_by(|a, b| a.file.path.cmp(&b.file.path));
+            files.shared_position.sort_by_key(|entry| entry.sequence);
+            files.equality.sort_by_key(|entry| entry.sequence);
+        }
+        Ok(live)
+    }
+
+    pub(super) fn data(&self) -> impl Iterator<Item = &Entry> {
+        self.partitions.values().flat_map(|files| &files.data).map(Arc::as_ref)
+    }
+
+    pub(super) fn global_deletes(&self) -> impl Iterator<Item = &Entry> {
+        self.global_equality.iter().map(Arc::as_ref)
+    }
+
+    pub(super) fn candidates<'a>(&'a self, files: &'a PartitionFiles, data: &Entry) -> Candidates<'a> {
+        let targeted = self
+            .targeted
+            .get(&data.file.path)
+            .into_iter()
+            .flatten()
+            .filter(|delete| delete.sequence >= data.sequence);
+        let (vectors, position): (Vec<&Entry>, _) =
+            targeted.map(Arc::as_ref).partition(|delete| delete.file.is_deletion_vector());
+        let equality = [&files.equality, &self.global_equality]
+            .map(|deletes| since(deletes, data.sequence.saturating_add(1)));
+        match vectors.is_empty() {
+            true => Candidates {
+                targeted: position,
+                shared_position: since(&files.shared_position, data.sequence),
+                equality,
+            },
+            false => Candidates { targeted: vectors, shared_position: &[], equality },
+        }
+    }
+
+    /// Every delete that applies to at least one of `data`, once.
+    pub(super) fn applicable<'a>(&'a self, files: &'a PartitionFiles, data: &[&Entry]) -> Applicable<'a> {
+        let (mut found, mut without_vector) = (Applicable::default(), Vec::new());
+        for entry in data {
+            let targeted = self.candidates(files, entry).targeted;
+            if targeted.first().is_some_and(|delete| delete.file.is_deletion_vector()) {
+                found.vectors.extend(targeted);
+            } else {
+                found.position.extend(targeted);
+                without_vector.push(*entry);
+            }
+        }
+        without_vector.sort_by_key(|entry| &entry.file.path);
+        let names_any = |delete: &&Entry| {
+            let (lower, upper) = delete.file.deleted_path_bounds();
+            let first = without_vector
+                .partition_point(|entry| lower.is_some_and(|lower| entry.file.path.as_bytes() < lower));
+            let mut within = without_vector[first..]
+                .iter()
+                .take_while(|entry| upper.is_none_or(|upper| entry.file.path.as_bytes() <= upper));
+            within.any(|entry| entry.sequence <= delete.sequence)
+        };
+        found.position.extend(files.shared_position.iter().map(Arc::as_ref).filter(names_any));
+        if let Some(oldest) = data.iter().min_by_key(|entry| entry.sequence) {
+            found
+                .equality
+                .extend(self.candidates(files, oldest).equality.into_iter().flatten().map(Arc::as_ref));
+        }
+        found
+    }
+
+    /// The deletes that apply to nothing once `removed` is gone and `added` is live.
+    pub(super) fn dead_deletes(&self, removed: &HashSet<usize>, added: &[Entry]) -> Vec<&Entry> {
+        let mut needed = HashSet::new();
+        for files in self.partitions.values() {
+            let kept: Vec<&Entry> = files
+                .data
+                .iter()
+                .map(Arc::as_ref)
+                .filter(|entry| !removed.contains(&identity(entry)))
+                .collect();
+            let Applicable { vectors, position, equality } = self.applicable(files, &kept);
+            needed.extend([vectors, position, equality].into_iter().flatten().map(identity));
+        }
+        // No position delete can name a file that is only now being added, but equality deletes
+        // that landed since its base apply to it.
+        let mut oldest_added: BTreeMap<&PartitionKey, &Entry> = BTreeMap::new();
+        for entry in added {
+            let oldest = oldest_added.entry(&entry.file.partition.key).or_insert(entry);
+            *oldest = std::cmp::min_by_key(*oldest, entry, |entry| entry.sequence);
+        }
+        let empty = PartitionFiles::default();
+        for (key, oldest) in oldest_added {
+            let equality = self.candidates(self.partitions.get(key).unwrap_or(&empty), oldest).equality;
+            needed.extend(equality.into_iter().flatten().map(|entry| identity(entry)));
+        }
+        let shared = self.partitions.values().flat_map(PartitionFiles::shared_deletes);
+        let all =
+            self.targeted.values().flatten().map(Arc::as_ref).chain(shared).chain(self.global_deletes());
+        all.filter(|delete| !needed.contains(&identity(delete))).collect()
+    }
+}

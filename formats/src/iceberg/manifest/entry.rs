@@ -1,0 +1,179 @@
+//! What a manifest says of one file.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::Totals;
+use crate::iceberg::avro::{Decoder, Encoder};
+use crate::iceberg::model::Partition;
+
+/// The id of the `file_path` column of position delete files.
+const DELETED_PATH_ID: i32 = 2_147_483_546;
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub(crate) enum Status {
+    Existing = 0,
+    #[default]
+    Added = 1,
+    Deleted = 2,
+}
+
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub(crate) enum Content {
+    #[default]
+    Data = 0,
+    PositionDeletes = 1,
+    EqualityDeletes = 2,
+}
+
+/// A live file, with all that it inherits from its manifest filled in.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Entry {
+    /// The snapshot that added the file.
+    pub(crate) snapshot_id: i64,
+    /// The data sequence number, which orders data against deletes.
+    pub(crate) sequence: i64,
+    pub(crate) file_sequence: Option<i64>,
+    pub(crate) file: DataFile,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct DataFile {
+    pub(crate) content: Content,
+    pub(crate) path: String,
+    pub(crate) format: String,
+    pub(crate) partition: Arc<Partition>,
+    pub(crate) records: u64,
+    pub(crate) size: u64,
+    pub(crate) metrics: Metrics,
+    pub(crate) key_metadata: Option<Vec<u8>>,
+    pub(crate) split_offsets: Option<Vec<i64>>,
+    pub(crate) equality_ids: Option<Vec<i32>>,
+    pub(crate) sort_order_id: Option<i32>,
+    pub(crate) first_row_id: Option<i64>,
+    pub(crate) referenced_data_file: Option<String>,
+    pub(crate) content_offset: Option<u64>,
+    pub(crate) content_size: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Metrics {
+    pub(crate) column_sizes: Counts,
+    pub(crate) values: Counts,
+    pub(crate) nulls: Counts,
+    pub(crate) nans: Counts,
+    pub(crate) lower: Bounds,
+    pub(crate) upper: Bounds,
+}
+
+/// A number for each of some fields, in Avro's encoding. Most are copied without being looked at.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Counts(pub(super) Option<Bytes>);
+
+/// A value for each of some fields, likewise.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Bounds(pub(super) Option<Bytes>);
+
+fn encode<T>(pairs: &[(i32, T)], write: impl Fn(&mut Encoder, &T)) -> Option<Bytes> {
+    let mut encoder = Encoder::default();
+    encoder.items(pairs, |encoder, (id, value)| {
+        encoder.long((*id).into());
+        write(encoder, value);
+    });
+    Some(encoder.0.into())
+}
+
+fn decode<'a, T>(
+    raw: &'a Option<Bytes>,
+    read: impl Fn(&mut Decoder<'a>) -> sinter_common::Result<T>,
+) -> Vec<(i32, T)> {
+    let mut pairs = Vec::new();
+    let pair = |decoder: &mut Decoder<'a>| {
+        pairs.push((decoder.long()? as i32, read(decoder)?));
+        Ok(())
+    };
+    // The bytes were checked when their manifest was read.
+    match raw.as_ref().map(|raw| Decoder::new(raw).items(pair)) {
+        Some(Ok(())) => pairs,
+        _ => Vec::new(),
+    }
+}
+
+fn find<T>(pairs: Vec<(i32, T)>, id: i32) -> Option<T> {
+    pairs.into_iter().find(|(key, _)| *key == id).map(|(_, value)| value)
+}
+
+impl Counts {
+    pub(crate) fn new(pairs: &[(i32, u64)]) -> Self {
+        Self(encode(pairs, |encoder, count| encoder.long(*count as i64)))
+    }
+
+    pub(crate) fn pairs(&self) -> Vec<(i32, i64)> {
+        decode(&self.0, Decoder::long)
+    }
+
+    pub(crate) fn get(&self, id: i32) -> Option<i64> {
+        find(self.pairs(), id).filter(|count| *count >= 0)
+    }
+}
+
+impl Bounds {
+    pub(crate) fn new(pairs: &[(i32, Vec<u8>)]) -> Self {
+        Self(encode(pairs, |encoder, bound| encoder.bytes(bound)))
+    }
+
+    pub(crate) fn pairs(&self) -> Vec<(i32, &[u8])> {
+        decode(&self.0, Decoder::bytes)
+    }
+
+    pub(crate) fn get(&self, id: i32) -> Option<&[u8]> {
+        find(self.pairs(), id)
+    }
+}
+
+impl DataFile {
+    pub(crate) fn count_in(&self, totals: &mut Totals) {
+        if self.content == Content::Data {
+            totals.data_files += 1;
+            totals.data_bytes += self.size;
+        } else {
+            totals.delete_files += 1;
+        }
+    }
+
+    pub(crate) fn is_deletion_vector(&self) -> bool {
+        self.content == Content::PositionDeletes && self.format.eq_ignore_ascii_case("puffin")
+    }
+
+    /// The bytes that count towards the table's size: of a deletion vector, only its own blob.
+    pub(crate) fn content_bytes(&self) -> u64 {
+        self.content_size.filter(|_| self.is_deletion_vector()).unwrap_or(self.size)
+    }
+
+    /// For position deletes, the least and greatest path that they may name.
+    pub(crate) fn deleted_path_bounds(&self) -> (Option<&[u8]>, Option<&[u8]>) {
+        (self.metrics.lower.get(DELETED_PATH_ID), self.metrics.upper.get(DELETED_PATH_ID))
+    }
+
+    /// For position deletes of a single data file, its path.
+    pub(crate) fn only_target(&self) -> Option<&str> {
+        self.referenced_data_file.as_deref().or_else(|| match self.deleted_path_bounds() {
+            (Some(lower), Some(upper)) if lower == upper => std::str::from_utf8(lower).ok(),
+            _ => None,
+        })
+    }
+
+    /// What the file is, if that keeps Sinter from reading it.
+    pub(crate) fn unreadable_as(&self) -> Option<String> {
+        if self.key_metadata.as_ref().is_some_and(|key| !key.is_empty()) {
+            return Some("encrypted".to_owned());
+        }
+        (!self.format.eq_ignore_ascii_case("parquet") && !self.is_deletion_vector()).then(|| {
+            match &self.format.to_uppercase()[..] {
+                "AVRO" => "Avro".to_owned(),
+                other => other.to_owned(),
+            }
+        })
+    }
+}

@@ -1,0 +1,164 @@
+//! A snapshot's list of manifests.
+
+use bytes::Bytes;
+use serde_json::Value as Json;
+use sinter_common::Result;
+
+use super::{array, optional, record, required};
+use crate::iceberg::avro::{Container, ContainerWriter, Decoder, Encoder, Schema, malformed};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ManifestFile {
+    pub(crate) path: String,
+    pub(crate) length: i64,
+    pub(crate) spec_id: i32,
+    pub(crate) holds_deletes: bool,
+    pub(crate) sequence: i64,
+    pub(crate) min_sequence: i64,
+    pub(crate) added_snapshot_id: Option<i64>,
+    /// Files with each status, by the status's number. Version 1 may lack them.
+    pub(crate) files: [Option<i64>; 3],
+    /// Likewise, their rows.
+    pub(crate) rows: [Option<i64>; 3],
+    pub(crate) partitions: Option<Vec<FieldSummary>>,
+    pub(crate) key_metadata: Option<Vec<u8>>,
+    pub(crate) first_row_id: Option<i64>,
+}
+
+/// The range of one partition field in a manifest.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct FieldSummary {
+    pub(crate) contains_null: bool,
+    pub(crate) contains_nan: Option<bool>,
+    pub(crate) lower: Option<Vec<u8>>,
+    pub(crate) upper: Option<Vec<u8>>,
+}
+
+/// The order in which a list has its counts: added, existing, deleted.
+const STATUS_ORDER: [usize; 3] = [1, 0, 2];
+
+pub(crate) fn read_list(bytes: &Bytes) -> Result<Vec<ManifestFile>> {
+    Container::open(bytes)?.records(|decoder, schema| {
+        let mut manifest = ManifestFile::default();
+        decoder.record(schema, |decoder, _, id, schema| {
+            match id {
+                Some(500) => manifest.path = decoder.string(schema)?,
+                Some(501) => manifest.length = decoder.integer(schema)?,
+                Some(502) => manifest.spec_id = decoder.integer(schema)?,
+                Some(517) => manifest.holds_deletes = decoder.integer::<i32>(schema)? != 0,
+                Some(515) => manifest.sequence = decoder.integer(schema)?,
+                Some(516) => manifest.min_sequence = decoder.integer(schema)?,
+                Some(503) => manifest.added_snapshot_id = Some(decoder.integer(schema)?),
+                Some(id @ 504..=506) => {
+                    manifest.files[STATUS_ORDER[id as usize - 504]] = Some(decoder.integer(schema)?)
+                }
+                Some(id @ 512..=514) => {
+                    manifest.rows[STATUS_ORDER[id as usize - 512]] = Some(decoder.integer(schema)?)
+                }
+                Some(507) => manifest.partitions = Some(decoder.list(schema, read_summary)?),
+                Some(519) => manifest.key_metadata = Some(decoder.binary(schema)?),
+                Some(520) => manifest.first_row_id = Some(decoder.integer(schema)?),
+                _ => decoder.skip(schema)?,
+            }
+            Ok(())
+        })?;
+        if manifest.path.is_empty() { Err(malformed()) } else { Ok(manifest) }
+    })
+}
+
+fn read_summary(decoder: &mut Decoder<'_>, schema: &Schema) -> Result<FieldSummary> {
+    let mut summary = FieldSummary::default();
+    decoder.record(schema, |decoder, _, id, schema| {
+        match id {
+            Some(509) => summary.contains_null = decoder.boolean(schema)?,
+            Some(518) => summary.contains_nan = Some(decoder.boolean(schema)?),
+            Some(510) => summary.lower = Some(decoder.binary(schema)?),
+            Some(511) => summary.upper = Some(decoder.binary(schema)?),
+            _ => decoder.skip(schema)?,
+        }
+        Ok(())
+    })?;
+    Ok(summary)
+}
+
+fn schema(version: u8) -> Json {
+    let count =
+        |id, name, kind| if version == 1 { optional(id, name, kind) } else { required(id, name, kind) };
+    let summary = vec![
+        required(509, "contains_null", "boolean"),
+        optional(518, "contains_nan", "boolean"),
+        optional(510, "lower_bound", "bytes"),
+        optional(511, "upper_bound", "bytes"),
+    ];
+    let mut fields = vec![
+        required(500, "manifest_path", "string"),
+        required(501, "manifest_length", "long"),
+        required(502, "partition_spec_id", "int"),
+    ];
+    if version > 1 {
+        fields.extend([
+            required(517, "content", "int"),
+            required(515, "sequence_number", "long"),
+            required(516, "min_sequence_number", "long"),
+        ]);
+    }
+    fields.extend([
+        count(503, "added_snapshot_id", "long"),
+        count(504, "added_files_count", "int"),
+        count(505, "existing_files_count", "int"),
+        count(506, "deleted_files_count", "int"),
+        count(512, "added_rows_count", "long"),
+        count(513, "existing_rows_count", "long"),
+        count(514, "deleted_rows_count", "long"),
+        optional(507, "partitions", array(508, record("r508", summary))),
+        optional(519, "key_metadata", "bytes"),
+    ]);
+    fields.extend((version > 2).then(|| optional(520, "first_row_id", "long")));
+    record("manifest_file", fields)
+}
+
+pub(crate) fn write_list(
+    version: u8,
+    header: &[(&str, String)],
+    manifests: &[ManifestFile],
+) -> Result<Bytes> {
+    let mut writer = ContainerWriter::new(&schema(version), header);
+    manifests
+        .iter()
+        .try_for_each(|manifest| writer.append(|encoder| write_manifest(encoder, version, manifest)))?;
+    writer.finish()
+}
+
+fn write_manifest(encoder: &mut Encoder, version: u8, manifest: &ManifestFile) -> Result<()> {
+    encoder.bytes(&manifest.path);
+    encoder.long(manifest.length);
+    encoder.long(manifest.spec_id.into());
+    if version > 1 {
+        [manifest.holds_deletes.into(), manifest.sequence, manifest.min_sequence]
+            .into_iter()
+            .for_each(|number| encoder.long(number));
+    }
+    let counts = STATUS_ORDER
+        .map(|status| manifest.files[status])
+        .into_iter()
+        .chain(STATUS_ORDER.map(|status| manifest.rows[status]));
+    for count in std::iter::once(manifest.added_snapshot_id).chain(counts) {
+        match version {
+            1 => encoder.optional(count, Encoder::long),
+            _ => encoder.long(count.ok_or_else(malformed)?),
+        }
+    }
+    encoder.optional(manifest.partitions.as_deref(), |encoder, summaries| {
+        encoder.items(summaries, |encoder, summary| {
+            encoder.boolean(summary.contains_null);
+            encoder.optional(summary.contains_nan, Encoder::boolean);
+            encoder.optional(summary.lower.as_ref(), Encoder::bytes);
+            encoder.optional(summary.upper.as_ref(), Encoder::bytes);
+        });
+    });
+    encoder.optional(manifest.key_metadata.as_ref(), Encoder::bytes);
+    if version > 2 {
+        encoder.optional(manifest.first_row_id, Encoder::long);
+    }
+    Ok(())
+}

@@ -1,0 +1,28 @@
+//! Manifests and manifest lists. Fields are read by id, and written as each format version has them.
+
+mod entry;
+mod list;
+mod read;
+mod write;
+
+pub(super) use entry::{Bounds, Content, Counts, DataFile, Entry, Metrics, Status};
+pub(super) use list::{ManifestFile, read_list, write_list};
+pub(super) use read::read_manifest;
+use serde_json::{Value as Json, json};
+pub(super) use write::ManifestWriter;
+
+fn required(id: i32, name: &str, kind: impl Into<Json>) -> Json {
+    json!({"name": name, "type": kind.into(), "field-id": id})
+}
+
+fn optional(id: i32, name: &str, kind: impl Into<Json>) -> Json {
+    json!({"name": name, "type": ["null", kind.into()], "default": null, "field-id": id})
+}
+
+fn record(name: &str, fields: Vec<Json>) -> Json {
+    json!({"type": "record", "name": name, "fields": fields})
+}
+
+fn array(element_id: i32, items: impl Into<Json>) -> Json {
+    json!({"type": "array", "items": items.into(), "element-id": element_id})
+}

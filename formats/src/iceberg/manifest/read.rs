@@ -1,0 +1,150 @@
+//! Reads a manifest's live entries, and gives them what they inherit.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use sinter_common::{Error, PartitionKey, Result};
+
+use super::{Bounds, Content, Counts, DataFile, Entry, ManifestFile, Status};
+use crate::iceberg::avro::{Container, Decoder, Schema, malformed};
+use crate::iceberg::model::{Partition, Spec};
+
+/// Also returns `listed` with any counts that its list left out.
+pub(crate) fn read_manifest(
+    bytes: &Bytes,
+    mut listed: ManifestFile,
+    spec: &Spec,
+) -> Result<(ManifestFile, Vec<Arc<Entry>>)> {
+    let mut reader =
+        Reader { listed: &listed, spec, partitions: HashMap::new(), next_row_id: listed.first_row_id };
+    let entries = Container::open(bytes)?.records(|decoder, schema| reader.entry(decoder, schema))?;
+    let (mut files, mut rows) = ([0; 3], [0_i64; 3]);
+    for (status, entry) in &entries {
+        files[*status as usize] += 1;
+        rows[*status as usize] = rows[*status as usize].saturating_add_unsigned(entry.file.records);
+    }
+    // A manifest that is cut between two blocks looks whole, but for its length and counts.
+    let is_short = listed.files.iter().flatten().sum::<i64>() > entries.len() as i64
+        && (bytes.len() as i64) < listed.length;
+    if is_short {
+        return Err(Error::invalid("it is truncated"));
+    }
+    for status in 0..3 {
+        listed.files[status].get_or_insert(files[status]);
+        listed.rows[status].get_or_insert(rows[status]);
+    }
+    listed.added_snapshot_id = listed.added_snapshot_id.or_else(|| {
+        entries
+            .iter()
+            .max_by_key(|(status, _)| *status != Status::Existing)
+            .map(|(_, entry)| entry.snapshot_id)
+    });
+    Ok((
+        listed,
+        entries
+            .into_iter()
+            .filter(|(status, _)| *status != Status::Deleted)
+            .map(|(_, entry)| entry)
+            .collect(),
+    ))
+}
+
+struct Reader<'a> {
+    listed: &'a ManifestFile,
+    spec: &'a Spec,
+    /// Files of one partition share its tuple.
+    partitions: HashMap<PartitionKey, Arc<Partition>>,
+    next_row_id: Option<i64>,
+}
+
+impl Reader<'_> {
+    fn entry(&mut self, decoder: &mut Decoder<'_>, schema: &Schema) -> Result<(Status, Arc<Entry>)> {
+        let (mut status, mut snapshot_id, mut sequence, mut file_sequence, mut file) =
+            (None, None, None, None, None);
+        decoder.record(schema, |decoder, _, id, schema| {
+            match id {
+                Some(0) => {
+                    status = [Status::Existing, Status::Added, Status::Deleted]
+                        .get(decoder.integer::<usize>(schema)?)
+                        .copied()
+                }
+                Some(1) => snapshot_id = Some(decoder.integer(schema)?),
+                Some(3) => sequence = Some(decoder.integer(schema)?),
+                Some(4) => file_sequence = Some(decoder.integer(schema)?),
+                Some(2) => file = Some(self.file(decoder, schema)?),
+                _ => decoder.skip(schema)?,
+            }
+            Ok(())
+        })?;
+        let (status, mut file) = status.zip(file).ok_or_else(malformed)?;
+        let inherited =
+            (status != Status::Existing || self.listed.sequence == 0).then_some(self.listed.sequence);
+        let sequence = sequence
+            .or(inherited)
+            .ok_or_else(|| Error::invalid("an existing entry has no sequence number"))?;
+        let snapshot_id = snapshot_id.or(self.listed.added_snapshot_id).ok_or_else(malformed)?;
+        if let (Some(next), None, true) =
+            (&mut self.next_row_id, file.first_row_id, status != Status::Deleted)
+        {
+            file.first_row_id = Some(*next);
+            *next = next.saturating_add_unsigned(file.records);
+        }
+        Ok((
+            status,
+            Arc::new(Entry { snapshot_id, sequence, file_sequence: file_sequence.or(inherited), file }),
+        ))
+    }
+
+    fn file(&mut self, decoder: &mut Decoder<'_>, schema: &Schema) -> Result<DataFile> {
+        let counts = |decoder: &mut Decoder<'_>, schema: &Schema| {
+            decoder.raw_map(schema, |value| *value == Schema::Integer).map(|raw| Counts(Some(raw)))
+        };
+        let bounds = |decoder: &mut Decoder<'_>, schema: &Schema| {
+            decoder.raw_map(schema, |value| matches!(value, Schema::Bytes(_))).map(|raw| Bounds(Some(raw)))
+        };
+        let (mut file, mut values) = (DataFile::default(), vec![None; self.spec.fields.len()]);
+        decoder.record(schema, |decoder, _, id, schema| {
+            match id {
+                Some(134) => {
+                    let kinds = [Content::Data, Content::PositionDeletes, Content::EqualityDeletes];
+                    file.content = *kinds.get(decoder.integer::<usize>(schema)?).ok_or_else(malformed)?;
+                }
+                Some(100) => file.path = decoder.string(schema)?,
+                Some(101) => file.format = decoder.string(schema)?,
+                Some(102) => decoder.record(schema, |decoder, position, id, schema| {
+                    // Some old writers numbered partition fields otherwise, or not at all.
+                    let place =
+                        self.spec.fields.iter().position(|field| Some(field.id) == id).unwrap_or(position);
+                    *values.get_mut(place).ok_or_else(malformed)? = Some(decoder.value(schema)?);
+                    Ok(())
+                })?,
+                Some(103) => file.records = decoder.integer(schema)?,
+                Some(104) => file.size = decoder.integer(schema)?,
+                Some(108) => file.metrics.column_sizes = counts(decoder, schema)?,
+                Some(109) => file.metrics.values = counts(decoder, schema)?,
+                Some(110) => file.metrics.nulls = counts(decoder, schema)?,
+                Some(137) => file.metrics.nans = counts(decoder, schema)?,
+                Some(125) => file.metrics.lower = bounds(decoder, schema)?,
+                Some(128) => file.metrics.upper = bounds(decoder, schema)?,
+                Some(131) => file.key_metadata = Some(decoder.binary(schema)?),
+                Some(132) => file.split_offsets = Some(decoder.list(schema, Decoder::integer)?),
+                Some(135) => file.equality_ids = Some(decoder.list(schema, Decoder::integer)?),
+                Some(140) => file.sort_order_id = Some(decoder.integer(schema)?),
+                Some(142) => file.first_row_id = Some(decoder.integer(schema)?),
+                Some(143) => file.referenced_data_file = Some(decoder.string(schema)?),
+                Some(144) => file.content_offset = Some(decoder.integer(schema)?),
+                Some(145) => file.content_size = Some(decoder.integer(schema)?),
+                _ => decoder.skip(schema)?,
+            }
+            Ok(())
+        })?;
+        if file.path.is_empty() || (file.content == Content::Data) == self.listed.holds_deletes {
+            return Err(malformed());
+        }
+        let partition = Partition::new(self.spec.id, values);
+        file.partition =
+            self.partitions.entry(partition.key.clone()).or_insert_with(|| Arc::new(partition)).clone();
+        Ok(file)
+    }
+}

@@ -1,0 +1,89 @@
+//! Apache Iceberg, format versions 1 to 3.
+
+mod avro;
+mod catalog;
+mod commit;
+mod head;
+mod live;
+mod manifest;
+mod model;
+mod plan;
+mod properties;
+pub mod sample;
+mod snapshot;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+pub use catalog::CATALOG_KEYS;
+use catalog::{Catalog, Loaded};
+use head::IcebergHead;
+use model::MAIN;
+use sinter_common::storage::Storage;
+use sinter_common::{Error, Result};
+use snapshot::ManifestCache;
+
+use crate::{Address, Head, Intent, Settlement, Table};
+
+/// One branch of a table. Clones share the catalog and the manifests already read.
+#[derive(Clone)]
+pub(crate) struct IcebergTable(Arc<Shared>);
+
+struct Shared {
+    name: String,
+    branch: String,
+    storage: Storage,
+    catalog: Box<dyn Catalog>,
+    manifests: ManifestCache,
+    /// Of the first metadata that was loaded.
+    uuid: std::sync::OnceLock<String>,
+}
+
+impl IcebergTable {
+    pub(crate) async fn open(address: &Address, storage: &Storage, branch: Option<&str>) -> Result<Self> {
+        let name = match address {
+            Address::Path { location, .. } => location.clone(),
+            Address::Catalog { catalog, namespace, table, .. } => {
+                format!("{catalog}.{}.{table}", namespace.join("."))
+            }
+        };
+        Ok(Self(Arc::new(Shared {
+            name,
+            branch: branch.unwrap_or(MAIN).to_owned(),
+            storage: storage.clone(),
+            catalog: catalog::connect(address, storage).await?,
+            manifests: ManifestCache::default(),
+            uuid: std::sync::OnceLock::new(),
+        })))
+    }
+
+    /// The newest metadata, provided that it is still the same table's.
+    async fn load(&self) -> Result<Loaded> {
+        let loaded = self.0.catalog.load().await?;
+        match loaded.metadata.uuid() {
+            Some(uuid) if uuid != self.0.uuid.get_or_init(|| uuid.to_owned()) => Err(Error::invalid(
+                format!("{} was dropped and created again during the job; run it again", self.0.name),
+            )),
+            _ => Ok(loaded),
+        }
+    }
+
+    async fn load_head(&self) -> Result<IcebergHead> {
+        IcebergHead::new(self.clone(), self.load().await?).await
+    }
+}
+
+#[async_trait]
+impl Table for IcebergTable {
+    fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    async fn head(&self) -> Result<Box<dyn Head>> {
+        Ok(Box::new(self.load_head().await?))
+    }
+
+    async fn settle(&self, intent: &Intent) -> Result<Settlement> {
+        commit::settle(self, intent).await
+    }
+}

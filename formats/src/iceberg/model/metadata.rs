@@ -1,0 +1,207 @@
+//! A table's metadata file. The JSON is kept whole, so that a commit loses no field of it.
+
+use std::collections::HashMap;
+use std::io::Read;
+
+use serde::Deserialize;
+use serde_json::Value as Json;
+use sinter_common::{Error, Properties, Result};
+
+use super::{Field, Schema, Spec};
+
+pub(crate) const MAIN: &str = "main";
+const NEWEST_FORMAT_VERSION: u8 = 3;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) struct Snapshot {
+    #[serde(rename = "snapshot-id")]
+    pub(crate) id: i64,
+    #[serde(rename = "parent-snapshot-id")]
+    pub(crate) parent: Option<i64>,
+    #[serde(default)]
+    pub(crate) sequence_number: i64,
+    pub(crate) timestamp_ms: i64,
+    pub(crate) manifest_list: Option<String>,
+    #[serde(default)]
+    pub(crate) summary: Json,
+    pub(crate) key_id: Option<Json>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Metadata {
+    pub(crate) json: Json,
+    pub(crate) version: u8,
+    /// Without a closing slash.
+    pub(crate) location: String,
+    pub(crate) properties: Properties,
+    /// The current one, then the others from newest to oldest.
+    schemas: Vec<Schema>,
+    specs: Vec<Spec>,
+    snapshots: HashMap<i64, Snapshot>,
+}
+
+fn malformed(what: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("it is not Iceberg table metadata: {what}"))
+}
+
+/// A list that version 1 may lack.
+fn list<'a>(json: &'a Json, key: &str) -> &'a [Json] {
+    json[key].as_array().map_or(&[], Vec::as_slice)
+}
+
+impl Metadata {
+    /// Parses a metadata file, gzipped or not.
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
+        let mut plain = Vec::new();
+        let is_gzipped = bytes.starts_with(&[0x1F, 0x8B]);
+        if is_gzipped {
+            flate2::bufread::MultiGzDecoder::new(bytes).read_to_end(&mut plain).map_err(malformed)?;
+        }
+        Self::new(serde_json::from_slice(if is_gzipped { &plain } else { bytes }).map_err(malformed)?)
+    }
+
+    pub(crate) fn new(json: Json) -> Result<Self> {
+        if json.get("view-uuid").is_some() {
+            return Err(Error::invalid("it is a view; name the table that it reads"));
+        }
+        let version = json["format-version"].as_u64().ok_or_else(|| malformed("it has no format version"))?;
+        if !(1..=NEWEST_FORMAT_VERSION.into()).contains(&version) {
+            return Err(Error::invalid(format!(
+                "it has Iceberg format version {version}, and Sinter supports 1 to {NEWEST_FORMAT_VERSION}"
+            )));
+        }
+        let location = json["location"]
+            .as_str()
+            .ok_or_else(|| malformed("it has no location"))?
+            .trim_end_matches('/')
+            .to_owned();
+        let text = |value: &Json| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let properties = json["properties"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| (key.clone(), text(value)))
+            .collect();
+        let snapshot =
+            |json| Snapshot::deserialize(json).map(|snapshot| (snapshot.id, snapshot)).map_err(malformed);
+        let snapshots = list(&json, "snapshots").iter().map(snapshot).collect::<Result<_>>()?;
+        let schemas = schemas(&json)?;
+        let mut metadata = Self {
+            json,
+            version: version as u8,
+            location,
+            properties,
+            schemas,
+            specs: Vec::new(),
+            snapshots,
+        };
+        metadata.specs = metadata.parse_specs()?;
+        Ok(metadata)
+    }
+
+    fn parse_specs(&self) -> Result<Vec<Spec>> {
+        let source_type = |id| self.path_to(id)?.last()?.primitive();
+        let spec = |json: &Json| {
+            Spec::parse(json["spec-id"].as_i64().unwrap_or(0) as i32, &json["fields"], source_type)
+        };
+        match list(&self.json, "partition-specs") {
+            [] => Ok(vec![Spec::parse(0, &self.json["partition-spec"], source_type)?]),
+            specs => specs.iter().map(spec).collect(),
+        }
+    }
+
+    pub(crate) fn uuid(&self) -> Option<&str> {
+        self.json["table-uuid"].as_str()
+    }
+
+    /// A top-level number that older format versions lack, and then is zero.
+    pub(crate) fn number(&self, key: &str) -> i64 {
+        self.json[key].as_i64().unwrap_or(0)
+    }
+
+    pub(crate) fn schema(&self) -> &Schema {
+        &self.schemas[0]
+    }
+
+    /// The path to a field in the newest schema that has it, even if it was dropped since.
+    pub(crate) fn path_to(&self, id: i32) -> Option<Vec<&Field>> {
+        self.schemas.iter().find_map(|schema| schema.path_to(id))
+    }
+
+    /// The newest schema that has all the source columns of a spec, or else the current one.
+    pub(crate) fn schema_for(&self, spec: &Spec) -> &Schema {
+        let has_sources =
+            |schema: &&Schema| spec.fields.iter().all(|field| schema.path_to(field.source_id).is_some());
+        self.schemas.iter().find(has_sources).unwrap_or(self.schema())
+    }
+
+    pub(crate) fn specs(&self) -> &[Spec] {
+        &self.specs
+    }
+
+    pub(crate) fn spec(&self, id: i32) -> Result<&Spec> {
+        self.specs
+            .iter()
+            .find(|spec| spec.id == id)
+            .ok_or_else(|| Error::invalid(format!("the table has no partition spec {id}")))
+    }
+
+    /// The columns that the table's sort order names.
+    pub(crate) fn sort_columns(&self) -> Vec<i32> {
+        let order = list(&self.json, "sort-orders")
+            .iter()
+            .find(|order| order["order-id"] == self.json["default-sort-order-id"]);
+        order
+            .into_iter()
+            .flat_map(|order| list(order, "fields"))
+            .filter_map(|field| Some(field["source-id"].as_i64()? as i32))
+            .collect()
+    }
+
+    pub(crate) fn snapshot(&self, id: i64) -> Option<&Snapshot> {
+        self.snapshots.get(&id)
+    }
+
+    /// The snapshot at the tip of a branch or tag. Only `main` may exist without one.
+    pub(crate) fn tip(&self, name: &str) -> Result<Option<&Snapshot>> {
+        let id = match self.json["refs"][name]["snapshot-id"].as_i64() {
+            None if name == MAIN => self.json["current-snapshot-id"].as_i64().filter(|id| *id != -1),
+            None => {
+                let names: Vec<_> =
+                    self.json["refs"].as_object().into_iter().flatten().map(|(name, _)| &name[..]).collect();
+                return Err(Error::not_found(format!(
+                    "the table has no branch `{name}`; it has: {}",
+                    names.join(", ")
+                )));
+            }
+            id => id,
+        };
+        id.map(|id| {
+            self.snapshot(id)
+                .ok_or_else(|| malformed(format!("`{name}` is at snapshot {id}, which it does not list")))
+        })
+        .transpose()
+    }
+
+    /// A snapshot and its ancestors, as far back as they are kept.
+    pub(crate) fn ancestry<'a>(&'a self, tip: Option<&'a Snapshot>) -> impl Iterator<Item = &'a Snapshot> {
+        std::iter::successors(tip, |snapshot| self.snapshot(snapshot.parent?)).take(self.snapshots.len())
+    }
+}
+
+fn schemas(json: &Json) -> Result<Vec<Schema>> {
+    let stored = match list(json, "schemas") {
+        [] => std::slice::from_ref(&json["schema"]),
+        schemas => schemas,
+    };
+    let mut schemas =
+        stored.iter().cloned().map(Schema::try_from).collect::<Result<Vec<_>>>().map_err(malformed)?;
+    let current = json["current-schema-id"].as_i64().unwrap_or(schemas[0].id.into());
+    schemas.sort_by_key(|schema| (i64::from(schema.id) != current, std::cmp::Reverse(schema.id)));
+    if i64::from(schemas[0].id) == current {
+        Ok(schemas)
+    } else {
+        Err(malformed("its current schema is missing"))
+    }
+}

@@ -1,0 +1,129 @@
+//! Partition specs and partition tuples.
+
+use serde::Deserialize;
+use serde_json::Value as Json;
+use sinter_common::{Error, PartitionKey, Result};
+
+use super::{Primitive, Transform, Value};
+
+/// Format version 1 numbers partition fields from here, by position.
+const FIRST_FIELD_ID: i32 = 1000;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Spec {
+    pub(crate) id: i32,
+    pub(crate) fields: Vec<PartitionField>,
+    /// The fields as the metadata spells them, for the headers of manifests.
+    pub(crate) json: Json,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct PartitionField {
+    pub(crate) id: i32,
+    pub(crate) name: String,
+    pub(crate) source_id: i32,
+    pub(crate) transform: Transform,
+    /// The source column's type in the newest schema that has it.
+    pub(crate) source: Option<Primitive>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct StoredField {
+    field_id: Option<i32>,
+    name: String,
+    source_id: Option<i32>,
+    #[serde(default)]
+    source_ids: Vec<i32>,
+    transform: Transform,
+}
+
+impl Spec {
+    pub(super) fn parse(
+        id: i32,
+        json: &Json,
+        source_type: impl Fn(i32) -> Option<Primitive>,
+    ) -> Result<Self> {
+        let stored = Vec::<StoredField>::deserialize(json)
+            .map_err(|cause| Error::invalid(format!("a partition spec is malformed: {cause}")))?;
+        let field = |(field, position): (StoredField, i32)| {
+            let source_id = field.source_id.or(field.source_ids.first().copied()).unwrap_or(-1);
+            let StoredField { field_id, name, transform, .. } = field;
+            PartitionField {
+                id: field_id.unwrap_or(position),
+                name,
+                source_id,
+                transform,
+                source: source_type(source_id),
+            }
+        };
+        Ok(Self {
+            id,
+            fields: stored.into_iter().zip(FIRST_FIELD_ID..).map(field).collect(),
+            json: json.clone(),
+        })
+    }
+
+    /// Equality deletes of such a spec apply to the whole table.
+    pub(crate) fn is_unpartitioned(&self) -> bool {
+        self.fields.iter().all(|field| field.transform == Transform::Void)
+    }
+
+    /// The type of each field. Without them, no manifest of this spec can be written.
+    pub(crate) fn result_types(&self) -> Result<Vec<Primitive>> {
+        let result_type = |field: &PartitionField| match (&field.transform, field.source) {
+            (Transform::Unknown(name), _) => {
+                Err(Error::invalid(format!("partitioned by the unknown transform `{name}`")))
+            }
+            (Transform::Identity | Transform::Truncate(_), None) => {
+                Err(Error::invalid(format!("partitioned by `{}`, whose column is in no schema", field.name)))
+            }
+            (transform, source) => Ok(transform.result_type(source.unwrap_or(Primitive::Int))),
+        };
+        self.fields.iter().map(result_type).collect()
+    }
+
+    /// A partition as `name=value/name=value`, with each part passed through `escape`.
+    pub(crate) fn path(&self, partition: &Partition, escape: impl Fn(&str) -> String) -> String {
+        let part = |(field, value): (&PartitionField, &Option<Value>)| {
+            let text = value
+                .as_ref()
+                .map(|value| field.transform.display(value, field.source.unwrap_or(Primitive::Int)));
+            format!("{}={}", escape(&field.name), escape(text.as_deref().unwrap_or("null")))
+        };
+        self.fields.iter().zip(&partition.values).map(part).collect::<Vec<_>>().join("/")
+    }
+}
+
+/// A spec, and a value for each of its fields.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Partition {
+    pub(crate) spec_id: i32,
+    pub(crate) values: Vec<Option<Value>>,
+    /// Equal exactly when the partitions are, with NaN equal to NaN and the two zeros apart.
+    pub(crate) key: PartitionKey,
+}
+
+impl Partition {
+    pub(crate) fn new(spec_id: i32, values: Vec<Option<Value>>) -> Self {
+        let mut key = spec_id.to_be_bytes().to_vec();
+        for value in &values {
+            key.push(value.is_some().into());
+            match value {
+                None => {}
+                Some(Value::Boolean(value)) => key.push((*value).into()),
+                // With the sign bit flipped, keys sort like their numbers.
+                Some(Value::Integer(value)) => key.extend((value ^ i64::MIN).to_be_bytes()),
+                Some(Value::Decimal(value)) => key.extend((value ^ i128::MIN).to_be_bytes()),
+                Some(Value::Float(value)) => {
+                    key.extend(if value.is_nan() { f64::NAN } else { *value }.to_be_bytes())
+                }
+                Some(Value::Bytes(bytes)) => {
+                    key.extend((bytes.len() as u64).to_be_bytes());
+                    key.extend(bytes);
+                }
+            }
+        }
+        Self { spec_id, values, key: PartitionKey(key) }
+    }
+}

@@ -1,0 +1,170 @@
+//! Schemas and their types.
+
+use serde::Deserialize;
+use serde_json::Value as Json;
+use sinter_common::{Error, Result};
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Primitive {
+    Boolean,
+    Int,
+    Long,
+    Float,
+    Double,
+    Decimal { precision: u32, scale: u32 },
+    Date,
+    Time,
+    Timestamp { nanos: bool, utc: bool },
+    String,
+    Uuid,
+    Fixed(u32),
+    Binary,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Type {
+    Primitive(Primitive),
+    /// Always null, and never stored.
+    Unknown,
+    /// A type that Sinter cannot rewrite, by name.
+    Unsupported(String),
+    Struct,
+    List,
+    Map,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Field {
+    pub(crate) id: i32,
+    pub(crate) name: String,
+    pub(crate) required: bool,
+    pub(crate) kind: Type,
+    /// A struct's fields, a list's element, or a map's key and value.
+    pub(crate) children: Vec<Field>,
+    pub(crate) initial_default: Option<Json>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "Json")]
+pub(crate) struct Schema {
+    pub(crate) id: i32,
+    pub(crate) fields: Vec<Field>,
+    pub(crate) json: Json,
+}
+
+impl Primitive {
+    fn parse(name: &str) -> Option<Self> {
+        let arguments = |prefix: &str, suffix: char| name.strip_prefix(prefix)?.strip_suffix(suffix);
+        if let Some((precision, scale)) = arguments("decimal(", ')').and_then(|both| both.split_once(',')) {
+            let (precision, scale) = (precision.trim().parse().ok()?, scale.trim().parse().ok()?);
+            return ((1..=38).contains(&precision) && scale <= precision)
+                .then_some(Self::Decimal { precision, scale });
+        }
+        Some(match name {
+            "boolean" => Self::Boolean,
+            "int" => Self::Int,
+            "long" => Self::Long,
+            "float" => Self::Float,
+            "double" => Self::Double,
+            "date" => Self::Date,
+            "time" => Self::Time,
+            "timestamp" | "timestamptz" | "timestamp_ns" | "timestamptz_ns" => {
+                Self::Timestamp { nanos: name.ends_with("_ns"), utc: name.contains("tz") }
+            }
+            "string" => Self::String,
+            "uuid" => Self::Uuid,
+            "binary" => Self::Binary,
+            _ => Self::Fixed(arguments("fixed[", ']')?.trim().parse().ok()?),
+        })
+    }
+
+    /// For a timestamp, the units in a second.
+    pub(crate) fn units_per_second(self) -> i64 {
+        if matches!(self, Self::Timestamp { nanos: true, .. }) { 1_000_000_000 } else { 1_000_000 }
+    }
+}
+
+impl Field {
+    fn parse(id: &Json, name: &str, required: &Json, kind: &Json) -> Option<Self> {
+        let part =
+            |id: &str, name: &str, required: &Json| Self::parse(&kind[id], name, required, &kind[name]);
+        let (kind, children) = match (kind.as_str(), kind["type"].as_str()) {
+            (Some("unknown"), _) => (Type::Unknown, Vec::new()),
+            (Some(name), _) => (
+                Primitive::parse(name).map_or_else(|| Type::Unsupported(name.to_owned()), Type::Primitive),
+                Vec::new(),
+            ),
+            (_, Some("struct")) => (Type::Struct, Self::parse_all(&kind["fields"])?),
+            (_, Some("list")) => {
+                (Type::List, vec![part("element-id", "element", &kind["element-required"])?])
+            }
+            (_, Some("map")) => (
+                Type::Map,
+                vec![
+                    part("key-id", "key", &Json::Bool(true))?,
+                    part("value-id", "value", &kind["value-required"])?,
+                ],
+            ),
+            (_, name) => (Type::Unsupported(name?.to_owned()), Vec::new()),
+        };
+        let (id, required) = (id.as_i64()?.try_into().ok()?, required.as_bool()?);
+        Some(Self { id, name: name.to_owned(), required, kind, children, initial_default: None })
+    }
+
+    fn parse_all(fields: &Json) -> Option<Vec<Self>> {
+        let field = |json: &Json| {
+            let field = Self::parse(&json["id"], json["name"].as_str()?, &json["required"], &json["type"])?;
+            Some(Self {
+                initial_default: json.get("initial-default").filter(|default| !default.is_null()).cloned(),
+                ..field
+            })
+        };
+        fields.as_array()?.iter().map(field).collect()
+    }
+
+    pub(crate) fn primitive(&self) -> Option<Primitive> {
+        if let Type::Primitive(primitive) = self.kind { Some(primitive) } else { None }
+    }
+}
+
+impl TryFrom<Json> for Schema {
+    type Error = Error;
+
+    fn try_from(json: Json) -> Result<Self> {
+        let fields =
+            Field::parse_all(&json["fields"]).ok_or_else(|| Error::invalid("a schema is malformed"))?;
+        Ok(Self { id: json["schema-id"].as_i64().unwrap_or(0) as i32, fields, json })
+    }
+}
+
+impl Schema {
+    /// The fields from the top level down to the one with `id`.
+    pub(crate) fn path_to(&self, id: i32) -> Option<Vec<&Field>> {
+        fn search(fields: &[Field], id: i32) -> Option<Vec<&Field>> {
+            fields.iter().find_map(|field| {
+                let rest = if field.id == id { Vec::new() } else { search(&field.children, id)? };
+                Some([vec![field], rest].concat())
+            })
+        }
+        search(&self.fields, id)
+    }
+
+    /// The primitive fields outside lists and maps with their dotted names, shallowest first.
+    pub(crate) fn scalars(&self) -> Vec<(String, &Field, Primitive)> {
+        let mut level: Vec<(String, &Field)> =
+            self.fields.iter().map(|field| (field.name.clone(), field)).collect();
+        let mut scalars = Vec::new();
+        while !level.is_empty() {
+            scalars.extend(
+                level.iter().filter_map(|(name, field)| Some((name.clone(), *field, field.primitive()?))),
+            );
+            let structs = level.iter().filter(|(_, field)| field.kind == Type::Struct);
+            level = structs
+                .flat_map(|(name, field)| {
+                    field.children.iter().map(move |child| (format!("{name}.{}", child.name), child))
+                })
+                .collect();
+        }
+        scalars
+    }
+}

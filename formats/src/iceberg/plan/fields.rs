@@ -1,0 +1,171 @@
+//! A table's schema as the fields of a task.
+
+use serde::Deserialize;
+use sinter_common::{Error, Result};
+use sinter_proto::{Field as TaskField, Kind, NameMapping};
+
+use crate::iceberg::model::{Field, Metadata, Partition, Primitive, Spec, Transform, Type, Value};
+use crate::iceberg::properties::bloom_filter;
+
+pub(crate) const ROW_ID: i32 = 2_147_483_540;
+pub(crate) const LAST_UPDATED_ID: i32 = 2_147_483_539;
+const NAME_MAPPING: &str = "schema.name-mapping.default";
+
+/// Translates fields for the files of one partition, whose values may stand in for columns.
+pub(super) struct Translator<'a> {
+    pub(super) metadata: &'a Metadata,
+    pub(super) spec: &'a Spec,
+    pub(super) partition: &'a Partition,
+}
+
+impl Translator<'_> {
+    /// The columns of the outputs: the current schema, and from version 3 the row lineage.
+    pub(super) fn output_fields(&self) -> Result<Vec<TaskField>> {
+        let mut fields = self.fields(&self.metadata.schema().fields, "")?;
+        if self.metadata.version >= 3 {
+            let long = |id, name: &str| TaskField {
+                id,
+                name: name.to_owned(),
+                kind: Kind::Long.into(),
+                ..TaskField::default()
+            };
+            fields.extend([long(ROW_ID, "_row_id"), long(LAST_UPDATED_ID, "_last_updated_sequence_number")]);
+        }
+        Ok(fields)
+    }
+
+    /// The top-level field that leads to an equality key, with nothing else under it. A key that
+    /// was dropped from the table still counts.
+    pub(super) fn key_field(&self, id: i32) -> Result<TaskField> {
+        let unusable = || {
+            Error::invalid(format!(
+                "an equality delete has field {id} as its key, which is no column that can be one"
+            ))
+        };
+        let path = self.metadata.path_to(id).ok_or_else(unusable)?;
+        let (leaf, parents) = path.split_last().ok_or_else(unusable)?;
+        if leaf.primitive().is_none() || parents.iter().any(|parent| parent.kind != Type::Struct) {
+            return Err(unusable());
+        }
+        // A file that lacks a key gives null for it, even if the column is required.
+        let key = |field: &Field, children| {
+            Ok(TaskField { required: false, children, ..self.alone(field, &field.name)? })
+        };
+        parents.iter().rev().try_fold(key(leaf, Vec::new())?, |child, parent| key(parent, vec![child]))
+    }
+
+    fn fields(&self, fields: &[Field], prefix: &str) -> Result<Vec<TaskField>> {
+        let translate = |field: &Field| {
+            let name = format!("{prefix}{}", field.name);
+            let children = self.fields(&field.children, &format!("{name}."))?;
+            let least = match field.kind {
+                Type::Struct | Type::List => 1,
+                Type::Map => 2,
+                _ => 0,
+            };
+            if children.len() < least {
+                return Err(Error::invalid(format!(
+                    "column `{name}` holds nothing that Parquet can store; drop it or give it a type"
+                )));
+            }
+            let can_filter = field.primitive().is_some_and(|kind| kind != Primitive::Boolean);
+            let bloom_filter =
+                if can_filter { bloom_filter(&self.metadata.properties, &name)? } else { None };
+            Ok(TaskField { children, bloom_filter, ..self.alone(field, &name)? })
+        };
+        fields.iter().filter(|field| field.kind != Type::Unknown).map(translate).collect()
+    }
+
+    /// A field without its children.
+    fn alone(&self, field: &Field, name: &str) -> Result<TaskField> {
+        let mut task = TaskField {
+            id: field.id,
+            name: field.name.clone(),
+            required: field.required,
+            ..TaskField::default()
+        };
+        let unsupported = |what: &str| {
+            Error::invalid(format!(
+                "column `{name}` has {what}, which Sinter cannot rewrite; compact this table with another engine"
+            ))
+        };
+        let kind = match &field.kind {
+            Type::Struct => Kind::Struct,
+            Type::List => Kind::List,
+            Type::Map => Kind::Map,
+            Type::Primitive(primitive) => leaf_kind(*primitive, &mut task),
+            Type::Unknown => return Err(unsupported("the type unknown")),
+            Type::Unsupported(kind) => return Err(unsupported(&format!("the type {kind}"))),
+        };
+        task.set_kind(kind);
+        let mut partition = self.spec.fields.iter().zip(&self.partition.values);
+        let identity = partition.find(|(partition, _)| {
+            partition.source_id == field.id && partition.transform == Transform::Identity
+        });
+        task.fallback = match (field.primitive(), identity, &field.initial_default) {
+            (Some(kind), Some((_, value)), _) => value.as_ref().map(|value| value.to_bytes(kind)),
+            (_, _, None) => None,
+            (Some(kind), _, Some(default)) => Some(
+                Value::from_json(default, kind)
+                    .ok_or_else(|| unsupported("a malformed default"))?
+                    .to_bytes(kind),
+            ),
+            (None, _, Some(default))
+                if kind == Kind::Struct && default.as_object().is_some_and(|fields| fields.is_empty()) =>
+            {
+                Some(Vec::new())
+            }
+            (None, _, Some(_)) => return Err(unsupported("a nested default")),
+        };
+        Ok(task)
+    }
+}
+
+fn leaf_kind(primitive: Primitive, task: &mut TaskField) -> Kind {
+    match primitive {
+        Primitive::Boolean => Kind::Boolean,
+        Primitive::Int => Kind::Int,
+        Primitive::Long => Kind::Long,
+        Primitive::Float => Kind::Float,
+        Primitive::Double => Kind::Double,
+        Primitive::Date => Kind::Date,
+        Primitive::Time => Kind::TimeMicros,
+        Primitive::String => Kind::String,
+        Primitive::Uuid => Kind::Uuid,
+        Primitive::Binary => Kind::Binary,
+        Primitive::Decimal { precision, scale } => {
+            (task.width, task.scale) = (precision, scale);
+            Kind::Decimal
+        }
+        Primitive::Timestamp { nanos, utc } => {
+            task.utc = utc;
+            if nanos { Kind::TimestampNanos } else { Kind::TimestampMicros }
+        }
+        Primitive::Fixed(length) => {
+            task.width = length;
+            Kind::Fixed
+        }
+    }
+}
+
+pub(super) fn name_mapping(metadata: &Metadata) -> Result<Vec<NameMapping>> {
+    #[derive(Deserialize)]
+    struct Stored {
+        #[serde(rename = "field-id")]
+        id: Option<i32>,
+        names: Vec<String>,
+        fields: Option<Vec<Stored>>,
+    }
+    fn translate(stored: Vec<Stored>) -> Vec<NameMapping> {
+        let one = |Stored { id, names, fields }| NameMapping {
+            id,
+            names,
+            children: translate(fields.unwrap_or_default()),
+        };
+        stored.into_iter().map(one).collect()
+    }
+    let json = metadata.properties.get(NAME_MAPPING).map_or("[]", String::as_str);
+    serde_json::from_str(json)
+        .map(translate)
+        .map_err(|cause| Error::invalid(format!("the table property `{NAME_MAPPING}` is malformed: {cause}")))
+}

@@ -1,0 +1,10 @@
+//! What a planner needs of a snapshot: facts about its files, and tasks for the chosen ones.
+
+mod fields;
+mod prune;
+mod survey;
+mod task;
+
+pub(super) use fields::{LAST_UPDATED_ID, ROW_ID};
+pub(super) use survey::survey;
+pub(super) use task::{Sources, group};

@@ -1,0 +1,94 @@
+//! Sorts a snapshot's data files into those that can be rewritten and those that cannot.
+
+use std::sync::Arc;
+
+use sinter_common::Result;
+
+use super::prune::Pruner;
+use crate::iceberg::head::IcebergHead;
+use crate::iceberg::live::{Candidates, PartitionFiles};
+use crate::iceberg::manifest::{Content, Entry};
+use crate::{FileFacts, Filter, PartitionSurvey, Skipped, Survey};
+
+pub(crate) fn survey(head: &IcebergHead, filter: Option<&Filter>) -> Result<Survey> {
+    let pruner = filter.map(|filter| Pruner::bind(filter, head.metadata())).transpose()?;
+    let mut survey = Survey::default();
+    for (key, files) in &head.live.partitions {
+        let spec = head.metadata().spec(files.partition.spec_id)?;
+        let unwritable = spec.result_types().err().map(|error| error.to_string());
+        let shared = || files.shared_deletes().chain(head.live.global_deletes());
+        let unreadable_deletes: Vec<&Entry> =
+            shared().filter(|delete| delete.file.unreadable_as().is_some()).collect();
+        let last_write_ms = shared().filter_map(|delete| written_at(head, delete)).max();
+        let mut partition = PartitionSurvey { key: key.clone(), last_write_ms, files: Vec::new() };
+        for entry in &files.data {
+            let deletes = head.live.candidates(files, entry);
+            let changes = deletes.targeted.iter().copied().chain([&**entry]);
+            partition.last_write_ms =
+                changes.filter_map(|entry| written_at(head, entry)).chain(partition.last_write_ms).max();
+            if pruner.as_ref().is_some_and(|pruner| !pruner.may_match(spec, &entry.file)) {
+                continue;
+            }
+            match unwritable.clone().or_else(|| obstacle(files, entry, &deletes, &unreadable_deletes)) {
+                Some(reason) => Skipped::add(&mut survey.skipped, &reason, &entry.file.path, entry.file.size),
+                None => partition.files.push(facts(entry, &deletes)),
+            }
+        }
+        survey.partitions.extend((!partition.files.is_empty()).then_some(partition));
+    }
+    Ok(survey)
+}
+
+/// A rewrite is not a write, and a snapshot that has expired is taken to be long past.
+fn written_at(head: &IcebergHead, entry: &Entry) -> Option<i64> {
+    let snapshot = head.metadata().snapshot(entry.snapshot_id)?;
+    (snapshot.summary["operation"] != "replace").then_some(snapshot.timestamp_ms)
+}
+
+/// Why a file cannot be rewritten, if it cannot.
+fn obstacle(
+    files: &PartitionFiles,
+    entry: &Entry,
+    deletes: &Candidates<'_>,
+    unreadable_shared: &[&Entry],
+) -> Option<String> {
+    if let Some(what) = entry.file.unreadable_as() {
+        return Some(format!("{what} files cannot be read"));
+    }
+    if files.find(&entry.file.path).len() > 1 {
+        return Some("listed more than once in the snapshot".to_owned());
+    }
+    if deletes.targeted.len() > 1 && deletes.targeted[0].file.is_deletion_vector() {
+        return Some("has more than one deletion vector".to_owned());
+    }
+    let applies = |delete: &&&Entry| match delete.file.content {
+        Content::EqualityDeletes => delete.sequence > entry.sequence,
+        _ => delete.sequence >= entry.sequence && !deletes.shared_position.is_empty(),
+    };
+    let what = deletes
+        .targeted
+        .iter()
+        .chain(unreadable_shared.iter().filter(applies))
+        .find_map(|delete| delete.file.unreadable_as())?;
+    Some(format!("{what} delete files apply, and cannot be read"))
+}
+
+fn facts(entry: &Entry, deletes: &Candidates<'_>) -> FileFacts {
+    // A rewritten file shares its base's number with deletes that were there before it, and
+    // counting those would make every run rewrite it again.
+    let is_older = |delete: &&Arc<Entry>| {
+        delete.file_sequence < entry.file_sequence && delete.sequence == entry.sequence
+    };
+    let shared = deletes.shared_position.len() - deletes.shared_position.iter().take_while(is_older).count();
+    FileFacts {
+        path: entry.file.path.clone(),
+        size: entry.file.size,
+        rows: entry.file.records,
+        sequence: entry.sequence,
+        delete_files: (deletes.targeted.len()
+            + shared
+            + deletes.equality[0].len()
+            + deletes.equality[1].len()) as u64,
+        deleted_rows: deletes.targeted.iter().map(|delete| delete.file.records).sum(),
+    }
+}

@@ -1,0 +1,137 @@
+//! Turns chosen data files into a group whose task says everything.
+
+use std::collections::{BTreeSet, HashMap};
+
+use sinter_common::{Base, Error, Group, PartitionKey, Result};
+use sinter_proto::{DeleteFile, DeletionVector, Input, Series, TASK_VERSION, Task};
+
+use super::fields::{LAST_UPDATED_ID, ROW_ID, Translator, name_mapping};
+use crate::TaskOptions;
+use crate::iceberg::head::IcebergHead;
+use crate::iceberg::live::PartitionFiles;
+use crate::iceberg::manifest::Entry;
+use crate::iceberg::properties::{data_folder, writer_settings};
+
+/// What a snapshot says must be read to get the live rows of some data files. The check for
+/// conflicts asks the head the same question, and compares the answers.
+pub(crate) struct Sources<'a> {
+    pub(crate) files: &'a PartitionFiles,
+    pub(crate) entries: Vec<&'a Entry>,
+    pub(crate) inputs: Vec<Input>,
+    pub(crate) position_deletes: Vec<DeleteFile>,
+    pub(crate) equality_deletes: Vec<DeleteFile>,
+}
+
+impl<'a> Sources<'a> {
+    /// `None` unless each path is live exactly once.
+    pub(crate) fn of<'p>(
+        head: &'a IcebergHead,
+        partition: &PartitionKey,
+        paths: impl Iterator<Item = &'p str>,
+    ) -> Option<Self> {
+        let files = head.live.partitions.get(partition)?;
+        let only = |path| if let [entry] = files.find(path) { Some(&**entry) } else { None };
+        let entries = paths.map(only).collect::<Option<Vec<_>>>()?;
+        let deletes = head.live.applicable(files, &entries);
+        let vectors: HashMap<_, _> =
+            deletes.vectors.iter().map(|vector| (vector.file.only_target(), *vector)).collect();
+        if vectors.len() < deletes.vectors.len() {
+            return None;
+        }
+        let has_lineage = head.metadata().version >= 3;
+        let inputs = entries
+            .iter()
+            .map(|entry| input(entry, vectors.get(&Some(&entry.file.path[..])).copied(), has_lineage))
+            .collect();
+        let (position_deletes, equality_deletes) =
+            (delete_files(&deletes.position), delete_files(&deletes.equality));
+        Some(Self { files, entries, inputs, position_deletes, equality_deletes })
+    }
+}
+
+fn input(entry: &Entry, vector: Option<&Entry>, has_lineage: bool) -> Input {
+    let file = &entry.file;
+    // A file that has not yet been given row ids has no lineage to keep.
+    let series = file.first_row_id.filter(|_| has_lineage).into_iter().flat_map(|first| {
+        [
+            Series { field_id: ROW_ID, start: first, step: 1 },
+            Series { field_id: LAST_UPDATED_ID, start: entry.sequence, step: 0 },
+        ]
+    });
+    Input {
+        path: file.path.clone(),
+        size: file.size,
+        rows: file.records,
+        sequence: entry.sequence,
+        deletion_vector: vector.map(|vector| DeletionVector {
+            path: vector.file.path.clone(),
+            offset: vector.file.content_offset.unwrap_or(0),
+            length: vector.file.content_size.unwrap_or(0),
+            rows: vector.file.records,
+        }),
+        series: series.collect(),
+        nan_free_fields: file
+            .metrics
+            .nans
+            .pairs()
+            .into_iter()
+            .filter(|(_, nans)| *nans == 0)
+            .map(|(id, _)| id)
+            .collect(),
+    }
+}
+
+/// In an order that depends on the files alone.
+fn delete_files(entries: &[&Entry]) -> Vec<DeleteFile> {
+    let describe = |entry: &&Entry| DeleteFile {
+        path: entry.file.path.clone(),
+        size: entry.file.size,
+        rows: entry.file.records,
+        sequence: entry.sequence,
+        key_ids: entry.file.equality_ids.clone().unwrap_or_default(),
+    };
+    let mut files: Vec<_> = entries.iter().map(describe).collect();
+    files.sort_by(|a, b| (a.sequence, &a.path).cmp(&(b.sequence, &b.path)));
+    files
+}
+
+pub(crate) fn group(
+    head: &IcebergHead,
+    key: &PartitionKey,
+    paths: &[&str],
+    options: TaskOptions,
+) -> Result<Group> {
+    let not_live = || Error::invalid("a file was chosen that is not live in the snapshot");
+    let (metadata, tip) = (head.metadata(), head.tip.as_ref().ok_or_else(not_live)?);
+    let sources = Sources::of(head, key, paths.iter().copied()).ok_or_else(not_live)?;
+    let (partition, spec) = (&*sources.files.partition, metadata.spec(sources.files.partition.spec_id)?);
+    if let Some(file) = sources.equality_deletes.iter().find(|file| file.key_ids.is_empty()) {
+        return Err(Error::invalid(format!("the equality delete file {} names no key column", file.path)));
+    }
+    let translator = Translator { metadata, spec, partition };
+    let key_ids: BTreeSet<i32> =
+        sources.equality_deletes.iter().flat_map(|file| &file.key_ids).copied().collect();
+    let task = Task {
+        version: TASK_VERSION,
+        fields: translator.output_fields()?,
+        name_mapping: name_mapping(metadata)?,
+        inputs: sources.inputs,
+        position_deletes: sources.position_deletes,
+        equality_deletes: sources.equality_deletes,
+        key_fields: key_ids.into_iter().map(|id| translator.key_field(id)).collect::<Result<_>>()?,
+        writer: Some(writer_settings(metadata)?),
+        sizes: Some(options.sizes),
+        recode_only: options.recode_only,
+    };
+    Ok(Group {
+        partition: key.clone(),
+        label: if spec.is_unpartitioned() {
+            "(unpartitioned)".to_owned()
+        } else {
+            spec.path(partition, str::to_owned)
+        },
+        folder: data_folder(metadata, spec, partition, paths.first().ok_or_else(not_live)?)?,
+        base: Base { snapshot: tip.id, sequence: tip.sequence_number },
+        task,
+    })
+}

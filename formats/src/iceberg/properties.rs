@@ -1,0 +1,227 @@
+//! The table properties that say how and where files are written.
+
+use std::collections::HashMap;
+use std::str::FromStr;
+
+use sinter_common::units::{MIB, format_count, format_size, parse_size};
+use sinter_common::{Error, Properties, Result, flag};
+use sinter_proto::{BloomFilter, Codec, KeyValue, WriterSettings};
+
+use super::model::{Metadata, Partition, Primitive, Spec};
+use crate::Setting;
+
+fn unusable(key: &str, value: &str, expected: &str) -> Error {
+    Error::invalid(format!("the table property `{key}` is `{value}`; set it to {expected}"))
+}
+
+/// The first of `keys` that the table has, or else `default`.
+fn setting(properties: &Properties, name: &str, keys: &[&str], default: &str) -> Setting<String> {
+    let found =
+        keys.iter().find_map(|key| Some((properties.get(*key)?.trim(), format!("table property {key}"))));
+    let (value, source) = found.unwrap_or((default, "default".to_owned()));
+    Setting { name: name.to_owned(), value: value.to_owned(), source }
+}
+
+pub(super) fn number<T: FromStr>(properties: &Properties, key: &str) -> Result<Option<T>> {
+    properties
+        .get(key)
+        .map(|value| value.trim().parse().map_err(|_| unusable(key, value, "a number")))
+        .transpose()
+}
+
+pub(super) fn size(properties: &Properties, name: &str, key: &str, default: u64) -> Result<Setting<u64>> {
+    let Setting { name, value, source } = setting(properties, name, &[key], &default.to_string());
+    let value = parse_size(&value)
+        .ok()
+        .filter(|size| *size > 0)
+        .ok_or_else(|| unusable(key, &value, "a number of bytes"))?;
+    Ok(Setting { name, value, source })
+}
+
+pub(super) fn target_size(properties: &Properties) -> Result<Setting<u64>> {
+    size(properties, "target-size", "write.target-file-size-bytes", 512 * MIB)
+}
+
+const CODEC: &str = "write.parquet.compression-codec";
+const LEVEL: &str = "write.parquet.compression-level";
+const METRICS: &str = "write.metadata.metrics.default";
+
+fn codec(properties: &Properties) -> Setting<String> {
+    // Tables made since Iceberg 1.4 state zstd; for the others, gzip is implied.
+    setting(properties, "codec", &[CODEC], "gzip")
+}
+
+/// Row group, page and dictionary sizes, and rows in a page.
+fn layout(properties: &Properties) -> Result<[Setting<u64>; 4]> {
+    Ok([
+        size(properties, "row-group-size", "write.parquet.row-group-size-bytes", 128 * MIB)?,
+        size(properties, "page-size", "write.parquet.page-size-bytes", MIB)?,
+        size(properties, "dictionary-size", "write.parquet.dict-size-bytes", 2 * MIB)?,
+        size(properties, "page-rows", "write.parquet.page-row-limit", 20_000)?,
+    ])
+}
+
+pub(super) fn writer_settings(metadata: &Metadata) -> Result<WriterSettings> {
+    let properties = &metadata.properties;
+    let codec = match &codec(properties).value.to_ascii_lowercase()[..] {
+        "uncompressed" | "none" => Codec::Uncompressed,
+        "snappy" => Codec::Snappy,
+        "gzip" => Codec::Gzip,
+        "brotli" => Codec::Brotli,
+        "zstd" => Codec::Zstd,
+        "lz4" => Codec::Lz4Hadoop,
+        "lz4_raw" => Codec::Lz4Raw,
+        other => {
+            return Err(unusable(CODEC, other, "zstd, gzip, snappy, brotli, lz4, lz4_raw or uncompressed"));
+        }
+    };
+    let [row_group_bytes, page_bytes, dictionary_bytes, page_rows] =
+        layout(properties)?.map(|setting| setting.value);
+    let has_dictionaries = flag(properties, "parquet.enable.dictionary")? != Some(false);
+    Ok(WriterSettings {
+        codec: codec.into(),
+        level: number(properties, LEVEL)?,
+        row_group_bytes,
+        page_bytes,
+        page_rows,
+        dictionary_bytes: if has_dictionaries { dictionary_bytes } else { 0 },
+        footer: vec![KeyValue {
+            key: "iceberg.schema".to_owned(),
+            value: metadata.schema().json.to_string(),
+        }],
+    })
+}
+
+/// The writer's settings and their sources, for a dry run.
+pub(super) fn describe(metadata: &Metadata) -> Result<Vec<Setting<String>>> {
+    let properties = &metadata.properties;
+    let shown = |setting: Setting<u64>| {
+        let value = if setting.name.ends_with("rows") {
+            format_count(setting.value)
+        } else {
+            format_size(setting.value)
+        };
+        Setting { name: setting.name, value, source: setting.source }
+    };
+    let mut settings =
+        vec![codec(properties), setting(properties, "compression-level", &[LEVEL], "the codec's usual")];
+    settings.extend(layout(properties)?.map(shown));
+    settings.extend([setting(properties, "metrics", &[METRICS], "truncate(16)"), data_path(metadata)]);
+    Ok(settings)
+}
+
+/// The bloom filter that the table asks for on a column, by its dotted name.
+pub(super) fn bloom_filter(properties: &Properties, column: &str) -> Result<Option<BloomFilter>> {
+    if flag(properties, &format!("write.parquet.bloom-filter-enabled.column.{column}"))? != Some(true) {
+        return Ok(None);
+    }
+    let key = format!("write.parquet.bloom-filter-fpp.column.{column}");
+    let rate: f64 = number(properties, &key)?.unwrap_or(0.01);
+    if !(rate > 0.0 && rate < 1.0) {
+        return Err(unusable(&key, &rate.to_string(), "a probability above 0 and below 1"));
+    }
+    let bytes = size(properties, "", "write.parquet.bloom-filter-max-bytes", MIB)?.value;
+    // A split-block filter sets eight bits for each value. Stay just inside the size.
+    let capacity = (0.99 * bytes as f64 * -(1.0 - rate.powf(1.0 / 8.0)).ln()) as u64;
+    let expected = number(properties, &format!("write.parquet.bloom-filter-ndv.column.{column}"))?;
+    Ok(Some(BloomFilter {
+        false_positive_rate: rate,
+        distinct_values: expected.unwrap_or(capacity).min(capacity),
+    }))
+}
+
+/// What a manifest records of a column.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum MetricsMode {
+    None,
+    Counts,
+    /// Counts, and bounds of at most this many characters or bytes.
+    Bounds(usize),
+}
+
+const USUAL_METRICS: MetricsMode = MetricsMode::Bounds(16);
+
+/// Like Java, this falls back to the default for a mode that it does not know.
+fn metrics_mode(properties: &Properties, key: &str) -> Option<MetricsMode> {
+    match &properties.get(key)?.trim().to_ascii_lowercase()[..] {
+        "none" => Some(MetricsMode::None),
+        "counts" => Some(MetricsMode::Counts),
+        "full" => Some(MetricsMode::Bounds(usize::MAX)),
+        mode => mode
+            .strip_prefix("truncate(")?
+            .strip_suffix(')')?
+            .parse()
+            .ok()
+            .filter(|length| *length > 0)
+            .map(MetricsMode::Bounds),
+    }
+}
+
+/// The mode and type of each column that can have metrics, by field id.
+pub(super) type MetricsModes = HashMap<i32, (MetricsMode, Primitive)>;
+
+/// Also gives the mode for the columns that Iceberg adds itself.
+pub(super) fn metrics_modes(metadata: &Metadata) -> Result<(MetricsModes, MetricsMode)> {
+    let properties = &metadata.properties;
+    let (default, sorted) = (metrics_mode(properties, METRICS), metadata.sort_columns());
+    let inferred =
+        number(properties, "write.metadata.metrics.max-inferred-column-defaults")?.unwrap_or(100_usize);
+    let columns = metadata.schema().scalars().into_iter().enumerate().map(|(index, (name, field, kind))| {
+        let usual = match default.unwrap_or(if index < inferred { USUAL_METRICS } else { MetricsMode::None })
+        {
+            MetricsMode::None | MetricsMode::Counts if sorted.contains(&field.id) => USUAL_METRICS,
+            mode => mode,
+        };
+        (
+            field.id,
+            (
+                metrics_mode(properties, &format!("write.metadata.metrics.column.{name}")).unwrap_or(usual),
+                kind,
+            ),
+        )
+    });
+    Ok((columns.collect(), default.unwrap_or(USUAL_METRICS)))
+}
+
+fn data_path(metadata: &Metadata) -> Setting<String> {
+    let keys = ["write.data.path", "write.object-storage.path", "write.folder-storage.path"];
+    setting(&metadata.properties, "data-path", &keys, &format!("{}/data", metadata.location))
+}
+
+pub(super) fn metadata_folder(metadata: &Metadata) -> String {
+    let default = format!("{}/metadata", metadata.location);
+    setting(&metadata.properties, "", &["write.metadata.path"], &default)
+        .value
+        .trim_end_matches('/')
+        .to_owned()
+}
+
+/// Where new files of a partition go. With the object-storage layout, `seed` picks the prefix.
+pub(super) fn data_folder(
+    metadata: &Metadata,
+    spec: &Spec,
+    partition: &Partition,
+    seed: &str,
+) -> Result<String> {
+    let mut parts = vec![data_path(metadata).value.trim_end_matches('/').to_owned()];
+    let is_hashed = flag(&metadata.properties, "write.object-storage.enabled")? == Some(true);
+    if is_hashed {
+        let is_elsewhere = !parts[0].starts_with(&metadata.location);
+        let bits = format!(
+            "{:020b}",
+            murmur3::murmur3_32(&mut seed.as_bytes(), 0).map_err(Error::invalid)? & 0xF_FFFF
+        );
+        parts.extend([0..4, 4..8, 8..12, 12..20].map(|range| bits[range].to_owned()));
+        if is_elsewhere {
+            // Several tables may share such a path, so the namespace and table folders follow.
+            let context: Vec<_> = metadata.location.rsplit('/').take(2).map(str::to_owned).collect();
+            parts.extend(context.into_iter().rev());
+        }
+    }
+    let omits_partition =
+        is_hashed && flag(&metadata.properties, "write.object-storage.partitioned-paths")? == Some(false);
+    if !spec.is_unpartitioned() && !omits_partition {
+        parts.push(spec.path(partition, |text| form_urlencoded::byte_serialize(text.as_bytes()).collect()));
+    }
+    Ok(parts.join("/"))
+}

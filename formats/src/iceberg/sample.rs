@@ -1,0 +1,170 @@
+//! Makes file-system tables and adds files to them as a streaming writer would, for the demo and
+//! for tests. It does none of the validation that a writer beside other writers needs.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use serde_json::{Value as Json, json};
+use sinter_common::storage::Storage;
+use sinter_common::{Error, Properties, Result, now_ms};
+use sinter_proto::{DeletionVector, Output};
+use uuid::Uuid;
+
+use super::IcebergTable;
+use super::commit::{Change, OutputDescriber, stage};
+use super::live::identity;
+use super::manifest::{Content, DataFile, Entry};
+use super::model::{Partition, Value};
+use crate::{Address, CommitOutcome, Prepared};
+
+/// A table to create.
+pub struct Definition {
+    /// 1, 2 or 3.
+    pub format_version: u8,
+    /// The schema's fields, as table metadata spells them.
+    pub fields: Json,
+    /// The partition spec's fields, likewise.
+    pub partition_fields: Json,
+    /// The table's properties.
+    pub properties: Properties,
+}
+
+/// What a stored file is to the table.
+#[derive(Clone, Debug)]
+pub enum Role {
+    /// Rows.
+    Data,
+    /// Paths and positions of deleted rows.
+    PositionDeletes,
+    /// Keys of deleted rows, with the ids of the key columns.
+    EqualityDeletes(Vec<i32>),
+    /// The deleted positions of the data file with this path. It replaces that file's vector.
+    DeletionVector(String, DeletionVector),
+}
+
+/// A stored file to add.
+#[derive(Clone, Debug)]
+pub struct NewFile {
+    /// Its path, size, rows and statistics.
+    pub file: Output,
+    /// What it holds.
+    pub role: Role,
+    /// A value for each partition field. Only integers, dates and times are possible.
+    pub partition: Vec<i64>,
+}
+
+/// A file-system table that can be added to.
+pub struct SampleTable(IcebergTable);
+
+/// The greatest number under any of `keys`, at any depth.
+fn greatest(json: &Json, keys: &[&str]) -> Option<i64> {
+    match json {
+        Json::Array(items) => items.iter().filter_map(|item| greatest(item, keys)).max(),
+        Json::Object(fields) => fields
+            .iter()
+            .filter_map(
+                |(key, value)| if keys.contains(&&key[..]) { value.as_i64() } else { greatest(value, keys) },
+            )
+            .max(),
+        _ => None,
+    }
+}
+
+impl SampleTable {
+    /// Creates an empty table in a folder that holds none.
+    pub async fn create(storage: &Storage, location: &str, definition: Definition) -> Result<Self> {
+        let Definition { format_version, fields, partition_fields, properties } = definition;
+        let schema = json!({"type": "struct", "schema-id": 0, "fields": fields});
+        let mut metadata = json!({
+            "format-version": format_version,
+            "table-uuid": Uuid::new_v4(),
+            "location": location,
+            "last-updated-ms": now_ms(),
+            "last-column-id": greatest(&fields, &["id", "element-id", "key-id", "value-id"]),
+            "current-schema-id": 0,
+            "schemas": [schema],
+            "default-spec-id": 0,
+            "partition-specs": [{"spec-id": 0, "fields": partition_fields}],
+            "last-partition-id": greatest(&partition_fields, &["field-id"]).unwrap_or(999),
+            "default-sort-order-id": 0,
+            "sort-orders": [{"order-id": 0, "fields": []}],
+            "properties": properties,
+        });
+        match format_version {
+            1 => (metadata["schema"], metadata["partition-spec"]) = (schema, partition_fields),
+            2 => metadata["last-sequence-number"] = 0.into(),
+            _ => (metadata["last-sequence-number"], metadata["next-row-id"]) = (0.into(), 0.into()),
+        }
+        if !storage
+            .create(&format!("{location}/metadata/v1.metadata.json"), metadata.to_string().into())
+            .await?
+        {
+            return Err(Error::invalid(format!("there is already a table at {location}")));
+        }
+        let address = Address::Path { location: location.to_owned(), conditional_puts: true };
+        IcebergTable::open(&address, storage, None).await.map(Self)
+    }
+
+    /// Adds files in one commit, and returns the snapshot's id.
+    pub async fn commit(&self, files: Vec<NewFile>) -> Result<i64> {
+        let head = self.0.load_head().await?;
+        let describer = OutputDescriber::new(head.metadata())?;
+        let sequence =
+            if head.metadata().version == 1 { 0 } else { head.metadata().number("last-sequence-number") + 1 };
+        let entry = |new: NewFile| {
+            let partition = Arc::new(Partition::new(
+                0,
+                new.partition.into_iter().map(|value| Some(Value::Integer(value))).collect(),
+            ));
+            Entry {
+                sequence,
+                file: with_role(describer.describe(&new.file, &partition), new.role),
+                ..Entry::default()
+            }
+        };
+        let added: Vec<Entry> = files.into_iter().map(entry).collect();
+        let targets: HashSet<_> = added
+            .iter()
+            .filter(|entry| entry.file.is_deletion_vector())
+            .map(|entry| entry.file.only_target())
+            .collect();
+        let entries = head.manifests.iter().flat_map(|manifest| &manifest.entries);
+        let replaced = entries
+            .filter(|entry| entry.file.is_deletion_vector() && targets.contains(&entry.file.only_target()));
+        let removed = replaced.map(|entry| identity(entry)).collect();
+        let operation = if added.iter().all(|entry| entry.file.content == Content::Data) {
+            "append"
+        } else {
+            "overwrite"
+        };
+        let prepared = stage(
+            &head,
+            Change { commit: Uuid::new_v4(), operation, added, removed, notes: Properties::new() },
+        )
+        .await?;
+        match prepared.commit().await {
+            CommitOutcome::Committed => Ok(prepared.intent().snapshot),
+            CommitOutcome::Lost => Err(Error::unavailable("another writer committed first")),
+            CommitOutcome::Rejected(error) | CommitOutcome::Unknown(error) => Err(error),
+        }
+    }
+}
+
+fn with_role(file: DataFile, role: Role) -> DataFile {
+    let positions = DataFile { content: Content::PositionDeletes, sort_order_id: None, ..file.clone() };
+    match role {
+        Role::Data => file,
+        Role::PositionDeletes => positions,
+        Role::EqualityDeletes(ids) => {
+            DataFile { content: Content::EqualityDeletes, equality_ids: Some(ids), ..file }
+        }
+        Role::DeletionVector(target, vector) => DataFile {
+            format: "PUFFIN".to_owned(),
+            records: vector.rows,
+            referenced_data_file: Some(target),
+            content_offset: Some(vector.offset),
+            content_size: Some(vector.length),
+            ..positions
+        },
+    }
+}

@@ -1,0 +1,71 @@
+//! Reads a snapshot's manifests, in parallel, and only those not read before.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use sinter_common::storage::Storage;
+use sinter_common::{Error, ErrorKind, Result};
+
+use super::manifest::{Entry, ManifestFile, read_list, read_manifest};
+use super::model::{Metadata, Snapshot};
+
+const MANIFESTS_IN_FLIGHT: usize = 16;
+
+/// A manifest with its live entries.
+pub(super) struct Manifest {
+    pub(super) listed: ManifestFile,
+    pub(super) entries: Vec<Arc<Entry>>,
+}
+
+/// What entries inherit from the list is part of the key: a table's upgrade changes it.
+type Key = (String, i64, Option<i64>);
+
+fn key(listed: &ManifestFile) -> Key {
+    (listed.path.clone(), listed.sequence, listed.first_row_id)
+}
+
+/// Keeps the manifests of the snapshot that was read last.
+#[derive(Default)]
+pub(super) struct ManifestCache(Mutex<HashMap<Key, Arc<Manifest>>>);
+
+impl ManifestCache {
+    pub(super) async fn load(
+        &self,
+        storage: &Storage,
+        metadata: &Metadata,
+        snapshot: &Snapshot,
+    ) -> Result<Vec<Arc<Manifest>>> {
+        let encrypted =
+            || Error::invalid("the table's manifests are encrypted, which Sinter does not support");
+        let Some(list_path) = &snapshot.manifest_list else {
+            let message = "the snapshot has no manifest list, as in the earliest Iceberg releases";
+            return Err(Error::invalid(message).remedy("write to the table once with a current engine"));
+        };
+        if snapshot.key_id.is_some() {
+            return Err(encrypted());
+        }
+        let list = read_list(&storage.get(list_path).await?)
+            .map_err(|error| error.context(format!("cannot read {list_path}")))?;
+        let cache = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let load = |listed: ManifestFile| async {
+            let known = cache().get(&key(&listed)).cloned();
+            if let Some(manifest) = known {
+                return Ok(manifest);
+            }
+            if listed.key_metadata.as_ref().is_some_and(|key| !key.is_empty()) {
+                return Err(encrypted());
+            }
+            let (path, spec) = (listed.path.clone(), metadata.spec(listed.spec_id)?.clone());
+            let bytes = storage.get(&path).await?;
+            let parsed = tokio::task::spawn_blocking(move || read_manifest(&bytes, listed, &spec)).await;
+            let parsed = parsed.map_err(|cause| Error::new(ErrorKind::Invalid, cause)).flatten();
+            let (listed, entries) = parsed.map_err(|error| error.context(format!("cannot read {path}")))?;
+            Ok(Arc::new(Manifest { listed, entries }))
+        };
+        let manifests: Vec<Arc<Manifest>> =
+            stream::iter(list).map(load).buffered(MANIFESTS_IN_FLIGHT).try_collect().await?;
+        *cache() = manifests.iter().map(|manifest| (key(&manifest.listed), manifest.clone())).collect();
+        Ok(manifests)
+    }
+}

@@ -1,0 +1,227 @@
+//! The seam between the coordinator and a table format.
+//!
+//! Checking and committing cannot use different bases: only a [`Head`] makes a [`Prepared`], and
+//! that commits onto the same head or not at all.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::Serialize;
+use sinter_common::{Error, Group, GroupId, JobId, PartitionKey, Result, Rewrite};
+use sinter_proto::FileSizes;
+use uuid::Uuid;
+
+use crate::Filter;
+
+/// One branch of a table.
+#[async_trait]
+pub trait Table: Send + Sync {
+    /// The table as the user named it.
+    fn name(&self) -> &str;
+
+    /// Loads the newest state.
+    async fn head(&self) -> Result<Box<dyn Head>>;
+
+    /// Looks in the table's history for what became of a commit.
+    async fn settle(&self, intent: &Intent) -> Result<Settlement>;
+}
+
+/// A table frozen at one snapshot.
+#[async_trait]
+pub trait Head: Send + Sync {
+    /// `None` for a table that was never written to.
+    fn snapshot(&self) -> Option<i64>;
+
+    /// What is live.
+    fn totals(&self) -> Totals;
+
+    /// The paths of the live data files.
+    fn data_files(&self) -> Vec<String>;
+
+    /// Refuses, with the remedy, a table that Sinter must not or cannot commit to.
+    fn check_writable(&self) -> Result<()>;
+
+    /// The file size that the table asks for.
+    fn target_size(&self) -> Result<Setting<u64>>;
+
+    /// How outputs would be written, for people to read.
+    fn writer_settings(&self) -> Result<Vec<Setting<String>>>;
+
+    /// The data files that may hold rows matching `filter`, by partition.
+    fn survey(&self, filter: Option<&Filter>) -> Result<Survey>;
+
+    /// Makes a group of surveyed files, in the given order, with this snapshot as its base.
+    fn group(&self, partition: &PartitionKey, paths: &[&str], options: TaskOptions) -> Result<Group>;
+
+    /// Checks every rewrite against this head and, if none conflicts, writes all that a commit
+    /// needs short of making it visible.
+    async fn prepare(&self, job: JobId, commit: Uuid, rewrites: &[Rewrite]) -> Result<Preparation>;
+}
+
+/// A commit that is ready to be sent.
+#[async_trait]
+pub trait Prepared: Send + Sync {
+    /// What must be on record before the commit is sent.
+    fn intent(&self) -> Intent;
+
+    /// What will be live once it lands.
+    fn totals(&self) -> Totals;
+
+    /// Swaps the table on the prepared base only. Sending it again cannot commit twice.
+    async fn commit(&self) -> CommitOutcome;
+
+    /// Deletes the metadata written for it. Call it only when it is certain never to land.
+    async fn discard(&self);
+}
+
+/// The result of checking rewrites against a head.
+pub enum Preparation {
+    /// None conflicts.
+    Ready(Arc<dyn Prepared>),
+    /// These groups cannot commit as they are. Nothing was written.
+    Conflicts(Vec<Conflict>),
+}
+
+/// Why a group no longer fits the table.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Conflict {
+    /// The group.
+    pub group: GroupId,
+    /// What another writer did.
+    pub reason: String,
+}
+
+/// Enough to tell later whether a commit landed.
+#[derive(Clone, Debug, Default, Eq, PartialEq)]
+pub struct Intent {
+    /// The snapshot that the commit adds.
+    pub snapshot: i64,
+    /// That snapshot's sequence number.
+    pub sequence: i64,
+    /// The snapshot that it must follow.
+    pub parent: Option<i64>,
+    /// The version of the table's metadata that it must replace, where the swap is on that.
+    pub base_version: Option<String>,
+    /// The data files that it adds.
+    pub outputs: Vec<String>,
+}
+
+/// The answer to sending a commit once.
+#[must_use]
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub enum CommitOutcome {
+    /// It landed.
+    Committed,
+    /// This sending did not land, and a commit on a newer head may.
+    Lost,
+    /// This sending did not land, and trying again will not help.
+    Rejected(Error),
+    /// It may have landed, or may yet.
+    Unknown(Error),
+}
+
+/// What the history says of a commit.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Settlement {
+    /// It landed.
+    Committed,
+    /// Another commit took its place, so it never will.
+    Lost,
+    /// Its base is still the head, so it still could.
+    Pending,
+    /// The history that would tell is gone.
+    Unknowable,
+}
+
+/// Counts of live files.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Serialize)]
+pub struct Totals {
+    /// Data files.
+    pub data_files: u64,
+    /// Their size.
+    pub data_bytes: u64,
+    /// Delete files and deletion vectors.
+    pub delete_files: u64,
+}
+
+/// A value in force, and where it came from.
+#[derive(Clone, Debug, Eq, PartialEq, Serialize)]
+pub struct Setting<T> {
+    /// What it sets.
+    pub name: String,
+    /// The value.
+    pub value: T,
+    /// Such as `table property write.target-file-size-bytes`, or `default`.
+    pub source: String,
+}
+
+/// What the job, rather than the table, decides about a task.
+#[derive(Clone, Copy, Debug)]
+pub struct TaskOptions {
+    /// The sizes to aim for.
+    pub sizes: FileSizes,
+    /// Turns copying and splicing off.
+    pub recode_only: bool,
+}
+
+/// The files that a planner chooses from.
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    /// Partitions with files that can be rewritten.
+    pub partitions: Vec<PartitionSurvey>,
+    /// Files that cannot.
+    pub skipped: Vec<Skipped>,
+}
+
+/// The rewritable files of one partition.
+#[derive(Clone, Debug, Default)]
+pub struct PartitionSurvey {
+    /// The partition.
+    pub key: PartitionKey,
+    /// When rows were last written or deleted here, if the history still shows it.
+    pub last_write_ms: Option<i64>,
+    /// In no particular order.
+    pub files: Vec<FileFacts>,
+}
+
+/// What metadata tells of a data file.
+#[derive(Clone, Debug, Default)]
+pub struct FileFacts {
+    /// Where it is.
+    pub path: String,
+    /// In bytes.
+    pub size: u64,
+    /// Deleted ones included.
+    pub rows: u64,
+    /// Greater for newer data.
+    pub sequence: i64,
+    /// Delete files that a reader must apply to it.
+    pub delete_files: u64,
+    /// Rows known to be deleted, which leaves out equality deletes and shared delete files.
+    pub deleted_rows: u64,
+}
+
+/// Files that were left alone for one reason.
+#[derive(Clone, Debug, Eq, PartialEq, Serialize)]
+pub struct Skipped {
+    /// Why.
+    pub reason: String,
+    /// How many.
+    pub files: u64,
+    /// Their size.
+    pub bytes: u64,
+    /// The path of one.
+    pub example: String,
+}
+
+impl Skipped {
+    /// Counts a file under its reason.
+    pub fn add(list: &mut Vec<Self>, reason: &str, path: &str, size: u64) {
+        match list.iter_mut().find(|skipped| skipped.reason == reason) {
+            Some(skipped) => (skipped.files, skipped.bytes) = (skipped.files + 1, skipped.bytes + size),
+            None => {
+                list.push(Self { reason: reason.to_owned(), files: 1, bytes: size, example: path.to_owned() })
+            }
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Decides which rows of the inputs are deleted. Each delete file is read once for a task.
+
+mod equality;
+mod position;
+
+use arrow_buffer::BooleanBufferBuilder;
+use equality::EqualityDeletes;
+use roaring::RoaringTreemap;
+use sinter_common::Result;
+use sinter_proto::{DeleteFile, Field};
+
+use super::Attempt;
+use super::read::{Opener, PageIndexes, Slice, Wanted};
+
+pub(super) struct Deletes {
+    /// For each input.
+    positions: Vec<RoaringTreemap>,
+    equality: EqualityDeletes,
+}
+
+impl Deletes {
+    pub(super) fn load(attempt: &Attempt<'_>) -> Result<Self> {
+        Ok(Self { positions: position::load(attempt)?, equality: EqualityDeletes::load(attempt)? })
+    }
+
+    /// Sets which rows of a whole row group are kept.
+    pub(super) fn mark(&self, attempt: &Attempt<'_>, slice: &mut Slice) -> Result<()> {
+        let rows = slice.rows.len();
+        let mut keep: Option<BooleanBufferBuilder> = None;
+        let mut delete = |row: usize| {
+            let all = || {
+                let mut keep = BooleanBufferBuilder::new(rows);
+                keep.append_n(rows, true);
+                keep
+            };
+            keep.get_or_insert_with(all).set_bit(row, false);
+        };
+        let mut positions = self.positions[slice.file.index].iter();
+        positions.advance_to(slice.position);
+        positions
+            .map(|position| (position - slice.position) as usize)
+            .take_while(|row| *row < rows)
+            .for_each(&mut delete);
+        self.equality.find(attempt, slice, &mut delete)?;
+        slice.keep = keep.map(|mut keep| keep.finish());
+        Ok(())
+    }
+}
+
+/// Reads every row group of some delete files.
+fn each_slice(
+    attempt: &Attempt<'_>,
+    files: &[DeleteFile],
+    fields: Vec<Field>,
+    mut visit: impl FnMut(&DeleteFile, &Slice) -> Result<()>,
+) -> Result<()> {
+    let wanted = |(index, file): (usize, &DeleteFile)| Wanted {
+        index,
+        path: file.path.clone(),
+        size: file.size,
+        rows: file.rows,
+    };
+    let opener = Opener::new(fields, &attempt.task.name_mapping, PageIndexes::Skip);
+    let mut prefetch = attempt.prefetch(opener, files.iter().enumerate().map(wanted).collect());
+    while let Some(fetched) = prefetch.next()? {
+        attempt.progress.check()?;
+        fetched.slices.iter().try_for_each(|slice| visit(&files[slice.file.index], slice))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,101 @@
+//! Deleted positions, from position delete files and deletion vectors.
+
+use std::collections::HashMap;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use futures::{StreamExt, TryStreamExt, stream};
+use roaring::RoaringTreemap;
+use sinter_common::storage::Storage;
+use sinter_common::{Error, Result};
+use sinter_proto::{Field, Input, Kind};
+
+use super::each_slice;
+use crate::codecs::deletion_vector;
+use crate::engine::Attempt;
+use crate::engine::read::decode;
+
+const PATH_FIELD_ID: i32 = 2_147_483_546;
+const POSITION_FIELD_ID: i32 = 2_147_483_545;
+const VECTORS_IN_FLIGHT: usize = 16;
+
+/// The deleted positions of each input.
+pub(super) fn load(attempt: &Attempt<'_>) -> Result<Vec<RoaringTreemap>> {
+    let inputs = &attempt.task.inputs;
+    let vectors =
+        stream::iter(inputs).map(|input| vector(attempt.storage, input)).buffered(VECTORS_IN_FLIGHT);
+    let mut positions: Vec<RoaringTreemap> = attempt.runtime.block_on(vectors.try_collect())?;
+
+    let without_vector = inputs.iter().enumerate().filter(|(_, input)| input.deletion_vector.is_none());
+    let by_path: HashMap<&[u8], usize> =
+        without_vector.map(|(index, input)| (input.path.as_bytes(), index)).collect();
+    let field = |id, name: &str, kind: Kind| Field {
+        id,
+        name: name.into(),
+        kind: kind.into(),
+        required: true,
+        ..Field::default()
+    };
+    let fields =
+        vec![field(PATH_FIELD_ID, "file_path", Kind::String), field(POSITION_FIELD_ID, "pos", Kind::Long)];
+    each_slice(attempt, &attempt.task.position_deletes, fields, |file, slice| {
+        let slice = std::slice::from_ref(slice);
+        // Rows are sorted by path, so they come as a few runs: an input, if any, and a length.
+        let (mut runs, mut last_path): (Vec<(Option<usize>, usize)>, Vec<u8>) = Default::default();
+        decode(
+            slice,
+            0,
+            |_| None,
+            |paths| {
+                for path in paths.as_binary_view().iter().flatten() {
+                    match runs.last_mut() {
+                        Some((_, length)) if path == last_path => *length += 1,
+                        _ => {
+                            runs.push((
+                                by_path
+                                    .get(path)
+                                    .copied()
+                                    .filter(|input| inputs[*input].sequence <= file.sequence),
+                                1,
+                            ));
+                            last_path = path.to_vec();
+                        }
+                    }
+                }
+                Ok(())
+            },
+        )?;
+        let mut targets = runs.into_iter().flat_map(|(input, length)| std::iter::repeat_n(input, length));
+        decode(
+            slice,
+            1,
+            |_| None,
+            |array| {
+                for (position, input) in array.as_primitive::<Int64Type>().values().iter().zip(&mut targets) {
+                    if let (Ok(position), Some(input)) = (u64::try_from(*position), input) {
+                        positions[input].insert(position);
+                    }
+                }
+                Ok(())
+            },
+        )
+    })?;
+    Ok(positions)
+}
+
+async fn vector(storage: &Storage, input: &Input) -> Result<RoaringTreemap> {
+    let Some(vector) = &input.deletion_vector else { return Ok(RoaringTreemap::new()) };
+    let blob =
+        storage.get_range(&vector.path, vector.offset..vector.offset.saturating_add(vector.length)).await?;
+    let counted = |positions: RoaringTreemap| match positions.len() {
+        rows if rows == vector.rows => Ok(positions),
+        rows => Err(Error::invalid(format!(
+            "it holds {rows} positions, and the table's metadata says {}",
+            vector.rows
+        ))),
+    };
+    let named = |error: Error| {
+        error.context(format!("cannot read the deletion vector at byte {} of {}", vector.offset, vector.path))
+    };
+    deletion_vector::decode(&blob).and_then(counted).map_err(named)
+}

@@ -1,0 +1,154 @@
+//! The inputs as a queue of slices: deletes marked, weighed, and cut to a workable size.
+
+use std::collections::VecDeque;
+
+use rayon::prelude::*;
+use sinter_common::Result;
+use sinter_proto::InputRows;
+
+use super::Attempt;
+use super::deletes::Deletes;
+use super::read::{Opener, PageIndexes, Prefetch, Slice, Wanted};
+use super::sizing::Sizing;
+use super::write::{OutputSpec, Way};
+
+/// The most slices in one wave. Footers, not bytes, are what tiny files hold in memory.
+const WAVE_SLICES: usize = 2048;
+
+/// Slices to write together, and the sum of their weights.
+pub(super) struct Wave {
+    pub(super) slices: Vec<Slice>,
+    pub(super) weight: u64,
+}
+
+struct Queued {
+    slice: Slice,
+    weight: u64,
+    way: Way,
+}
+
+pub(super) struct Feed<'a> {
+    attempt: &'a Attempt<'a>,
+    spec: &'a OutputSpec<'a>,
+    sizing: Sizing,
+    deletes: Deletes,
+    prefetch: Prefetch,
+    queue: VecDeque<Queued>,
+    rows: Vec<InputRows>,
+    bytes_total: u64,
+    bytes_seen: u64,
+    weight_seen: u64,
+    weight_taken: u64,
+}
+
+impl<'a> Feed<'a> {
+    pub(super) fn start(attempt: &'a Attempt<'a>, spec: &'a OutputSpec<'a>, sizing: Sizing) -> Result<Self> {
+        let task = attempt.task;
+        let indexes = if task.recode_only { PageIndexes::Skip } else { PageIndexes::Read };
+        let opener = Opener::new([&task.fields[..], &task.key_fields].concat(), &task.name_mapping, indexes);
+        let inputs = task.inputs.iter().enumerate();
+        let wanted = inputs.map(|(index, input)| Wanted {
+            index,
+            path: input.path.clone(),
+            size: input.size,
+            rows: input.rows,
+        });
+        Ok(Self {
+            attempt,
+            spec,
+            sizing,
+            prefetch: attempt.prefetch(opener, wanted.collect()),
+            deletes: Deletes::load(attempt)?,
+            queue: VecDeque::new(),
+            rows: vec![InputRows::default(); task.inputs.len()],
+            bytes_total: task.input_bytes(),
+            bytes_seen: 0,
+            weight_seen: 0,
+            weight_taken: 0,
+        })
+    }
+
+    /// The way and weight of the next slice, or `None` at the end.
+    pub(super) fn peek(&mut self) -> Result<Option<(Way, u64)>> {
+        while self.queue.is_empty() && self.refill()? {}
+        Ok(self.queue.front().map(|next| (next.way, next.weight)))
+    }
+
+    /// The next slice and, unless it is to be copied, those after it that fit within `weight`.
+    pub(super) fn take(&mut self, weight: u64) -> Wave {
+        let mut wave = Wave { slices: Vec::new(), weight: 0 };
+        while let Some(next) = self.queue.pop_front_if(|next| {
+            wave.slices.is_empty() || (next.way == Way::Merge && wave.weight + next.weight <= weight)
+        }) {
+            wave.weight += next.weight;
+            wave.slices.push(next.slice);
+            if next.way == Way::Copy {
+                break;
+            }
+        }
+        self.weight_taken += wave.weight;
+        wave
+    }
+
+    /// The weight still to come, judging unread files by those read so far.
+    pub(super) fn weight_left(&self) -> f64 {
+        let unread = self.bytes_total.saturating_sub(self.bytes_seen) as f64;
+        (self.weight_seen - self.weight_taken) as f64
+            + unread * self.weight_seen as f64 / self.bytes_seen.max(1) as f64
+    }
+
+    /// The input bytes that the slices taken so far stand for.
+    pub(super) fn bytes_taken(&self) -> u64 {
+        (self.bytes_seen as f64 * self.weight_taken as f64 / self.weight_seen.max(1) as f64) as u64
+    }
+
+    pub(super) fn into_rows(self) -> Vec<InputRows> {
+        self.rows
+    }
+
+    /// Queues about a wave of input. `false` at the end.
+    fn refill(&mut self) -> Result<bool> {
+        self.attempt.progress.check()?;
+        let (mut slices, mut bytes, mut more) = (Vec::new(), 0, true);
+        while more && bytes < self.attempt.budget.wave_bytes && slices.len() < WAVE_SLICES {
+            let fetched = self.prefetch.next()?;
+            more = fetched.is_some();
+            if let Some(fetched) = fetched {
+                slices.extend(fetched.slices);
+                bytes += fetched.bytes;
+            }
+        }
+        self.bytes_seen += bytes;
+        let mark = |slice: &mut Slice| self.deletes.mark(self.attempt, slice);
+        self.attempt.pool.install(|| slices.par_iter_mut().try_for_each(mark))?;
+        slices.into_iter().for_each(|slice| self.enqueue(slice));
+        Ok(more)
+    }
+
+    fn enqueue(&mut self, slice: Slice) {
+        let (rows, weight) = (slice.rows.len(), self.spec.weight(&slice));
+        let counts = &mut self.rows[slice.file.index];
+        counts.read += rows as u64;
+        counts.deleted += (rows - slice.live_rows()) as u64;
+        if self.sizing.suits_copying(weight) && self.spec.is_worth_copying(&slice) {
+            return self.push(slice, weight, Way::Copy);
+        }
+        let parts = (weight.div_ceil(self.sizing.largest_slice()) as usize).clamp(1, rows);
+        if parts == 1 {
+            return self.push(slice, weight, Way::Merge);
+        }
+        let part_rows = rows.div_ceil(parts);
+        for offset in (0..rows).step_by(part_rows) {
+            let part = slice.part(offset, part_rows.min(rows - offset));
+            let weight = self.spec.weight(&part);
+            self.push(part, weight, Way::Merge);
+        }
+    }
+
+    fn push(&mut self, slice: Slice, weight: u64, way: Way) {
+        if slice.live_rows() > 0 {
+            self.weight_seen += weight;
+            self.queue.push_back(Queued { slice, weight, way });
+        }
+    }
+}

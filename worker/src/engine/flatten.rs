@@ -1,0 +1,78 @@
+//! Takes an array apart into the only things that define its rows: where it is null, how long its
+//! lists are, and the values of its leaves. Whatever lies under a null is left out.
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, BooleanArray};
+use arrow_buffer::{NullBuffer, OffsetBuffer};
+use arrow_schema::DataType;
+use arrow_select::filter::filter;
+use sinter_common::{Error, Result};
+
+/// One level of nesting, at the rows where its parents are not null.
+pub(super) struct Level {
+    pub(super) rows: usize,
+    pub(super) nulls: Option<NullBuffer>,
+    pub(super) content: Content,
+}
+
+/// What a level holds at the rows where it is not null.
+pub(super) enum Content {
+    Struct,
+    List(OffsetBuffer<i32>),
+    Leaf(ArrayRef),
+}
+
+/// The levels of an array, parents first.
+pub(super) struct Flat(pub(super) Vec<Level>);
+
+impl Flat {
+    pub(super) fn new(array: &ArrayRef) -> Result<Self> {
+        let mut flat = Self(Vec::new());
+        flat.push(array)?;
+        Ok(flat)
+    }
+
+    fn push(&mut self, array: &ArrayRef) -> Result<()> {
+        let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0).cloned();
+        let dense = match &nulls {
+            Some(nulls) => {
+                filter(array, &BooleanArray::new(nulls.inner().clone(), None)).map_err(Error::invalid)?
+            }
+            None => array.clone(),
+        };
+        let (content, children) = match dense.data_type() {
+            DataType::Struct(_) => (Content::Struct, dense.as_struct().columns().to_vec()),
+            DataType::List(_) => {
+                let list = dense.as_list::<i32>();
+                let (first, last) = (list.offsets()[0] as usize, list.offsets()[list.len()] as usize);
+                (Content::List(list.offsets().clone()), vec![list.values().slice(first, last - first)])
+            }
+            _ => (Content::Leaf(dense), Vec::new()),
+        };
+        self.0.push(Level { rows: array.len(), nulls, content });
+        children.iter().try_for_each(|child| self.push(child))
+    }
+
+    /// The values of each leaf, none of them null.
+    pub(super) fn leaves(&self) -> impl Iterator<Item = &ArrayRef> {
+        self.0
+            .iter()
+            .filter_map(|level| if let Content::Leaf(values) = &level.content { Some(values) } else { None })
+    }
+
+    /// The total length of the strings and binaries.
+    pub(super) fn string_bytes(&self) -> usize {
+        let strings = self.leaves().filter_map(|leaf| leaf.as_binary_view_opt());
+        strings.map(|strings| strings.lengths().map(|length| length as usize).sum::<usize>()).sum()
+    }
+}
+
+/// The bytes of a fixed-width leaf's values, and the width of one. `None` for other leaves.
+pub(super) fn fixed_width(values: &ArrayRef) -> Option<(arrow_buffer::Buffer, usize)> {
+    if let Some(fixed) = values.as_fixed_size_binary_opt() {
+        let width = fixed.value_length() as usize;
+        return Some((fixed.values().slice_with_length(0, width * fixed.len()), width));
+    }
+    let (width, data) = (values.data_type().primitive_width()?, values.to_data());
+    Some((data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width), width))
+}

@@ -1,0 +1,156 @@
+//! The engine: read, apply deletes, project, write, verify.
+//!
+//! Each task has a thread that steers it and waits for storage. All decoding, encoding and hashing
+//! runs on one pool that the tasks share, so a single task can use every core.
+
+mod deletes;
+mod feed;
+mod flatten;
+mod parquet;
+mod proof;
+mod read;
+mod rewrite;
+mod schema;
+mod sizing;
+mod write;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use read::{Opener, Prefetch, Wanted};
+use sinter_common::storage::Storage;
+use sinter_common::units::MIB;
+use sinter_common::{Error, Result};
+use sinter_proto::{Report, Task};
+use tokio::runtime::Handle;
+
+/// Room for the recursion of the deepest schema that is allowed.
+const STACK_BYTES: usize = 16 << 20;
+/// What a slot needs to write row groups of the usual 128 MiB.
+const COMFORTABLE_SLOT_BYTES: u64 = 384 * MIB;
+
+/// What an engine may use.
+#[derive(Clone, Copy, Debug)]
+pub struct Resources {
+    /// Threads that decode and encode.
+    pub threads: usize,
+    /// Bytes to size buffers and the number of slots for.
+    pub memory: u64,
+}
+
+impl Default for Resources {
+    /// Every core, and 512 MiB for each.
+    fn default() -> Self {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { threads, memory: 512 * MIB * threads.max(2) as u64 }
+    }
+}
+
+/// One slot's share of the memory.
+#[derive(Clone, Copy)]
+struct Budget {
+    /// Input that is written at once. As much again is read ahead.
+    wave_bytes: u64,
+    row_group_bytes: u64,
+}
+
+/// Runs tasks. Clones share the threads.
+#[derive(Clone)]
+pub struct Engine {
+    storage: Storage,
+    pool: Arc<ThreadPool>,
+    slots: usize,
+    budget: Budget,
+}
+
+/// How far an attempt has come, and the means to stop it.
+#[derive(Debug, Default)]
+pub struct Progress {
+    bytes_done: AtomicU64,
+    cancelled: AtomicBool,
+}
+
+/// All that one attempt works with.
+struct Attempt<'a> {
+    task: &'a Task,
+    output_prefix: &'a str,
+    storage: &'a Storage,
+    runtime: &'a Handle,
+    pool: &'a ThreadPool,
+    budget: Budget,
+    progress: &'a Progress,
+}
+
+impl Engine {
+    /// Starts the threads.
+    pub fn new(storage: Storage, resources: Resources) -> Result<Self> {
+        let threads = resources.threads.max(1);
+        let builder = ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES);
+        let pool = builder
+            .thread_name(|index| format!("sinter-engine-{index}"))
+            .build()
+            .map_err(Error::unavailable)?;
+        // With a second slot, even a single core has work while the first waits for storage.
+        let slots = ((resources.memory / COMFORTABLE_SLOT_BYTES) as usize).clamp(1, threads.max(2));
+        let share = resources.memory / slots as u64;
+        let budget =
+            Budget { wave_bytes: (share / 16).clamp(MIB, 32 * MIB), row_group_bytes: (share / 3).max(MIB) };
+        Ok(Self { storage, pool: Arc::new(pool), slots, budget })
+    }
+
+    /// How many tasks it runs at once.
+    pub fn slots(&self) -> usize {
+        self.slots
+    }
+
+    /// Where it reads and writes.
+    pub fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    /// Rewrites a task's inputs into proved files under `output_prefix`. After an error, files may
+    /// be left there, but nothing is still writing.
+    pub async fn run(&self, task: Task, output_prefix: String, progress: Arc<Progress>) -> Result<Report> {
+        let (engine, runtime) = (self.clone(), Handle::current());
+        let steer = move || {
+            let Self { storage, pool, budget, .. } = &engine;
+            let (task, output_prefix, runtime, progress) = (&task, &output_prefix[..], &runtime, &*progress);
+            rewrite::run(&Attempt { task, output_prefix, storage, runtime, pool, budget: *budget, progress })
+        };
+        let outcome = tokio::task::spawn_blocking(steer).await;
+        outcome.unwrap_or_else(|cause| {
+            Err(Error::invalid(format!("the engine stopped on a fault of its own: {cause}")))
+        })
+    }
+}
+
+impl Attempt<'_> {
+    fn prefetch(&self, opener: Arc<Opener>, files: Vec<Wanted>) -> Prefetch {
+        Prefetch::start(self.runtime, self.storage, opener, files, self.budget.wave_bytes)
+    }
+}
+
+impl Progress {
+    /// Bytes of input rewritten so far.
+    pub fn bytes_done(&self) -> u64 {
+        self.bytes_done.load(Ordering::Relaxed)
+    }
+
+    /// Makes the attempt fail soon.
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Ordering::Relaxed);
+    }
+
+    fn set_bytes_done(&self, bytes: u64) {
+        self.bytes_done.fetch_max(bytes, Ordering::Relaxed);
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.cancelled.load(Ordering::Relaxed) {
+            Err(Error::unavailable("the attempt was cancelled"))
+        } else {
+            Ok(())
+        }
+    }
+}

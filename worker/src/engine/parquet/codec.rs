@@ -1,0 +1,70 @@
+//! Page decompression, with one Zstandard context for each thread.
+
+use std::cell::RefCell;
+use std::io::{self, Read};
+
+use parquet::basic::Compression;
+use sinter_common::{Error, Result};
+
+thread_local!(static ZSTD: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default());
+
+/// Decompresses `input`, which must give exactly `size` bytes.
+pub(super) fn decompress(codec: Compression, input: &[u8], size: usize) -> Result<Vec<u8>> {
+    let streamed = |reader: &mut dyn Read| {
+        let mut output = Vec::with_capacity(size);
+        reader.take(size as u64 + 1).read_to_end(&mut output).map(|_| output)
+    };
+    let output = match codec {
+        _ if size == 0 => Ok(Vec::new()),
+        Compression::UNCOMPRESSED => Ok(input.to_vec()),
+        Compression::ZSTD(_) => ZSTD.with_borrow_mut(|zstd| zstd.decompress(input, size)),
+        Compression::SNAPPY => {
+            filled(size, |output| Ok(snap::raw::Decoder::new().decompress(input, output)?))
+        }
+        Compression::GZIP(_) => streamed(&mut flate2::bufread::MultiGzDecoder::new(input)),
+        Compression::BROTLI(_) => streamed(&mut brotli::Decompressor::new(input, 4096)),
+        Compression::LZ4_RAW => filled(size, |output| lz4_block(input, output)),
+        // Older C++ writers put a bare block under the name of Hadoop's framing.
+        Compression::LZ4 => {
+            filled(size, |output| lz4_hadoop(input, output).or_else(|_| lz4_block(input, output)))
+        }
+        Compression::LZO => {
+            return Err(Error::invalid("it is compressed with LZO, which Sinter cannot read"));
+        }
+    };
+    match output {
+        Ok(output) if output.len() == size => Ok(output),
+        Ok(_) => Err(Error::invalid("a page does not decompress to its stated size")),
+        Err(cause) => Err(Error::invalid(format!("a page does not decompress: {cause}"))),
+    }
+}
+
+fn filled(size: usize, fill: impl FnOnce(&mut [u8]) -> io::Result<usize>) -> io::Result<Vec<u8>> {
+    let mut output = vec![0; size];
+    let written = fill(&mut output)?;
+    output.truncate(written);
+    Ok(output)
+}
+
+fn lz4_block(input: &[u8], output: &mut [u8]) -> io::Result<usize> {
+    lz4_flex::block::decompress_into(input, output).map_err(io::Error::other)
+}
+
+/// Frames of a big-endian plain size, then blocks, each behind its own size, until that is met.
+fn lz4_hadoop(mut input: &[u8], output: &mut [u8]) -> io::Result<usize> {
+    fn size(input: &mut &[u8]) -> io::Result<usize> {
+        let mut bytes = [0; 4];
+        input.read_exact(&mut bytes).map(|()| u32::from_be_bytes(bytes) as usize)
+    }
+    let mut written = 0;
+    while !input.is_empty() {
+        let frame_end = written + size(&mut input)?;
+        while written < frame_end {
+            let length = size(&mut input)?;
+            let (block, rest) = input.split_at_checked(length).ok_or(io::ErrorKind::UnexpectedEof)?;
+            written += lz4_block(block, &mut output[written..])?;
+            input = rest;
+        }
+    }
+    Ok(written)
+}

@@ -1,0 +1,61 @@
+//! The proof that a stored file holds exactly the rows that were meant for it.
+//!
+//! Evidence is taken from the inputs, after deletes and before any writing. The file is then read
+//! back from the store and must give the same evidence through its own footer and page index.
+
+mod fingerprint;
+mod verify;
+
+use std::ops::Range;
+
+pub(super) use fingerprint::Fingerprinter;
+use twox_hash::XxHash3_128;
+pub(super) use verify::verify;
+
+/// Pages that were copied or spliced: the rows that they must cover, and their checksum.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub(super) struct Moved {
+    pub(super) rows: Range<usize>,
+    pub(super) checksum: u128,
+}
+
+/// What one top-level field of a row group must hold.
+#[derive(Clone, Debug, Default, Eq, PartialEq)]
+pub(super) struct FieldEvidence {
+    /// The rows in which some leaf was recoded.
+    pub(super) recoded: Vec<Range<usize>>,
+    /// Of the field's values in those rows.
+    pub(super) fingerprint: u128,
+    /// For each leaf.
+    pub(super) moved: Vec<Vec<Moved>>,
+}
+
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub(super) struct RowGroupEvidence {
+    pub(super) rows: usize,
+    pub(super) fields: Vec<FieldEvidence>,
+}
+
+/// What a whole output must hold.
+pub(super) struct FileEvidence {
+    pub(super) row_groups: Vec<RowGroupEvidence>,
+    /// Of every byte that was sent to the store, so also of statistics and bloom filters.
+    pub(super) checksum: u128,
+}
+
+pub(super) fn checksum(bytes: &[u8]) -> u128 {
+    XxHash3_128::oneshot(bytes)
+}
+
+/// One fingerprint for all the evidence of a file.
+fn summarise(row_groups: &[RowGroupEvidence]) -> Vec<u8> {
+    let mut hasher = XxHash3_128::new();
+    for row_group in row_groups {
+        hasher.write(&(row_group.rows as u64).to_le_bytes());
+        for field in &row_group.fields {
+            hasher.write(&field.fingerprint.to_le_bytes());
+            field.moved.iter().flatten().for_each(|moved| hasher.write(&moved.checksum.to_le_bytes()));
+        }
+    }
+    hasher.finish_128().to_be_bytes().to_vec()
+}

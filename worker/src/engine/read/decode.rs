@@ -1,0 +1,164 @@
+//! Decodes one field of a run of slices into arrays of their live rows.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array};
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
+use arrow_select::filter::filter;
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection};
+use sinter_common::{Error, Result};
+use sinter_proto::Series;
+
+use super::Slice;
+use crate::engine::parquet::reader::{ChunkPages, Chunks};
+use crate::engine::parquet::{guarded, page};
+
+const BATCH_ROWS: usize = 8192;
+const BATCH_BYTES: usize = 8 << 20;
+
+/// Gives `sink` the live rows of the opener's `field`, in order. `series` says how to fill the
+/// field's nulls in a given slice, if at all.
+pub(crate) fn decode(
+    slices: &[Slice],
+    field: usize,
+    series: impl Fn(&Slice) -> Option<Series>,
+    mut sink: impl FnMut(ArrayRef) -> Result<()>,
+) -> Result<()> {
+    // Tiny files of one schema share a decoder, whose set-up would otherwise cost the most.
+    let together = |a: &Slice, b: &Slice| {
+        Arc::ptr_eq(&a.file.layout, &b.file.layout) && series(a).is_none() && series(b).is_none()
+    };
+    for run in slices.chunk_by(together) {
+        let (series, keep, mut done) = (series(&run[0]), live_mask(run), 0);
+        let mut ranges = Vec::new();
+        let total = run.iter().fold(0, |first, slice| {
+            ranges.push(first + slice.rows.start..first + slice.rows.end);
+            first + slice.metadata().num_rows() as usize
+        });
+        read(run, field, &ranges, total, &mut |mut array| {
+            let rows = array.len();
+            if let Some(series) = &series {
+                array = fill(&array, series, run[0].position + done as u64);
+            }
+            if let Some(keep) = &keep {
+                array = filter(&array, &BooleanArray::new(keep.slice(done, rows), None))
+                    .map_err(Error::invalid)?;
+            }
+            done += rows;
+            if array.is_empty() { Ok(()) } else { sink(array) }
+        })?;
+    }
+    Ok(())
+}
+
+/// Gives `sink` the stored values of `field` in the given ascending ranges of a row group.
+pub(crate) fn decode_rows(
+    slice: &Slice,
+    field: usize,
+    ranges: &[Range<usize>],
+    mut sink: impl FnMut(ArrayRef) -> Result<()>,
+) -> Result<()> {
+    read(std::slice::from_ref(slice), field, ranges, slice.metadata().num_rows() as usize, &mut sink)
+}
+
+fn live_mask(run: &[Slice]) -> Option<BooleanBuffer> {
+    run.iter().any(|slice| slice.keep.is_some()).then(|| {
+        let mut mask = BooleanBufferBuilder::new(run.iter().map(|slice| slice.rows.len()).sum());
+        for slice in run {
+            match &slice.keep {
+                Some(keep) => mask.append_buffer(keep),
+                None => mask.append_n(slice.rows.len(), true),
+            }
+        }
+        mask.finish()
+    })
+}
+
+fn fill(array: &ArrayRef, series: &Series, position: u64) -> ArrayRef {
+    let derived = |row: u64| series.start.wrapping_add(series.step.wrapping_mul(row as i64));
+    let stored = array.as_primitive::<Int64Type>().iter().zip(position..);
+    Arc::new(Int64Array::from_iter_values(stored.map(|(value, row)| value.unwrap_or_else(|| derived(row)))))
+}
+
+type Sink<'a> = dyn FnMut(ArrayRef) -> Result<()> + 'a;
+
+/// `ranges` count rows through all of the run's row groups, which hold `total`.
+fn read(
+    run: &[Slice],
+    field: usize,
+    ranges: &[Range<usize>],
+    total: usize,
+    sink: &mut Sink<'_>,
+) -> Result<()> {
+    // The shared decoder cannot say which file it stumbled over, so each is then read alone.
+    let blame = |error: Error| match run {
+        [slice] => slice.file.blame(error),
+        _ => {
+            let alone = |slice: &Slice| {
+                decode_rows(slice, field, std::slice::from_ref(&slice.rows), |_| Ok(())).err()
+            };
+            run.iter().find_map(alone).unwrap_or(error)
+        }
+    };
+    let projection = &run[0].file.layout.projections[field];
+    let mut reader = guarded(|| reader(run, field, ranges, total)).map_err(blame)?;
+    let mut left: usize = ranges.iter().map(Range::len).sum();
+    while left > 0 {
+        let array = guarded(|| match reader.as_mut().map(Iterator::next) {
+            None => projection.apply(None, left.min(BATCH_ROWS)),
+            Some(Some(Ok(batch))) if batch.num_rows() <= left => {
+                projection.apply(Some(batch.column(0)), batch.num_rows())
+            }
+            Some(Some(Err(cause))) => Err(Error::invalid(innermost(&cause.to_string()))),
+            Some(_) => Err(miscounted()),
+        });
+        let array = array.map_err(blame)?;
+        left -= array.len();
+        sink(array)?;
+    }
+    let ends_here = || Ok(reader.as_mut().and_then(Iterator::next).is_none());
+    if guarded(ends_here).map_err(blame)? { Ok(()) } else { Err(blame(miscounted())) }
+}
+
+fn miscounted() -> Error {
+    Error::invalid("a column does not hold the number of rows that its footer says")
+}
+
+/// Drops the labels that the Arrow and Parquet errors wrap around a message.
+fn innermost(message: &str) -> &str {
+    ["Parquet argument error: ", "Parquet error: ", "External: "]
+        .iter()
+        .fold(message, |text, label| text.trim_start_matches(label))
+}
+
+fn reader(
+    run: &[Slice],
+    field: usize,
+    ranges: &[Range<usize>],
+    total: usize,
+) -> Result<Option<ParquetRecordBatchReader>> {
+    let projection = &run[0].file.layout.projections[field];
+    let Some(levels) = &projection.levels else { return Ok(None) };
+    let mut plain_bytes = 0;
+    let mut pages = |slice: &Slice, column: usize| {
+        let (chunk, bytes) = slice.chunk(column)?;
+        let mut pages = page::scan(&bytes, chunk.num_values())?;
+        // The decoders take a data page without values for the end of the column.
+        pages.retain(|page| page.values > 0 || page.kind == page::PageKind::Dictionary);
+        plain_bytes += pages.iter().map(page::RawPage::uncompressed_size).sum::<usize>();
+        Ok(ChunkPages { codec: chunk.compression(), pages: pages.into_iter() })
+    };
+    let columns =
+        projection.columns.iter().map(|column| run.iter().map(|slice| pages(slice, *column)).collect());
+    let chunks =
+        Chunks { columns: columns.collect::<Result<_>>()?, rows: total, any_footer: &run[0].file.metadata };
+    let batch_rows = (BATCH_BYTES / (plain_bytes / total.max(1)).max(1)).clamp(1, BATCH_ROWS);
+    let is_partial = ranges.iter().map(Range::len).sum::<usize>() < total;
+    let selection = is_partial.then(|| RowSelection::from_consecutive_ranges(ranges.iter().cloned(), total));
+    ParquetRecordBatchReader::try_new_with_row_groups(levels, &chunks, batch_rows, selection)
+        .map(Some)
+        .map_err(Error::invalid)
+}

@@ -1,0 +1,220 @@
+//! An opened Parquet file, and runs of its rows with the bytes that hold them.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow_buffer::BooleanBuffer;
+use bytes::Bytes;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
+use parquet::schema::types::SchemaDescPtr;
+use sinter_common::storage::Storage;
+use sinter_common::{Error, ErrorKind, Result};
+use sinter_proto::{Field, NameMapping};
+
+use super::Wanted;
+use super::projection::Projection;
+use super::stored;
+use crate::engine::parquet::footer::{self, Footer};
+
+/// The first read of a large file, which holds the footer and page indexes of most.
+const TAIL_BYTES: u64 = 256 << 10;
+
+/// What all files of one schema share.
+pub(crate) struct Layout {
+    schema: SchemaDescPtr,
+    /// One for each of the opener's fields.
+    pub(crate) projections: Vec<Projection>,
+}
+
+/// Page indexes are needed only to move pages and to find them again.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(crate) enum PageIndexes {
+    Read,
+    Skip,
+}
+
+/// Opens files for reading a given list of fields.
+pub(crate) struct Opener {
+    fields: Vec<Field>,
+    mapping: Vec<NameMapping>,
+    page_indexes: PageIndexes,
+    layouts: Mutex<HashMap<Vec<u8>, Arc<Layout>>>,
+}
+
+pub(crate) struct SourceFile {
+    /// The file's place in the list that was asked for.
+    pub(crate) index: usize,
+    pub(crate) path: String,
+    pub(crate) metadata: ParquetMetaData,
+    pub(crate) layout: Arc<Layout>,
+}
+
+/// A stretch of a file's bytes.
+#[derive(Clone)]
+pub(crate) struct Window {
+    pub(crate) start: u64,
+    pub(crate) bytes: Bytes,
+}
+
+/// Consecutive rows of one row group.
+#[derive(Clone)]
+pub(crate) struct Slice {
+    pub(crate) file: Arc<SourceFile>,
+    pub(crate) row_group: usize,
+    /// Counted from the start of the row group.
+    pub(crate) rows: Range<usize>,
+    /// The position of the slice's first row in its file.
+    pub(crate) position: u64,
+    /// Which rows are live. `None` if all are.
+    pub(crate) keep: Option<BooleanBuffer>,
+    window: Window,
+}
+
+impl Opener {
+    pub(crate) fn new(fields: Vec<Field>, mapping: &[NameMapping], page_indexes: PageIndexes) -> Arc<Self> {
+        Arc::new(Self { fields, mapping: mapping.to_vec(), page_indexes, layouts: Mutex::default() })
+    }
+
+    /// Opens a file from the end of it, and reads further back if the footer needs that.
+    pub(crate) async fn open(
+        &self,
+        storage: &Storage,
+        wanted: &Wanted,
+        mut tail: Bytes,
+    ) -> Result<Arc<SourceFile>> {
+        let Wanted { index, path, size, rows } = wanted.clone();
+        let named = |error| unreadable(&path, error);
+        let needed = footer::length(&tail, size).map_err(named)?;
+        if needed > tail.len() as u64 {
+            tail = storage.get_range(&path, size - needed..size).await?;
+        }
+        let (layout, mut metadata) = self.decode_footer(&tail, size).map_err(named)?;
+        let stored_rows = metadata
+            .row_groups()
+            .iter()
+            .try_fold(0_u64, |sum, group| sum.checked_add(group.num_rows().try_into().ok()?));
+        if stored_rows != Some(rows) {
+            return Err(named(Error::invalid(format!(
+                "it does not hold the {rows} rows that the table's metadata counts"
+            ))));
+        }
+        if let Some(start) =
+            footer::index_start(&metadata, size).filter(|_| self.page_indexes == PageIndexes::Read)
+        {
+            if size - start > tail.len() as u64 {
+                tail = storage.get_range(&path, start..size).await?;
+            }
+            metadata = footer::with_indexes(metadata, &tail, size).map_err(named)?;
+        }
+        Ok(Arc::new(SourceFile { index, path, metadata, layout }))
+    }
+
+    /// Opens a file without reading its pages.
+    pub(crate) async fn open_by_tail(&self, storage: &Storage, wanted: &Wanted) -> Result<Arc<SourceFile>> {
+        wanted.check_size(storage.size(&wanted.path).await?)?;
+        let tail =
+            storage.get_range(&wanted.path, wanted.size.saturating_sub(TAIL_BYTES)..wanted.size).await?;
+        self.open(storage, wanted, tail).await
+    }
+
+    fn decode_footer(&self, tail: &[u8], size: u64) -> Result<(Arc<Layout>, ParquetMetaData)> {
+        let footer = Footer::vet(tail, size)?;
+        let layouts = || self.layouts.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = layouts().get(footer.schema_bytes()).cloned();
+        let layout = match known {
+            Some(layout) => layout,
+            None => {
+                let schema = footer.schema()?;
+                let columns = stored::columns(&schema, &self.mapping)?;
+                let projections = self
+                    .fields
+                    .iter()
+                    .map(|field| Projection::new(field, &columns))
+                    .collect::<Result<_>>()?;
+                layouts()
+                    .entry(footer.schema_bytes().to_vec())
+                    .or_insert(Arc::new(Layout { schema, projections }))
+                    .clone()
+            }
+        };
+        let metadata = footer.decode(layout.schema.clone())?;
+        Ok((layout, metadata))
+    }
+}
+
+/// Names the file in an error about its content.
+pub(super) fn unreadable(path: &str, error: Error) -> Error {
+    if error.kind() == ErrorKind::Invalid { error.context(format!("cannot read {path}")) } else { error }
+}
+
+impl SourceFile {
+    /// The row groups that hold rows, each with the position of its first row.
+    pub(crate) fn row_groups(&self) -> impl Iterator<Item = (usize, u64)> {
+        let counts = self.metadata.row_groups().iter().map(|group| group.num_rows() as u64);
+        let ends = counts.scan(0, |end, rows| {
+            *end += rows;
+            Some((rows, *end))
+        });
+        ends.enumerate().filter(|(_, (rows, _))| *rows > 0).map(|(index, (rows, end))| (index, end - rows))
+    }
+
+    pub(crate) fn byte_range(&self, row_group: usize) -> Result<Range<u64>> {
+        footer::row_group_range(self.metadata.row_group(row_group)).map_err(|error| self.blame(error))
+    }
+
+    /// Says that this file's content caused `error`.
+    pub(crate) fn blame(&self, error: Error) -> Error {
+        unreadable(&self.path, error)
+    }
+}
+
+impl Slice {
+    /// A whole row group, whose pages `window` must cover.
+    pub(crate) fn new(file: Arc<SourceFile>, (row_group, position): (usize, u64), window: Window) -> Self {
+        let rows = 0..file.metadata.row_group(row_group).num_rows() as usize;
+        Self { file, row_group, rows, position, keep: None, window }
+    }
+
+    pub(crate) fn metadata(&self) -> &RowGroupMetaData {
+        self.file.metadata.row_group(self.row_group)
+    }
+
+    pub(crate) fn live_rows(&self) -> usize {
+        self.keep.as_ref().map_or(self.rows.len(), BooleanBuffer::count_set_bits)
+    }
+
+    /// Whether it is a whole row group with no row deleted.
+    pub(crate) fn is_intact(&self) -> bool {
+        self.keep.is_none() && self.rows.len() as i64 == self.metadata().num_rows()
+    }
+
+    /// Some of the slice's rows, counted from its own first.
+    pub(crate) fn part(&self, offset: usize, rows: usize) -> Self {
+        Self {
+            rows: self.rows.start + offset..self.rows.start + offset + rows,
+            position: self.position + offset as u64,
+            keep: self.keep.as_ref().map(|keep| keep.slice(offset, rows)),
+            ..self.clone()
+        }
+    }
+
+    /// A stored leaf's entry in the footer, and its pages.
+    pub(crate) fn chunk(&self, column: usize) -> Result<(&ColumnChunkMetaData, Bytes)> {
+        let outside = || Error::invalid("its footer places a column outside the file");
+        let chunk = self.metadata().columns().get(column).ok_or_else(outside)?;
+        if chunk.column_descr().max_rep_level() == 0 && chunk.num_values() != self.metadata().num_rows() {
+            return Err(Error::invalid(format!(
+                "its column {} does not have a value for every row",
+                chunk.column_path()
+            )));
+        }
+        let range = footer::chunk_range(chunk)?;
+        match range.start.checked_sub(self.window.start) {
+            Some(start) if range.end - self.window.start <= self.window.bytes.len() as u64 => {
+                Ok((chunk, self.window.bytes.slice(start as usize..(range.end - self.window.start) as usize)))
+            }
+            _ => Err(outside()),
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! From stored files to arrays in the task's schema.
+
+mod convert;
+mod decode;
+mod file;
+mod prefetch;
+mod projection;
+mod stored;
+
+pub(super) use convert::big_endian;
+pub(super) use decode::{decode, decode_rows};
+pub(super) use file::{Opener, PageIndexes, Slice, SourceFile, Window};
+pub(super) use prefetch::{Prefetch, Wanted};

@@ -1,0 +1,149 @@
+//! Reads files ahead of the engine, in order, within a budget of bytes.
+
+use std::sync::Arc;
+
+use sinter_common::storage::Storage;
+use sinter_common::units::MIB;
+use sinter_common::{Error, ErrorKind, Result};
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::task::JoinHandle;
+
+use super::file::unreadable;
+use super::{Opener, Slice, Window};
+
+/// Files up to this size are read in one request, and larger ones a row group at a time.
+const WHOLE_FILE_BYTES: u64 = 16 * MIB;
+const READS_AHEAD: usize = 64;
+
+/// A file, as the table's metadata describes it.
+#[derive(Clone)]
+pub(crate) struct Wanted {
+    pub(crate) index: usize,
+    pub(crate) path: String,
+    pub(crate) size: u64,
+    pub(crate) rows: u64,
+}
+
+impl Wanted {
+    pub(super) fn check_size(&self, actual: u64) -> Result<()> {
+        if actual == self.size {
+            return Ok(());
+        }
+        let fault = if actual < self.size { "is truncated" } else { "was changed" };
+        let message =
+            format!("it {fault}: it has {actual} bytes, and the table's metadata says {}", self.size);
+        Err(unreadable(&self.path, Error::invalid(message)))
+    }
+}
+
+/// Row groups that were read together, and how many of their file's bytes they stand for.
+pub(crate) struct Fetched {
+    pub(crate) slices: Vec<Slice>,
+    pub(crate) bytes: u64,
+}
+
+type Pending = (JoinHandle<Result<Fetched>>, OwnedSemaphorePermit);
+
+/// Dropping it stops the reading.
+pub(crate) struct Prefetch {
+    runtime: Handle,
+    pending: mpsc::Receiver<Result<Pending>>,
+}
+
+struct Producer {
+    storage: Storage,
+    opener: Arc<Opener>,
+    budget_kib: u32,
+    budget: Arc<Semaphore>,
+    pending: mpsc::Sender<Result<Pending>>,
+}
+
+impl Prefetch {
+    pub(crate) fn start(
+        runtime: &Handle,
+        storage: &Storage,
+        opener: Arc<Opener>,
+        files: Vec<Wanted>,
+        budget: u64,
+    ) -> Self {
+        let (sender, pending) = mpsc::channel(READS_AHEAD);
+        let budget_kib = (budget >> 10).clamp(1, u64::from(u32::MAX >> 4)) as u32;
+        let budget = Arc::new(Semaphore::new(budget_kib as usize));
+        let producer = Producer { storage: storage.clone(), opener, budget_kib, budget, pending: sender };
+        runtime.spawn(async move {
+            for file in files {
+                if let Err(error) = producer.request(file).await {
+                    // Fails only when nobody is listening any more.
+                    let _ = producer.pending.send(Err(error)).await;
+                    return;
+                }
+            }
+        });
+        Self { runtime: runtime.clone(), pending }
+    }
+
+    /// Blocks until the next read is done.
+    pub(crate) fn next(&mut self) -> Result<Option<Fetched>> {
+        let fetched = self.runtime.block_on(async {
+            let Some(pending) = self.pending.recv().await else { return Ok(None) };
+            let (read, _budget) = pending?;
+            read.await.map_err(Error::unavailable)?.map(Some)
+        });
+        fetched.map_err(|error| match error.kind() {
+            ErrorKind::NotFound => {
+                error.remedy("the table still lists it, so restore the file or remove it from the table")
+            }
+            _ => error,
+        })
+    }
+}
+
+impl Producer {
+    async fn request(&self, wanted: Wanted) -> Result<()> {
+        let (storage, opener) = (self.storage.clone(), self.opener.clone());
+        if wanted.size <= WHOLE_FILE_BYTES {
+            return self
+                .spawn(wanted.size, async move {
+                    let bytes = storage.get(&wanted.path).await?;
+                    wanted.check_size(bytes.len() as u64)?;
+                    let file = opener.open(&storage, &wanted, bytes.clone()).await?;
+                    let window = Window { start: 0, bytes };
+                    let slices = file
+                        .row_groups()
+                        .map(|group| Slice::new(file.clone(), group, window.clone()))
+                        .collect();
+                    Ok(Fetched { slices, bytes: wanted.size })
+                })
+                .await;
+        }
+        let file = opener.open_by_tail(&storage, &wanted).await?;
+        for group in file.row_groups() {
+            let (storage, file, range) = (storage.clone(), file.clone(), file.byte_range(group.0)?);
+            if range.end > wanted.size {
+                return Err(file.blame(Error::invalid("its footer places a row group outside the file")));
+            }
+            let bytes = range.end - range.start;
+            self.spawn(bytes, async move {
+                let window =
+                    Window { start: range.start, bytes: storage.get_range(&file.path, range).await? };
+                Ok(Fetched { slices: vec![Slice::new(file, group, window)], bytes })
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// A read larger than the whole budget waits until it is the only one.
+    async fn spawn(
+        &self,
+        bytes: u64,
+        read: impl Future<Output = Result<Fetched>> + Send + 'static,
+    ) -> Result<()> {
+        let kib = bytes.div_ceil(1024).min(u64::from(self.budget_kib)) as u32;
+        let permit = self.budget.clone().acquire_many_owned(kib).await.map_err(Error::unavailable)?;
+        let place = self.pending.reserve().await.map_err(Error::unavailable)?;
+        place.send(Ok((tokio::spawn(read), permit)));
+        Ok(())
+    }
+}

@@ -1,0 +1,266 @@
+//! Matches a file's columns to a task's by field id, at every depth.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, ListArray, StructArray, make_array, new_null_array};
+use arrow_buffer::NullBuffer;
+use arrow_schema::{DataType, Field as ArrowField, FieldRef, Fields};
+use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
+use parquet::basic::{LogicalType, Repetition, Type as Physical};
+use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
+use sinter_common::{Error, Result};
+use sinter_proto::{Field, Kind};
+
+use super::convert::{Conversion, repeated};
+use super::stored::{Shape, Stored};
+use crate::engine::schema::{arrow_field, element, group, leaves, message, physical_arrow_type, repetition};
+
+/// Where one leaf of the output comes from.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Origin {
+    /// The stored leaf, unless the file lacks it.
+    pub(crate) column: Option<usize>,
+    /// Whether the stored pages are valid in the output: same type, and same levels.
+    pub(crate) verbatim: bool,
+    pub(crate) rescaled: bool,
+}
+
+/// How to get one top-level field out of the files of one schema.
+pub(crate) struct Projection {
+    /// One for each leaf of the field.
+    pub(crate) origins: Vec<Origin>,
+    /// The stored leaves to decode, in the order that `levels` has them.
+    pub(super) columns: Vec<usize>,
+    /// `None` if the file lacks the field.
+    pub(super) levels: Option<FieldLevels>,
+    root: Node,
+}
+
+struct Node {
+    field: Field,
+    arrow: FieldRef,
+    step: Step,
+}
+
+enum Step {
+    /// The field's fallback.
+    Missing,
+    Leaf(Conversion),
+    /// Each child that is not missing takes the next decoded column.
+    Struct(Vec<Node>),
+    List(Box<Node>),
+}
+
+/// What to decode for a stored field: standard three-level lists and types without annotations.
+/// Its levels are those of the file, however the writer spelled its lists and maps.
+struct Decoded {
+    parquet: TypePtr,
+    arrow: FieldRef,
+}
+
+#[derive(Default)]
+struct Builder {
+    origins: Vec<Origin>,
+    columns: Vec<usize>,
+}
+
+impl Projection {
+    pub(super) fn new(field: &Field, columns: &[Stored]) -> Result<Self> {
+        let mut builder = Builder::default();
+        let (root, decoded) = builder.node(field, by_id(columns, field), true)?;
+        let levels = decoded.map(|decoded| {
+            let (schema, hint) =
+                (SchemaDescriptor::new(message(vec![decoded.parquet])?), Fields::from([decoded.arrow]));
+            parquet_to_arrow_field_levels(&schema, ProjectionMask::all(), Some(&hint)).map_err(Error::invalid)
+        });
+        Ok(Self { origins: builder.origins, columns: builder.columns, levels: levels.transpose()?, root })
+    }
+
+    /// Turns what was decoded, or nothing for a missing field, into `rows` values of the field.
+    pub(super) fn apply(&self, decoded: Option<&ArrayRef>, rows: usize) -> Result<ArrayRef> {
+        self.root.apply(decoded, rows, None)
+    }
+}
+
+fn by_id<'a>(stored: &'a [Stored], field: &Field) -> Option<&'a Stored> {
+    stored.iter().find(|stored| stored.id == Some(field.id))
+}
+
+impl Builder {
+    fn node(
+        &mut self,
+        field: &Field,
+        stored: Option<&Stored>,
+        same_levels: bool,
+    ) -> Result<(Node, Option<Decoded>)> {
+        let node = |step| Node { field: field.clone(), arrow: arrow_field(field), step };
+        let Some(stored) = stored else {
+            self.origins.extend(leaves(field).iter().map(|_| Origin::default()));
+            return Ok((node(Step::Missing), None));
+        };
+        let same_levels = same_levels && stored.required == field.required;
+        let mismatch = || {
+            Error::invalid(format!("its column `{}` has a type that cannot become the table's", field.name))
+        };
+        let (step, decoded) = match (&stored.shape, field.kind()) {
+            (Shape::Leaf(index, column), _) if field.is_leaf() => {
+                let conversion = Conversion::between(column, field).ok_or_else(mismatch)?;
+                self.origins.push(Origin {
+                    column: Some(*index),
+                    verbatim: same_levels && conversion == Conversion::Keep,
+                    rescaled: matches!(conversion, Conversion::Rescale { .. } | Conversion::Int96 { .. }),
+                });
+                (Step::Leaf(conversion), self.any_leaf(stored)?)
+            }
+            (Shape::Struct(children), Kind::Struct) => {
+                let pairs = field.children.iter().map(|child| (child, by_id(children, child)));
+                self.structure(pairs, stored, same_levels)?
+            }
+            (Shape::List(inner), Kind::List) => {
+                let (node, decoded) = self.node(&element(field), Some(inner), same_levels)?;
+                (Step::List(Box::new(node)), list(stored, decoded.ok_or_else(mismatch)?)?)
+            }
+            (Shape::Map(entry), Kind::Map) => {
+                let Shape::Struct(pair) = &entry.shape else { return Err(mismatch()) };
+                let (step, decoded) =
+                    self.structure(field.children.iter().zip(pair.iter().map(Some)), entry, same_levels)?;
+                let field = element(field);
+                (
+                    Step::List(Box::new(Node { arrow: arrow_field(&field), field, step })),
+                    list(stored, decoded)?,
+                )
+            }
+            _ => return Err(mismatch()),
+        };
+        Ok((node(step), Some(decoded)))
+    }
+
+    fn structure<'a>(
+        &mut self,
+        pairs: impl Iterator<Item = (&'a Field, Option<&'a Stored>)>,
+        stored: &Stored,
+        same_levels: bool,
+    ) -> Result<(Step, Decoded)> {
+        let built =
+            pairs.map(|(field, stored)| self.node(field, stored, same_levels)).collect::<Result<Vec<_>>>()?;
+        let (nodes, decoded): (Vec<_>, Vec<_>) = built.into_iter().unzip();
+        let decoded: Vec<_> = decoded.into_iter().flatten().collect();
+        // With all its fields replaced, a struct still needs a leaf to tell where it is null.
+        let decoded = if decoded.is_empty() { self.any_leaf(stored)? } else { structure(stored, decoded)? };
+        Ok((Step::Struct(nodes), decoded))
+    }
+
+    /// Decodes the first leaf at or under `stored`.
+    fn any_leaf(&mut self, stored: &Stored) -> Result<Decoded> {
+        match &stored.shape {
+            Shape::Leaf(index, column) => {
+                self.columns.push(*index);
+                let (physical, length) = match column.physical_type() {
+                    Physical::INT96 => (Physical::FIXED_LEN_BYTE_ARRAY, 12),
+                    physical => (physical, column.type_length()),
+                };
+                let leaf = Type::primitive_type_builder(NAME, physical).with_length(length);
+                let leaf =
+                    leaf.with_repetition(repetition(stored.required)).build().map_err(Error::invalid)?;
+                Ok(Decoded::new(stored, Arc::new(leaf), physical_arrow_type((physical, length))))
+            }
+            Shape::Struct(children) => {
+                let first =
+                    children.first().ok_or_else(|| Error::invalid("it has a struct without fields"))?;
+                structure(stored, vec![self.any_leaf(first)?])
+            }
+            Shape::List(inner) | Shape::Map(inner) => list(stored, self.any_leaf(inner)?),
+        }
+    }
+}
+
+/// Decoded fields are told apart by position, so one name serves all.
+const NAME: &str = "element";
+
+impl Decoded {
+    fn new(stored: &Stored, parquet: TypePtr, data_type: DataType) -> Self {
+        Self { parquet, arrow: Arc::new(ArrowField::new(NAME, data_type, !stored.required)) }
+    }
+}
+
+fn structure(stored: &Stored, children: Vec<Decoded>) -> Result<Decoded> {
+    let (parquet, arrow): (Vec<_>, Vec<_>) =
+        children.into_iter().map(|child| (child.parquet, child.arrow)).unzip();
+    Ok(Decoded::new(
+        stored,
+        group(NAME, repetition(stored.required), None, None, parquet)?,
+        DataType::Struct(arrow.into()),
+    ))
+}
+
+fn list(stored: &Stored, element: Decoded) -> Result<Decoded> {
+    let repeated = group("list", Repetition::REPEATED, None, None, vec![element.parquet])?;
+    let parquet = group(NAME, repetition(stored.required), Some(LogicalType::List), None, vec![repeated])?;
+    Ok(Decoded::new(stored, parquet, DataType::List(element.arrow)))
+}
+
+impl Node {
+    /// `outer` marks the rows in which an enclosing struct is null.
+    fn apply(&self, decoded: Option<&ArrayRef>, rows: usize, outer: Option<&NullBuffer>) -> Result<ArrayRef> {
+        let array = match (&self.step, decoded) {
+            (Step::Leaf(conversion), Some(decoded)) => conversion.apply(decoded, &self.field)?,
+            (Step::Struct(children), Some(decoded)) => {
+                let inner = NullBuffer::union(outer, decoded.nulls());
+                let mut columns = decoded.as_struct().columns().iter();
+                let arrays = children.iter().map(|child| {
+                    let column = if matches!(child.step, Step::Missing) { None } else { columns.next() };
+                    child.apply(column, rows, inner.as_ref())
+                });
+                struct_array(&self.field, arrays.collect::<Result<_>>()?, decoded.nulls().cloned())?
+            }
+            (Step::List(element), Some(decoded)) => {
+                let list = decoded.as_list::<i32>();
+                let values = element.apply(Some(list.values()), list.values().len(), None)?;
+                let list = ListArray::try_new(
+                    element.arrow.clone(),
+                    list.offsets().clone(),
+                    values,
+                    list.nulls().cloned(),
+                );
+                Arc::new(list.map_err(Error::invalid)?)
+            }
+            _ => fallback(&self.field, rows, outer)?,
+        };
+        without_forbidden_nulls(array, &self.field, outer)
+    }
+}
+
+fn struct_array(field: &Field, children: Vec<ArrayRef>, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+    let fields = field.children.iter().map(arrow_field).collect();
+    Ok(Arc::new(StructArray::try_new(fields, children, nulls).map_err(Error::invalid)?))
+}
+
+fn fallback(field: &Field, rows: usize, outer: Option<&NullBuffer>) -> Result<ArrayRef> {
+    match &field.fallback {
+        None => Ok(new_null_array(arrow_field(field).data_type(), rows)),
+        Some(_) if field.kind() == Kind::Struct => {
+            let child = |child| without_forbidden_nulls(fallback(child, rows, outer)?, child, outer);
+            struct_array(field, field.children.iter().map(child).collect::<Result<_>>()?, None)
+        }
+        Some(value) => repeated(value, field, rows).ok_or_else(|| {
+            Error::invalid(format!("the default of column `{}` is not of the column's type", field.name))
+        }),
+    }
+}
+
+/// A required field may be null only where an enclosing struct is, and there its value is unused.
+fn without_forbidden_nulls(array: ArrayRef, field: &Field, outer: Option<&NullBuffer>) -> Result<ArrayRef> {
+    let Some(nulls) = array.nulls().filter(|nulls| field.required && nulls.null_count() > 0) else {
+        return Ok(array);
+    };
+    if !outer.is_some_and(|outer| outer.contains(nulls)) {
+        return Err(Error::invalid(format!("its required column `{}` is null or missing", field.name)));
+    }
+    if field.kind() == Kind::Struct {
+        let children = array.as_struct().columns().iter().zip(&field.children);
+        let children = children.map(|(array, child)| without_forbidden_nulls(array.clone(), child, outer));
+        return struct_array(field, children.collect::<Result<_>>()?, None);
+    }
+    array.to_data().into_builder().nulls(None).build().map(make_array).map_err(Error::invalid)
+}

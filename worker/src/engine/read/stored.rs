@@ -1,0 +1,128 @@
+//! A file's schema as a tree of structs, lists and maps, with field ids.
+
+use parquet::basic::{ConvertedType, LogicalType, Repetition};
+use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, Type};
+use sinter_common::{Error, Result};
+use sinter_proto::NameMapping;
+
+pub(super) struct Stored {
+    pub(super) id: Option<i32>,
+    name: String,
+    pub(super) required: bool,
+    pub(super) shape: Shape,
+}
+
+pub(super) enum Shape {
+    /// The column's place among the file's leaves, and its type.
+    Leaf(usize, ColumnDescPtr),
+    Struct(Vec<Stored>),
+    List(Box<Stored>),
+    /// Holds the struct of key and value.
+    Map(Box<Stored>),
+}
+
+/// The top-level columns. A file with no ids at all gets them from `mapping`.
+pub(super) fn columns(schema: &SchemaDescriptor, mapping: &[NameMapping]) -> Result<Vec<Stored>> {
+    let mut leaves = schema.columns().iter().cloned().enumerate();
+    let mut columns = children(schema.root_schema(), &mut leaves)?;
+    if !schema.root_schema().get_fields().iter().any(|field| has_id(field)) {
+        if mapping.is_empty() {
+            return Err(Error::invalid(
+                "it has no field ids, and the table has no name mapping to supply them",
+            ));
+        }
+        columns.iter_mut().for_each(|column| column.map_names(mapping));
+    }
+    Ok(columns)
+}
+
+fn has_id(field: &Type) -> bool {
+    field.get_basic_info().has_id()
+        || (field.is_group() && field.get_fields().iter().any(|field| has_id(field)))
+}
+
+type Leaves<'a> = dyn Iterator<Item = (usize, ColumnDescPtr)> + 'a;
+
+fn children(group: &Type, leaves: &mut Leaves<'_>) -> Result<Vec<Stored>> {
+    group.get_fields().iter().map(|field| field_of(field, leaves)).collect()
+}
+
+fn is_repeated(field: &Type) -> bool {
+    field.get_basic_info().has_repetition() && field.get_basic_info().repetition() == Repetition::REPEATED
+}
+
+fn field_of(field: &Type, leaves: &mut Leaves<'_>) -> Result<Stored> {
+    let stored = value_of(field, leaves)?;
+    if !is_repeated(field) {
+        return Ok(stored);
+    }
+    // A bare repeated field is a required list of required elements.
+    Ok(Stored { id: stored.id, name: stored.name.clone(), required: true, shape: list_of(stored) })
+}
+
+fn list_of(element: Stored) -> Shape {
+    Shape::List(Box::new(Stored { name: "element".to_owned(), ..element }))
+}
+
+/// One value of the field, whether or not the field repeats.
+fn value_of(field: &Type, leaves: &mut Leaves<'_>) -> Result<Stored> {
+    let info = field.get_basic_info();
+    let malformed = || Error::invalid(format!("its column `{}` is malformed", field.name()));
+    let is_list =
+        info.logical_type_ref() == Some(&LogicalType::List) || info.converted_type() == ConvertedType::LIST;
+    let is_map = info.logical_type_ref() == Some(&LogicalType::Map)
+        || (matches!(info.converted_type(), ConvertedType::MAP | ConvertedType::MAP_KEY_VALUE)
+            && !is_repeated(field));
+    let shape = if field.is_primitive() {
+        let (index, column) = leaves.next().ok_or_else(malformed)?;
+        Shape::Leaf(index, column)
+    } else if is_list || is_map {
+        let [inner] = field.get_fields() else { return Err(malformed()) };
+        match (is_repeated(inner), is_map) {
+            (false, _) => return Err(malformed()),
+            (true, true) => Shape::Map(Box::new(entry_of(inner, leaves).ok_or_else(malformed)??)),
+            (true, false) if is_two_level(field, inner) => list_of(value_of(inner, leaves)?),
+            (true, false) => list_of(field_of(&inner.get_fields()[0], leaves)?),
+        }
+    } else {
+        Shape::Struct(children(field, leaves)?)
+    };
+    let required = !(info.has_repetition() && info.repetition() == Repetition::OPTIONAL);
+    Ok(Stored { id: info.has_id().then(|| info.id()), name: field.name().to_owned(), required, shape })
+}
+
+fn entry_of(pair: &Type, leaves: &mut Leaves<'_>) -> Option<Result<Stored>> {
+    (pair.is_group() && pair.get_fields().len() == 2).then(|| {
+        let mut parts = children(pair, leaves)?;
+        (parts[0].name, parts[1].name) = ("key".to_owned(), "value".to_owned());
+        Ok(Stored { id: None, name: String::new(), required: true, shape: Shape::Struct(parts) })
+    })
+}
+
+/// Whether the repeated field is itself the element, by the format's rules for older writers.
+fn is_two_level(list: &Type, repeated: &Type) -> bool {
+    repeated.is_primitive()
+        || repeated.get_fields().len() != 1
+        || is_repeated(&repeated.get_fields()[0])
+        || repeated.name() == "array"
+        || repeated.name() == format!("{}_tuple", list.name())
+}
+
+impl Stored {
+    fn map_names(&mut self, siblings: &[NameMapping]) {
+        let Some(mapping) = siblings.iter().find(|mapping| mapping.names.contains(&self.name)) else {
+            return;
+        };
+        self.id = mapping.id;
+        let inner = match &mut self.shape {
+            Shape::Leaf(..) => &mut [][..],
+            Shape::Struct(children) => children,
+            Shape::List(element) => std::slice::from_mut(&mut **element),
+            Shape::Map(entry) => match &mut entry.shape {
+                Shape::Struct(pair) => pair,
+                _ => &mut [][..],
+            },
+        };
+        inner.iter_mut().for_each(|child| child.map_names(&mapping.children));
+    }
+}

@@ -1,0 +1,145 @@
+//! One attempt at a task: waves of slices into row groups, row groups into files, files proved.
+
+use sinter_common::{Error, Result};
+use sinter_proto::{BytesByWay, Output, Report, TASK_VERSION};
+
+use super::Attempt;
+use super::feed::Feed;
+use super::proof::verify;
+use super::sizing::Sizing;
+use super::write::{FileWriter, OutputSpec, RowGroupWriter, Way};
+
+pub(super) fn run(attempt: &Attempt<'_>) -> Result<Report> {
+    let task = attempt.task;
+    if task.version > TASK_VERSION {
+        let message =
+            format!("the task has version {}, and this worker knows up to {TASK_VERSION}", task.version);
+        return Err(Error::invalid(message).remedy("upgrade the worker"));
+    }
+    let spec = OutputSpec::new(task)?;
+    let sizes = task.sizes.ok_or_else(|| Error::invalid("the task has no file sizes"))?;
+    let sizing = Sizing::new(sizes, spec.row_group_bytes().min(attempt.budget.row_group_bytes));
+    let rewriter = Rewriter {
+        attempt,
+        spec: &spec,
+        sizing,
+        feed: Feed::start(attempt, &spec, sizing)?,
+        file: None,
+        outputs: Vec::new(),
+        bytes_by_way: BytesByWay::default(),
+        merged_weight: 0,
+        merged_bytes: 0,
+        estimate_error: 1.0,
+    };
+    rewriter.run()
+}
+
+struct Rewriter<'a> {
+    attempt: &'a Attempt<'a>,
+    spec: &'a OutputSpec<'a>,
+    sizing: Sizing,
+    feed: Feed<'a>,
+    file: Option<FileWriter<'a>>,
+    outputs: Vec<Output>,
+    bytes_by_way: BytesByWay,
+    /// What went into the merged row groups so far, and what came out.
+    merged_weight: u64,
+    merged_bytes: u64,
+    /// The last merged row group's size over its estimate, which counts open pages uncompressed.
+    estimate_error: f64,
+}
+
+impl<'a> Rewriter<'a> {
+    fn run(mut self) -> Result<Report> {
+        while let Some((way, weight)) = self.feed.peek()? {
+            match way {
+                Way::Copy => self.copy_row_group(weight)?,
+                Way::Merge => self.merge_row_group()?,
+            }
+        }
+        self.finish_file()?;
+        Ok(Report {
+            inputs: self.feed.into_rows(),
+            outputs: self.outputs,
+            bytes_by_way: Some(self.bytes_by_way),
+        })
+    }
+
+    fn file_bytes(&self) -> f64 {
+        self.file.as_ref().map_or(0.0, |file| file.estimated_bytes() as f64)
+    }
+
+    /// Output bytes for each unit of weight, counting an open row group.
+    fn ratio(&self, open_bytes: f64, open_weight: u64) -> f64 {
+        match self.merged_weight + open_weight {
+            0 => 1.0,
+            weight => ((self.merged_bytes as f64 + open_bytes) / weight as f64).max(1e-6),
+        }
+    }
+
+    fn copy_row_group(&mut self, weight: u64) -> Result<()> {
+        let (file, left) = (self.file_bytes(), self.feed.weight_left());
+        if self.sizing.ends_file(file, left) || self.sizing.ends_file_before(file, weight as f64, left) {
+            self.finish_file()?;
+        }
+        let mut row_group = RowGroupWriter::new(self.spec);
+        self.append_wave(&mut row_group, weight, Way::Copy)?;
+        self.store(row_group).map(drop)
+    }
+
+    fn merge_row_group(&mut self) -> Result<()> {
+        if self.sizing.ends_file(self.file_bytes(), self.feed.weight_left() * self.ratio(0.0, 0)) {
+            self.finish_file()?;
+        }
+        let (mut row_group, mut weight) = (RowGroupWriter::new(self.spec), 0);
+        while let Some((Way::Merge, next)) = self.feed.peek()? {
+            let open = row_group.estimated_bytes() as f64 * self.estimate_error;
+            let ratio = self.ratio(open, weight);
+            let room =
+                self.sizing.row_group_goal(self.file_bytes(), open + self.feed.weight_left() * ratio) - open;
+            if weight > 0 && room < next as f64 * ratio / 2.0 {
+                break;
+            }
+            // Until something is written, the ratio is a guess that may be far too low.
+            let caution = if self.merged_weight + weight == 0 { 0.5 } else { 1.0 };
+            weight += self.append_wave(&mut row_group, (caution * room / ratio) as u64, Way::Merge)?;
+        }
+        let estimate = row_group.estimated_bytes().max(1) as f64;
+        let bytes = self.store(row_group)?;
+        self.estimate_error = (bytes as f64 / estimate).clamp(0.05, 1.0);
+        self.merged_weight += weight;
+        self.merged_bytes += bytes;
+        Ok(())
+    }
+
+    /// Returns the weight that was taken.
+    fn append_wave(&mut self, row_group: &mut RowGroupWriter<'a>, weight: u64, way: Way) -> Result<u64> {
+        let (wave, progress) = (self.feed.take(weight), self.attempt.progress);
+        progress.check()?;
+        self.attempt.pool.install(|| row_group.append(&wave.slices, way, progress))?;
+        progress.set_bytes_done(self.feed.bytes_taken());
+        Ok(wave.weight)
+    }
+
+    /// Returns the bytes of the row group's pages.
+    fn store(&mut self, row_group: RowGroupWriter<'a>) -> Result<u64> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            empty => {
+                let path = format!("{}{:05}.parquet", self.attempt.output_prefix, self.outputs.len());
+                empty.insert(FileWriter::create(self.attempt, self.spec, path)?)
+            }
+        };
+        let bytes = file.append(row_group)?;
+        self.bytes_by_way += bytes;
+        Ok(bytes.copied + bytes.spliced + bytes.recoded)
+    }
+
+    fn finish_file(&mut self) -> Result<()> {
+        let Some(file) = self.file.take() else { return Ok(()) };
+        let (mut output, evidence) = file.finish()?;
+        output.proof = Some(verify(self.attempt, &output, &evidence)?);
+        self.outputs.push(output);
+        Ok(())
+    }
+}

@@ -1,0 +1,95 @@
+//! Where row groups and files end.
+//!
+//! The size of the output is known only as it is written, so each decision takes the bytes in the
+//! current file and an estimate of the bytes `left`, and spreads their sum over equal files.
+
+use sinter_proto::FileSizes;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Sizing {
+    target: f64,
+    min: f64,
+    max: f64,
+    row_group: f64,
+}
+
+impl Sizing {
+    pub(super) fn new(sizes: FileSizes, row_group_bytes: u64) -> Self {
+        let target = sizes.target.max(1) as f64;
+        Self {
+            target,
+            min: sizes.min as f64,
+            max: target.max(sizes.max as f64),
+            row_group: row_group_bytes.max(1) as f64,
+        }
+    }
+
+    /// Whether a row group of this size is large enough to keep, and small enough to place.
+    pub(super) fn suits_copying(&self, bytes: u64) -> bool {
+        (self.target.min(self.row_group) / 4.0..=self.max.min(1.05 * self.target)).contains(&(bytes as f64))
+    }
+
+    /// Row groups that are not copied are cut to this size, so that files can end near their goal.
+    pub(super) fn largest_slice(&self) -> u64 {
+        (self.target / 4.0).min(self.row_group).max(1.0) as u64
+    }
+
+    /// The size at which the current file should end, or `None` if it should take all that is left.
+    fn goal(&self, file: f64, left: f64) -> Option<f64> {
+        let total = file + left;
+        // Rounding at 0.6 keeps both of two files clear of the usual minimum of 0.75 targets.
+        let files =
+            (total / self.target + 0.4).floor().max((total / (0.9 * self.max).max(self.target)).ceil());
+        // Where equal files would all be too small, only the last one is.
+        (files > 1.0).then(|| (total / files).max(self.min))
+    }
+
+    /// The size at which the open row group should end. `left` includes that row group.
+    pub(super) fn row_group_goal(&self, file: f64, left: f64) -> f64 {
+        let room = self.goal(file, left).map_or(left, |goal| (goal - file).max(goal / 10.0));
+        // A little more in this row group is better than a scrap in the next.
+        match room <= 1.25 * self.row_group {
+            true if room == left => (1.25 * self.row_group).min(self.max - file).max(room),
+            true => room,
+            false => self.row_group,
+        }
+    }
+
+    pub(super) fn ends_file(&self, file: f64, left: f64) -> bool {
+        self.goal(file, left).is_some_and(|goal| file >= (0.95 * goal).max(self.min))
+    }
+
+    /// Whether a copied row group of `next` bytes, which `left` includes, should open a new file.
+    pub(super) fn ends_file_before(&self, file: f64, next: f64, left: f64) -> bool {
+        let is_closer_without = |goal: f64| file >= self.min && file + next - goal > goal - file;
+        file + next > self.max || self.goal(file, left).is_some_and(is_closer_without)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn copied_row_groups_leave_at_most_one_small_file_and_no_large_one(
+            row_groups in prop::collection::vec(250_u32..=1050, 1..30),
+        ) {
+            let sizing = Sizing::new(FileSizes { target: 1000, min: 750, max: 1800 }, 1000);
+            let (mut files, mut file) = (Vec::new(), 0.0);
+            let mut left: f64 = row_groups.iter().copied().map(f64::from).sum();
+            for next in row_groups.into_iter().map(f64::from) {
+                if file > 0.0 && (sizing.ends_file(file, left) || sizing.ends_file_before(file, next, left)) {
+                    files.push(std::mem::take(&mut file));
+                }
+                (file, left) = (file + next, left - next);
+            }
+            prop_assert!(files.iter().all(|size| (750.0..=1800.0).contains(size)) && file <= 1800.0, "{files:?} {file}");
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Joins page runs into one column chunk, with merged statistics and a page index.
+
+use std::collections::VecDeque;
+use std::io::{self, Read};
+
+use bytes::{Buf, Bytes};
+use parquet::basic::{BoundaryOrder, Compression, Encoding, EncodingMask, PageType};
+use parquet::bloom_filter::Sbbf;
+use parquet::column::writer::ColumnCloseResult;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{
+    ColumnChunkMetaData, ColumnIndexBuilder, OffsetIndexBuilder, PageEncodingStats,
+};
+use parquet::file::page_index::column_index::ColumnIndexMetaData;
+use parquet::file::reader::{ChunkReader, Length};
+use sinter_common::{Error, Result};
+
+use super::run::{DataPage, PageRun};
+use super::spec::LeafSpec;
+use super::stats::{Bounds, Stats, compare};
+
+/// A finished column chunk, in the form that the Parquet file writer appends.
+pub(super) struct Chunk {
+    pub(super) bytes: Rope,
+    pub(super) close: ColumnCloseResult,
+    pub(super) stats: Stats,
+}
+
+pub(super) fn assemble(
+    leaf: &LeafSpec<'_>,
+    codec: Compression,
+    runs: Vec<PageRun>,
+    bloom_filter: Option<Sbbf>,
+    has_nan: bool,
+) -> Result<Chunk> {
+    if runs.iter().skip(1).any(|run| run.dictionary.is_some()) {
+        return Err(Error::proof("a dictionary page would follow other pages"));
+    }
+    let dictionary = runs.first().and_then(|run| run.dictionary);
+    let pages: Vec<&DataPage> = runs.iter().flat_map(|run| &run.pages).collect();
+    let mut stats = Stats::default();
+    runs.iter().for_each(|run| stats.merge(&run.stats, leaf.field));
+
+    let first_data_page = dictionary.map_or(0, |(size, _)| size as i64);
+    let (mut offset_index, mut size) = (OffsetIndexBuilder::new(), first_data_page);
+    for page in &pages {
+        offset_index.append_offset_and_size(size, page.size as i32);
+        offset_index.append_row_count(page.rows as i64);
+        size += page.size as i64;
+    }
+    let encoding_stats = encoding_stats(dictionary.map(|(_, encoding)| encoding), &pages);
+    let encodings = encoding_stats.iter().map(|stats| &stats.encoding).chain([&Encoding::RLE]);
+    // Engines for which NaN is the greatest number would skip rows by bounds that leave it out.
+    let footer_stats = if has_nan { Stats { bounds: None, ..stats.clone() } } else { stats.clone() };
+    let metadata = ColumnChunkMetaData::builder(leaf.column.clone())
+        .set_compression(codec)
+        .set_encodings_mask(EncodingMask::new_from_encodings(encodings))
+        .set_page_encoding_stats(encoding_stats)
+        .set_total_compressed_size(size)
+        .set_total_uncompressed_size(runs.iter().map(|run| run.uncompressed_bytes).sum())
+        .set_num_values(runs.iter().map(|run| run.values).sum())
+        .set_dictionary_page_offset(dictionary.map(|_| 0))
+        .set_data_page_offset(first_data_page)
+        .set_statistics(footer_stats.to_parquet(leaf.field));
+    let close = ColumnCloseResult {
+        bytes_written: size as u64,
+        rows_written: pages.iter().map(|page| page.rows as u64).sum(),
+        metadata: metadata.build().map_err(Error::invalid)?,
+        bloom_filter,
+        column_index: if has_nan { None } else { column_index(leaf, &pages) },
+        offset_index: Some(offset_index.build()),
+    };
+    Ok(Chunk { bytes: Rope(runs.into_iter().map(|run| run.bytes).collect()), close, stats })
+}
+
+fn encoding_stats(dictionary: Option<Encoding>, pages: &[&DataPage]) -> Vec<PageEncodingStats> {
+    let dictionary = dictionary.map(|encoding| (PageType::DICTIONARY_PAGE, encoding));
+    let mut counts: Vec<PageEncodingStats> = Vec::new();
+    for (page_type, encoding) in
+        dictionary.into_iter().chain(pages.iter().map(|page| (PageType::DATA_PAGE, page.encoding)))
+    {
+        match counts.iter_mut().find(|stats| (stats.page_type, stats.encoding) == (page_type, encoding)) {
+            Some(stats) => stats.count += 1,
+            None => counts.push(PageEncodingStats { page_type, encoding, count: 1 }),
+        }
+    }
+    counts
+}
+
+/// `None` unless every page has statistics.
+fn column_index(leaf: &LeafSpec<'_>, pages: &[&DataPage]) -> Option<ColumnIndexMetaData> {
+    let summaries = pages.iter().map(|page| page.summary.as_ref()).collect::<Option<Vec<_>>>()?;
+    let mut builder = ColumnIndexBuilder::new(leaf.column.physical_type());
+    for summary in &summaries {
+        let (min, max) = summary.bounds.clone().unwrap_or_default();
+        builder.append(summary.bounds.is_none(), min, max, summary.nulls);
+    }
+    let bounds: Vec<&Bounds> = summaries.iter().filter_map(|summary| summary.bounds.as_ref()).collect();
+    let ascends = |a: &Bounds, b: &Bounds| {
+        compare(leaf.field, &a.0, &b.0).is_le() && compare(leaf.field, &a.1, &b.1).is_le()
+    };
+    if bounds.is_sorted_by(|a, b| ascends(a, b)) {
+        builder.set_boundary_order(BoundaryOrder::ASCENDING);
+    } else if bounds.is_sorted_by(|a, b| ascends(b, a)) {
+        builder.set_boundary_order(BoundaryOrder::DESCENDING);
+    }
+    builder.build().ok()
+}
+
+/// Buffers that are read as one, from the start.
+#[derive(Clone)]
+pub(super) struct Rope(VecDeque<Bytes>);
+
+impl Read for Rope {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.0.pop_front_if(|front| front.is_empty()).is_some() {}
+        self.0.front_mut().map_or(Ok(0), |front| front.reader().read(buffer))
+    }
+}
+
+impl Length for Rope {
+    fn len(&self) -> u64 {
+        self.0.iter().map(|part| part.len() as u64).sum()
+    }
+}
+
+impl ChunkReader for Rope {
+    type T = Self;
+
+    fn get_read(&self, start: u64) -> Result<Self, ParquetError> {
+        let mut rope = self.clone();
+        io::copy(&mut rope.by_ref().take(start), &mut io::sink())?;
+        Ok(rope)
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        let mut bytes = vec![0; length];
+        self.get_read(start)?.read_exact(&mut bytes)?;
+        Ok(bytes.into())
+    }
+}

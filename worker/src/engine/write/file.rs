@@ -1,0 +1,201 @@
+//! Streams row groups into one stored file, and sums up its statistics.
+
+use std::io::{self, Write};
+
+use parquet::basic::Type as Physical;
+use parquet::errors::ParquetError;
+use parquet::file::writer::SerializedFileWriter;
+use sinter_common::storage::Upload;
+use sinter_common::{Error, Result};
+use sinter_proto::{BytesByWay, ColumnStats, Field, Kind, Output};
+use tokio::runtime::Handle;
+use twox_hash::XxHash3_128;
+
+use super::field::RowGroupWriter;
+use super::leaf::FinishedLeaf;
+use super::spec::OutputSpec;
+use super::stats::{FloatStats, Stats};
+use crate::engine::Attempt;
+use crate::engine::parquet::footer::row_group_range;
+use crate::engine::proof::{FileEvidence, RowGroupEvidence};
+use crate::engine::schema::physical;
+
+/// Bytes go to the store in buffers of this size, which is that of an upload's part.
+const BUFFER_BYTES: usize = 10 << 20;
+/// About what a column takes in the footer and the page index, for each row group.
+const FOOTER_BYTES_PER_CHUNK: u64 = 160;
+
+pub(crate) struct FileWriter<'a> {
+    attempt: &'a Attempt<'a>,
+    spec: &'a OutputSpec<'a>,
+    path: String,
+    writer: SerializedFileWriter<Sink>,
+    columns: Vec<ColumnTotals>,
+    evidence: Vec<RowGroupEvidence>,
+}
+
+#[derive(Clone, Default)]
+struct ColumnTotals {
+    bytes: u64,
+    values: u64,
+    stats: Stats,
+    floats: FloatStats,
+    rescaled: bool,
+}
+
+impl<'a> FileWriter<'a> {
+    pub(crate) fn create(attempt: &'a Attempt<'a>, spec: &'a OutputSpec<'a>, path: String) -> Result<Self> {
+        let upload = Some(attempt.storage.upload(&path)?);
+        let sink = Sink {
+            runtime: attempt.runtime.clone(),
+            upload,
+            buffer: Vec::new(),
+            checksum: XxHash3_128::new(),
+            failure: None,
+        };
+        let writer = SerializedFileWriter::new(sink, spec.schema.clone(), spec.file_properties())
+            .map_err(Error::invalid)?;
+        Ok(Self {
+            attempt,
+            spec,
+            path,
+            writer,
+            columns: vec![ColumnTotals::default(); spec.leaf_count()],
+            evidence: Vec::new(),
+        })
+    }
+
+    /// The size of the file if it ended now.
+    pub(crate) fn estimated_bytes(&self) -> u64 {
+        self.writer.bytes_written() as u64
+            + FOOTER_BYTES_PER_CHUNK * (self.columns.len() * (self.evidence.len() + 1)) as u64
+    }
+
+    pub(crate) fn append(&mut self, row_group: RowGroupWriter<'_>) -> Result<BytesByWay> {
+        let (leaves, evidence) = self.attempt.pool.install(|| row_group.finish())?;
+        self.evidence.push(evidence);
+        let mut bytes_by_way = BytesByWay::default();
+        for ((totals, leaf), spec) in
+            self.columns.iter_mut().zip(&leaves).zip(self.spec.leaves.iter().flatten())
+        {
+            totals.add(leaf, spec.field);
+            bytes_by_way += leaf.bytes_by_way;
+        }
+        let write = || {
+            let mut row_group = self.writer.next_row_group()?;
+            leaves
+                .into_iter()
+                .try_for_each(|leaf| row_group.append_column(&leaf.chunk.bytes, leaf.chunk.close))?;
+            row_group.close()
+        };
+        write().map(|_| bytes_by_way).map_err(|cause| self.failure(cause))
+    }
+
+    /// Completes the file in the store. The output has no proof yet.
+    pub(crate) fn finish(mut self) -> Result<(Output, FileEvidence)> {
+        let metadata = self.writer.finish().map_err(|cause| self.failure(cause))?;
+        let checksum = self.writer.inner_mut().finish()?;
+        let starts =
+            metadata.row_groups().iter().map(|group| row_group_range(group).map(|range| range.start));
+        let columns = self.columns.iter().zip(self.spec.leaves.iter().flatten());
+        let output = Output {
+            path: self.path,
+            size: self.writer.bytes_written() as u64,
+            rows: self.evidence.iter().map(|group| group.rows as u64).sum(),
+            split_offsets: starts.collect::<Result<_>>()?,
+            columns: columns.map(|(totals, leaf)| totals.report(leaf.field)).collect(),
+            proof: None,
+        };
+        Ok((output, FileEvidence { row_groups: self.evidence, checksum }))
+    }
+
+    fn failure(&self, cause: ParquetError) -> Error {
+        self.writer
+            .inner()
+            .failure
+            .clone()
+            .unwrap_or_else(|| Error::proof(format!("cannot assemble {}: {cause}", self.path)))
+    }
+}
+
+impl ColumnTotals {
+    fn add(&mut self, leaf: &FinishedLeaf, field: &Field) {
+        self.bytes += leaf.chunk.close.bytes_written;
+        self.values += leaf.chunk.close.metadata.num_values() as u64;
+        self.stats.merge(&leaf.chunk.stats, field);
+        self.floats.merge(&leaf.floats);
+        self.rescaled |= leaf.rescaled;
+    }
+
+    fn report(&self, field: &Field) -> ColumnStats {
+        let is_float = matches!(field.kind(), Kind::Float | Kind::Double);
+        let (mut min, mut max) =
+            if is_float { self.floats.bounds(field) } else { self.stats.bounds.clone() }.unzip();
+        if field.kind() == Kind::Decimal && physical(field).0 != Physical::FIXED_LEN_BYTE_ARRAY {
+            // Reports give every decimal big-endian.
+            min.iter_mut().chain(&mut max).for_each(|bound| bound.reverse());
+        }
+        ColumnStats {
+            field_id: field.id,
+            bytes: self.bytes,
+            values: self.values,
+            nulls: self.stats.nulls,
+            nans: is_float.then_some(self.floats.nans),
+            min,
+            max,
+            exact: self.stats.exact,
+            rescaled: self.rescaled,
+        }
+    }
+}
+
+/// Hands bytes to an upload, whose parts travel while the engine goes on. Dropped unfinished, it
+/// aborts the upload.
+struct Sink {
+    runtime: Handle,
+    upload: Option<Upload>,
+    buffer: Vec<u8>,
+    checksum: XxHash3_128,
+    /// The store's own error, which the Parquet writer would reduce to text.
+    failure: Option<Error>,
+}
+
+impl Sink {
+    fn send(&mut self) -> Result<()> {
+        let buffer = std::mem::take(&mut self.buffer);
+        self.checksum.write(&buffer);
+        let upload = self.upload.as_mut().filter(|_| self.failure.is_none());
+        self.runtime
+            .block_on(upload.ok_or_else(|| Error::invalid("the upload has ended"))?.write(buffer.into()))
+    }
+
+    fn finish(&mut self) -> Result<u128> {
+        self.send()?;
+        self.upload.take().map(|upload| self.runtime.block_on(upload.finish())).transpose()?;
+        Ok(self.checksum.finish_128())
+    }
+}
+
+impl Write for Sink {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.buffer.len() == BUFFER_BYTES {
+            self.send().map_err(|error| io::Error::other(self.failure.get_or_insert(error).clone()))?;
+            self.buffer.reserve_exact(BUFFER_BYTES);
+        }
+        let taken = bytes.len().min(BUFFER_BYTES - self.buffer.len());
+        self.buffer.extend_from_slice(&bytes[..taken]);
+        Ok(taken)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for Sink {
+    fn drop(&mut self) {
+        if let Some(upload) = self.upload.take() {
+            self.runtime.block_on(upload.abort());
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! What a task fixes about its outputs, and so which stored chunks may go into them unchanged.
+
+use std::mem::discriminant;
+use std::sync::Arc;
+
+use parquet::basic::{BrotliLevel, Compression, Encoding, GzipLevel, ZstdLevel};
+use parquet::file::metadata::{ColumnChunkMetaData, KeyValue};
+use parquet::file::properties::{WriterProperties, WriterPropertiesPtr};
+use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, TypePtr};
+use sinter_common::{Error, Result};
+use sinter_proto::{Codec, Field, Series, Task, WriterSettings};
+
+use super::stats::Stats;
+use crate::engine::read::Slice;
+use crate::engine::schema::{leaves, only_leaf, parquet_schema};
+
+/// A page is worth keeping as it is from this many bytes, or this many values.
+const FAIR_PAGE_BYTES: i64 = 16 << 10;
+const FAIR_PAGE_VALUES: i64 = 5000;
+/// Longer bounds are shortened in footers, and stay valid.
+const LONGEST_BOUND: usize = 1024;
+
+/// How the slices at hand enter their row group.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Way {
+    /// One slice is the whole row group.
+    Copy,
+    /// Slices join others, spliced or recoded chunk by chunk.
+    Merge,
+}
+
+pub(crate) struct OutputSpec<'a> {
+    pub(super) task: &'a Task,
+    pub(super) schema: TypePtr,
+    pub(super) codec: Compression,
+    /// For each top-level field.
+    pub(super) leaves: Vec<Vec<LeafSpec<'a>>>,
+    settings: WriterSettings,
+}
+
+pub(super) struct LeafSpec<'a> {
+    pub(super) field: &'a Field,
+    pub(super) column: ColumnDescPtr,
+    /// A file schema with this leaf alone.
+    pub(super) alone: TypePtr,
+    /// The top-level field, and the leaf's place in it.
+    place: (usize, usize),
+}
+
+impl<'a> OutputSpec<'a> {
+    pub(crate) fn new(task: &'a Task) -> Result<Self> {
+        let settings =
+            task.writer.clone().ok_or_else(|| Error::invalid("the task has no writer settings"))?;
+        let leaf_spec = |top: usize, (index, leaf): (usize, &'a Field)| {
+            let alone = parquet_schema(&[only_leaf(&task.fields[top], leaf.id)])?;
+            Ok(LeafSpec {
+                field: leaf,
+                column: SchemaDescriptor::new(alone.clone()).column(0),
+                alone,
+                place: (top, index),
+            })
+        };
+        let of_field =
+            |(top, field)| leaves(field).into_iter().enumerate().map(|leaf| leaf_spec(top, leaf)).collect();
+        Ok(Self {
+            task,
+            schema: parquet_schema(&task.fields)?,
+            codec: compression(&settings)?,
+            leaves: task.fields.iter().enumerate().map(of_field).collect::<Result<_>>()?,
+            settings,
+        })
+    }
+
+    pub(crate) fn row_group_bytes(&self) -> u64 {
+        self.settings.row_group_bytes
+    }
+
+    pub(crate) fn leaf_count(&self) -> usize {
+        self.leaves.iter().map(Vec::len).sum()
+    }
+
+    pub(super) fn allows_dictionaries(&self) -> bool {
+        self.settings.dictionary_bytes > 0
+    }
+
+    pub(super) fn file_properties(&self) -> WriterPropertiesPtr {
+        let footer =
+            self.settings.footer.iter().map(|pair| KeyValue::new(pair.key.clone(), pair.value.clone()));
+        // Java distrusts the statistics of a writer whose name it cannot parse.
+        let name = format!("sinter version {} (build parquet-rs)", env!("CARGO_PKG_VERSION"));
+        Arc::new(
+            WriterProperties::builder()
+                .set_created_by(name)
+                .set_key_value_metadata(Some(footer.collect()))
+                .build(),
+        )
+    }
+
+    /// Version 1 pages with plain and dictionary encoding, which every engine's fast reader knows.
+    pub(super) fn leaf_properties(&self, leaf: &LeafSpec<'_>, dictionary: bool) -> WriterPropertiesPtr {
+        let page_rows = self.settings.page_rows.max(1) as usize;
+        let mut builder = WriterProperties::builder()
+            .set_compression(self.codec)
+            .set_dictionary_enabled(dictionary)
+            .set_dictionary_page_size_limit(self.settings.dictionary_bytes as usize)
+            .set_data_page_size_limit(self.settings.page_bytes as usize)
+            .set_data_page_row_count_limit(page_rows)
+            .set_write_batch_size(page_rows.min(1024))
+            .set_statistics_truncate_length(Some(LONGEST_BOUND));
+        if let Some(filter) = &leaf.field.bloom_filter {
+            builder = builder
+                .set_bloom_filter_fpp(filter.false_positive_rate)
+                .set_bloom_filter_ndv(filter.distinct_values.max(1));
+        }
+        Arc::new(builder.build())
+    }
+
+    /// How the nulls of a top-level field are filled in a slice, if they are.
+    pub(super) fn series(&self, slice: &Slice, top: usize) -> Option<Series> {
+        self.task.inputs[slice.file.index]
+            .series
+            .iter()
+            .find(|series| series.field_id == self.task.fields[top].id)
+            .copied()
+    }
+
+    /// The stored column and its statistics, if by the footer its pages can be moved.
+    pub(super) fn movable(&self, slice: &Slice, leaf: &LeafSpec<'_>, way: Way) -> Option<(usize, Stats)> {
+        let origin = slice.file.layout.projections[leaf.place.0].origins[leaf.place.1];
+        let column =
+            origin.column.filter(|_| origin.verbatim && !self.task.recode_only && slice.is_intact())?;
+        let chunk = slice.metadata().columns().get(column)?;
+        let fits = discriminant(&chunk.compression()) == discriminant(&self.codec)
+            // A bloom filter is built from values.
+            && leaf.field.bloom_filter.is_none()
+            && (way == Way::Copy || (!has_dictionary(chunk) && is_fair(chunk.uncompressed_size(), chunk.num_values(), 1)));
+        let stats = fits.then(|| Stats::trusted(slice, column, leaf.field))??;
+        (stats.nulls == 0 || self.series(slice, leaf.place.0).is_none()).then_some((column, stats))
+    }
+
+    /// Whether most of a row group's bytes can be copied.
+    pub(crate) fn is_worth_copying(&self, slice: &Slice) -> bool {
+        let columns = self.leaves.iter().flatten().filter_map(|leaf| self.movable(slice, leaf, Way::Copy));
+        let bytes =
+            columns.map(|(column, _)| slice.metadata().column(column).compressed_size().max(0) as u64);
+        2 * bytes.fold(0, u64::saturating_add) > self.weight(slice)
+    }
+
+    /// A first guess of the bytes that a slice's live rows will take in the output.
+    pub(crate) fn weight(&self, slice: &Slice) -> u64 {
+        let origins = slice.file.layout.projections[..self.leaves.len()]
+            .iter()
+            .flat_map(|projection| &projection.origins);
+        let chunks = origins.filter_map(|origin| slice.metadata().columns().get(origin.column?));
+        let size = |chunk: &ColumnChunkMetaData| match discriminant(&chunk.compression())
+            == discriminant(&self.codec)
+        {
+            true => chunk.compressed_size() as f64,
+            false => chunk.uncompressed_size() as f64,
+        };
+        (chunks.map(size).sum::<f64>() * slice.live_rows() as f64 / slice.metadata().num_rows() as f64)
+            .clamp(1.0, 1e15) as u64
+    }
+}
+
+pub(super) fn is_fair(bytes: i64, values: i64, pages: usize) -> bool {
+    bytes >= FAIR_PAGE_BYTES * pages as i64 || values >= FAIR_PAGE_VALUES * pages as i64
+}
+
+fn has_dictionary(chunk: &ColumnChunkMetaData) -> bool {
+    chunk
+        .encodings()
+        .any(|encoding| matches!(encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY))
+}
+
+/// Without a level, each codec gets the one that Java uses.
+fn compression(settings: &WriterSettings) -> Result<Compression> {
+    let level = |usual: i32| settings.level.unwrap_or(usual);
+    let codec = match settings.codec() {
+        Codec::Uncompressed => Ok(Compression::UNCOMPRESSED),
+        Codec::Snappy => Ok(Compression::SNAPPY),
+        Codec::Lz4Hadoop => Ok(Compression::LZ4),
+        Codec::Lz4Raw => Ok(Compression::LZ4_RAW),
+        Codec::Gzip => GzipLevel::try_new(level(6) as u32).map(Compression::GZIP),
+        Codec::Brotli => BrotliLevel::try_new(level(1) as u32).map(Compression::BROTLI),
+        Codec::Zstd => ZstdLevel::try_new(level(3)).map(Compression::ZSTD),
+    };
+    codec.map_err(|cause| Error::invalid(format!("the table's compression level is unusable: {cause}")))
+}

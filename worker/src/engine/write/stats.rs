@@ -1,0 +1,189 @@
+//! Column statistics in Parquet's own encoding: which to trust, and how to merge them.
+
+use std::cmp::Ordering;
+
+use arrow_array::ArrayRef;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Float32Type, Float64Type};
+use parquet::basic::{ColumnOrder, Type as Physical};
+use parquet::data_type::ByteArray;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::statistics::{Statistics, ValueStatistics};
+use sinter_proto::{Field, Kind};
+
+use crate::engine::read::{Slice, big_endian};
+use crate::engine::schema::physical;
+
+/// The least and the greatest value, as plain-encoded bytes.
+pub(super) type Bounds = (Vec<u8>, Vec<u8>);
+
+#[derive(Clone, Debug)]
+pub(super) struct Stats {
+    pub(super) nulls: u64,
+    /// `None` if there is no value but nulls and NaNs.
+    pub(super) bounds: Option<Bounds>,
+    pub(super) exact: bool,
+}
+
+impl Default for Stats {
+    fn default() -> Self {
+        Self { nulls: 0, bounds: None, exact: true }
+    }
+}
+
+fn array<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    bytes.first_chunk().copied().unwrap_or([0; N])
+}
+
+/// A floating-point bound as a double, or `None` for other types.
+pub(super) fn float(field: &Field, bytes: &[u8]) -> Option<f64> {
+    match field.kind() {
+        Kind::Float => Some(f32::from_le_bytes(array(bytes)).into()),
+        Kind::Double => Some(f64::from_le_bytes(array(bytes))),
+        _ => None,
+    }
+}
+
+pub(super) fn compare(field: &Field, a: &[u8], b: &[u8]) -> Ordering {
+    match (physical(field).0, float(field, a).zip(float(field, b))) {
+        (_, Some((a, b))) => a.total_cmp(&b),
+        (Physical::INT32, _) => i32::from_le_bytes(array(a)).cmp(&i32::from_le_bytes(array(b))),
+        (Physical::INT64, _) => i64::from_le_bytes(array(a)).cmp(&i64::from_le_bytes(array(b))),
+        _ if field.kind() == Kind::Decimal => big_endian(a).cmp(&big_endian(b)),
+        _ => a.cmp(b),
+    }
+}
+
+/// Whether another writer's bounds are whole numbers of the column's type, and in order.
+pub(super) fn are_sound(field: &Field, (min, max): &Bounds) -> bool {
+    let width = match physical(field) {
+        (Physical::BOOLEAN, _) => Some(1),
+        (Physical::INT32 | Physical::FLOAT, _) => Some(4),
+        (Physical::INT64 | Physical::DOUBLE, _) => Some(8),
+        (Physical::FIXED_LEN_BYTE_ARRAY, length) if field.kind() != Kind::Fixed => Some(length as usize),
+        _ => None,
+    };
+    let is_whole = |bound: &[u8]| {
+        width.is_none_or(|width| bound.len() == width) && !float(field, bound).is_some_and(f64::is_nan)
+    };
+    is_whole(min) && is_whole(max) && compare(field, min, max).is_le()
+}
+
+impl Stats {
+    pub(super) fn of(chunk: &ColumnChunkMetaData) -> Option<Self> {
+        let stats = chunk.statistics()?;
+        let bounds =
+            stats.min_bytes_opt().zip(stats.max_bytes_opt()).map(|(min, max)| (min.to_vec(), max.to_vec()));
+        let exact = bounds.is_none() || (stats.min_is_exact() && stats.max_is_exact());
+        Some(Self { nulls: stats.null_count_opt()?, bounds, exact })
+    }
+
+    /// The statistics of an input's chunk, unless they are incomplete or may be wrongly ordered.
+    pub(super) fn trusted(slice: &Slice, column: usize, field: &Field) -> Option<Self> {
+        let (chunk, file) = (slice.metadata().column(column), slice.file.metadata.file_metadata());
+        let mut stats = Self::of(chunk)?;
+        if stats.nulls == chunk.num_values() as u64 {
+            return Some(Self { nulls: stats.nulls, ..Self::default() });
+        }
+        if matches!(chunk.column_type(), Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY) {
+            // Older writers compared bytes as signed, and C++ before Arrow 4 misordered decimals.
+            let order = file.column_orders().and_then(|orders| orders.get(column));
+            let is_old = !matches!(order, Some(ColumnOrder::TYPE_DEFINED_ORDER(_)))
+                || chunk.statistics()?.is_min_max_deprecated()
+                || (field.kind() == Kind::Decimal
+                    && file.created_by().is_none_or(|name| name.starts_with("parquet-cpp version")));
+            if is_old {
+                return None;
+            }
+            stats.exact |= matches!(field.kind(), Kind::Decimal | Kind::Uuid);
+        }
+        are_sound(field, stats.bounds.as_ref()?).then_some(stats)
+    }
+
+    pub(super) fn merge(&mut self, other: &Self, field: &Field) {
+        self.nulls += other.nulls;
+        self.exact &= other.exact;
+        match (&mut self.bounds, &other.bounds) {
+            (Some((min, max)), Some((other_min, other_max))) => {
+                if compare(field, other_min, min).is_lt() {
+                    min.clone_from(other_min);
+                }
+                if compare(field, other_max, max).is_gt() {
+                    max.clone_from(other_max);
+                }
+            }
+            (None, bounds) => self.bounds.clone_from(bounds),
+            (_, None) => {}
+        }
+    }
+
+    pub(super) fn to_parquet(&self, field: &Field) -> Statistics {
+        fn typed<T>(stats: &Stats, signed: bool, read: impl Fn(&[u8]) -> T) -> ValueStatistics<T> {
+            let (min, max) = stats.bounds.as_ref().map(|(min, max)| (read(min), read(max))).unzip();
+            let exact = stats.exact && min.is_some();
+            ValueStatistics::new(min, max, None, Some(stats.nulls), false)
+                .with_min_is_exact(exact)
+                .with_max_is_exact(exact)
+                .with_backwards_compatible_min_max(signed)
+        }
+        let bytes = |bytes: &[u8]| ByteArray::from(bytes.to_vec());
+        match physical(field).0 {
+            Physical::BOOLEAN => Statistics::Boolean(typed(self, false, |bytes| bytes != [0])),
+            Physical::INT32 => Statistics::Int32(typed(self, true, |bytes| i32::from_le_bytes(array(bytes)))),
+            Physical::INT64 => Statistics::Int64(typed(self, true, |bytes| i64::from_le_bytes(array(bytes)))),
+            Physical::FLOAT => Statistics::Float(typed(self, true, |bytes| f32::from_le_bytes(array(bytes)))),
+            Physical::DOUBLE => {
+                Statistics::Double(typed(self, true, |bytes| f64::from_le_bytes(array(bytes))))
+            }
+            Physical::FIXED_LEN_BYTE_ARRAY => {
+                Statistics::FixedLenByteArray(typed(self, false, |value| bytes(value).into()))
+            }
+            Physical::BYTE_ARRAY | Physical::INT96 => Statistics::ByteArray(typed(self, false, bytes)),
+        }
+    }
+}
+
+/// What Parquet's statistics do not say of floats: how many are NaN, and which zero is a bound.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct FloatStats {
+    pub(super) nans: u64,
+    range: Option<(f64, f64)>,
+}
+
+impl FloatStats {
+    pub(super) fn add(&mut self, value: f64) {
+        match &mut self.range {
+            _ if value.is_nan() => self.nans += 1,
+            Some((min, max)) if value > *min && value < *max => {}
+            Some((min, max)) => {
+                (*min, *max) = (
+                    std::cmp::min_by(*min, value, f64::total_cmp),
+                    std::cmp::max_by(*max, value, f64::total_cmp),
+                )
+            }
+            None => self.range = Some((value, value)),
+        }
+    }
+
+    /// Does nothing for values of other types.
+    pub(super) fn add_all(&mut self, values: &ArrayRef) {
+        if let Some(doubles) = values.as_primitive_opt::<Float64Type>() {
+            doubles.values().iter().for_each(|value| self.add(*value));
+        } else if let Some(floats) = values.as_primitive_opt::<Float32Type>() {
+            floats.values().iter().for_each(|value| self.add((*value).into()));
+        }
+    }
+
+    pub(super) fn merge(&mut self, other: &Self) {
+        self.nans += other.nans;
+        other.range.into_iter().flat_map(<[f64; 2]>::from).for_each(|bound| self.add(bound));
+    }
+
+    pub(super) fn bounds(&self, field: &Field) -> Option<Bounds> {
+        let bytes = |value: f64| match field.kind() {
+            Kind::Float => (value as f32).to_le_bytes().to_vec(),
+            _ => value.to_le_bytes().to_vec(),
+        };
+        self.range.map(|(min, max)| (bytes(min), bytes(max)))
+    }
+}

@@ -1,0 +1,10 @@
+//! A stateless worker: it leases tasks, rewrites Parquet files and proves what it wrote.
+//!
+//! A worker knows no catalog, manifest or log. Its task says everything.
+
+mod codecs;
+mod engine;
+mod lease;
+
+pub use engine::{Engine, Progress, Resources};
+pub use lease::serve;
