@@ -177,3 +177,31 @@ def test_equality_and_position_deletes_of_the_same_rows(table, judge):
 
     assert done.report["rows"] == {"read": 62, "deleted": 10, "written": 52}
     assert done.deletes_left == []
+
+
+def test_a_spec_of_void_fields_makes_a_delete_global(table, judge):
+    table.create("id bigint, part int", "part", version=1)
+    table.insert("id, int(id % 2)")
+    table.alter("DROP PARTITION FIELD part")
+    table.set_properties({"format-version": 2})
+    Writer(table).delete({"id": [2, 3]}, None)
+
+    done = judge.compact(table)
+
+    assert done.deletes_left == []
+    assert ids(table) == set(range(60)) - {2, 3}
+
+
+def test_a_key_that_old_files_have_only_as_a_partition_value_or_default(table, judge):
+    table.create("id bigint, part int", "part", version=3)
+    writer = Writer(table)
+    writer.commit([writer.data({"id": [n, n + 1]}, 7) for n in (0, 2, 4)])
+    string, literal = table.api.types.Types.StringType.get(), table.api.expressions.Expressions.lit
+    table.java().updateSchema().addColumn("tag", string, literal("initial")).commit()
+    writer = Writer(table)
+    writer.delete({"id": [0, 1], "part": [7, None]}, 7)
+    writer.delete({"id": [2, 3], "tag": ["initial", None]}, 7)
+
+    judge.commit(table)
+
+    assert table.rows() == [(n, 7, "initial") for n in (1, 3, 4, 5)]

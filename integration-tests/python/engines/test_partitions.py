@@ -9,6 +9,7 @@ from pyiceberg import types
 from pyiceberg.schema import Schema
 
 from harness.rows import arrow_rows, duckdb_table
+from harness.sinter import listing
 from harness.writer import Writer
 
 ODD_VALUES = ["a b", "a+b", "a:b", "a%3Ab", "a/b", "a=b", "a#1", "a?b", "..", "日本", "", "null"]
@@ -65,11 +66,10 @@ WIDE = [Decimal("-0.01"), Decimal(f"{10**25}.00")]
     ("kind", "as_json", "as_arrow"),
     [
         (types.UUIDType(), [str(key) for key in KEYS], [key.bytes for key in KEYS]),
-        (types.FixedType(2), ["0001", "FF00"], [b"\x00\x01", b"\xff\x00"]),
         (types.DecimalType(30, 2), [str(value) for value in WIDE], WIDE),
         (types.TimeType(), ["01:00:00", "23:00:00.000001"], [3600 * 10**6, 82800 * 10**6 + 1]),
     ],
-    ids=["uuid", "fixed", "decimal", "time"],
+    ids=["uuid", "decimal", "time"],
 )
 def test_identity_partitions_of_rare_types(table, judge, kind, as_json, as_arrow):
     fields = types.NestedField(1, "id", types.LongType()), types.NestedField(2, "p", kind)
@@ -89,7 +89,19 @@ def test_identity_partitions_of_rare_types(table, judge, kind, as_json, as_arrow
         term = {"type": "eq", "term": "p", "value": value}
         parse = table.api.expressions.ExpressionParser.fromJson
         scan = table.java().newScan().filter(parse(json.dumps(term), table.java().schema()))
-        assert table.api.relocated.com.google.common.collect.Iterables.size(scan.planFiles()) == 1
+        count = table.api.relocated.com.google.common.collect.Iterables.size(scan.planFiles())
+        assert count == 1, value
+
+
+def test_a_fixed_partition_in_javas_invalid_avro_is_refused(table, sinter):
+    """Java 1.10 puts a length before a `fixed` partition value, which only Java can read."""
+    table.create_from(Schema(types.NestedField(1, "p", types.FixedType(2))), identity=["p"])
+    writer = Writer(table)
+    writer.commit([writer.data({"p": [b"\x00\x01"]}, "0001") for _ in range(3)])
+    folder = listing(table.folder)
+
+    assert "-m0.avro" in sinter.compact(table.folder).error()
+    assert listing(table.folder) == folder
 
 
 def test_partition_fields_with_odd_names_and_nested_sources(table, judge):
@@ -135,3 +147,35 @@ def test_a_partition_source_that_was_promoted(table, judge):
     done = judge.compact(table, filters=["part = 1", "part = 2"])
 
     assert len(done.after) == 3
+
+
+def test_nan_and_the_two_zeros_are_partitions_of_their_own(table, judge):
+    table.create("id bigint, x double", "x")
+    writer = Writer(table)
+    values = [float("nan"), -0.0, 0.0, float("inf")]
+    files = []
+    for n, value in enumerate(values * 2):
+        partition = table.api.PartitionData(writer.spec.partitionType())
+        partition.set(0, value)
+        file = writer.data({"id": [n], "x": [value]}, 1.0)
+        builder = table.api.DataFiles.builder(writer.spec).copy(file)
+        files.append(builder.withPartition(partition).build())
+    writer.commit(files)
+
+    done = judge.compact(table, filters=["x = double('NaN')", "x > 1"])
+
+    assert len(done.after) == 4
+
+
+def test_a_spec_whose_source_column_was_dropped(table, judge):
+    table.create("id bigint, gone int", "gone")
+    table.insert("id, int(id % 2)")
+    table.alter("DROP PARTITION FIELD gone", "DROP COLUMN gone")
+
+    report = judge.sinter.compact(table.folder).report()
+
+    # Java 1.10 cannot plan a scan of such a table, before or after.
+    assert report["after"]["data_files"] == 2
+    rows = arrow_rows(duckdb_table(judge.sinter.files(table.folder), ["id"]))
+    assert sorted(rows) == [(n,) for n in range(60)]
+    assert table.pyiceberg_rows() == rows

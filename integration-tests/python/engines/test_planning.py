@@ -1,7 +1,5 @@
 """Which files a run picks, and how large its outputs are."""
 
-import re
-
 import numpy as np
 import pytest
 
@@ -78,23 +76,16 @@ def test_a_bad_filter_is_bad_usage(table, sinter, where):
     assert listing(table.folder) == folder
 
 
-def backdate(table, days):
-    """Moves the table's whole history into the past."""
-    latest = table.java().operations().current().metadataFileLocation().rsplit("/")[-1]
-    path = table.folder / "metadata" / latest
-    text = re.sub(
-        r'("(?:timestamp|last-updated)-ms" ?: ?)(\d+)',
-        lambda match: f"{match[1]}{int(match[2]) - days * 86_400_000}",
-        path.read_text(),
-    )
-    path.write_text(text)
-    path.with_name(f".{latest}.crc").unlink()
+def backdate(metadata, days=2):
+    metadata["last-updated-ms"] -= days * 86_400_000
+    for event in metadata["snapshots"] + metadata["snapshot-log"] + metadata["metadata-log"]:
+        event["timestamp-ms"] -= days * 86_400_000
 
 
 def test_cold_for_leaves_recent_writes_alone(table, judge):
     table.create(COLUMNS, "part")
     table.insert("id, 0, 'cold'")
-    backdate(table, days=2)
+    table.edit_metadata(backdate)
     table.insert("id, 1, 'hot'")
 
     judge.nothing_to_do(table, "--cold-for", "3 days")

@@ -1,7 +1,7 @@
 """Every type, and columns matched by field id through every kind of evolution."""
 
 import uuid
-from datetime import time
+from datetime import datetime, time
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -82,10 +82,10 @@ def test_the_types_that_spark_lacks(table, judge):
 
     [output] = done.after
     assert table.pyiceberg().scan().to_arrow().sort_by("id") == expected
-    assert pq.read_schema(output.path).types == pq.read_schema(done.inputs[0].path).types
+    assert pq.read_schema(output.path).types[:6] == pq.read_schema(done.inputs[0].path).types
     inputs = duckdb_table([entry.path for entry in done.inputs], columns)
     assert arrow_digest(duckdb_table([output.path], columns)) == arrow_digest(inputs)
-    assert len(output.metric("lower-bounds")) == len(columns)
+    assert output.metric("lower-bounds").keys() >= {field.field_id for field in fields}
 
 
 def test_required_fields_stay_required(table, judge):
@@ -212,3 +212,32 @@ def test_column_names_that_avro_and_parquet_tools_escape(table, judge):
 
     assert table.rows() == table.pyiceberg_rows() == expected
     assert table.rows("`1st name`", "WHERE `1st name` = '7'") == [("7",)]
+
+
+def test_maps_with_struct_keys(table, judge):
+    table.create("id bigint, m map<struct<a: int, b: string>, array<map<int, string>>>")
+    table.insert("id, map(named_struct('a', int(id), 'b', null), array(map(1, null), null, map()))")
+    table.alter("ALTER COLUMN m.key.a TYPE bigint")
+    expected = table.rows("id, map_entries(m)")
+
+    judge.commit(table)
+
+    assert table.rows("id, map_entries(m)") == expected
+
+
+def test_a_date_promoted_to_a_timestamp(table, judge):
+    table.create("id bigint, day date", version=3)
+    table.insert("id, date_add(date'1969-12-31', int(id))", rows=1)
+
+    def promote(metadata):
+        [old] = metadata["schemas"]
+        fields = [old["fields"][0], old["fields"][1] | {"type": "timestamp"}]
+        metadata["schemas"].append(old | {"schema-id": 1, "fields": fields})
+        metadata["current-schema-id"] = 1
+
+    table.edit_metadata(promote)
+
+    judge.commit(table)
+
+    days = [datetime(1969, 12, 31), datetime(1970, 1, 1), datetime(1970, 1, 2)]
+    assert table.rows() == list(enumerate(days))

@@ -50,6 +50,8 @@ def test_javas_incremental_cleanup_deletes_the_inputs_and_no_more(table, judge):
     table.insert(ROW)
     table.sql("DELETE FROM {t} WHERE id % 7 = 0")
     done = judge.compact(table, "--where", "part = 0")
+    # This strategy deletes a file when the snapshot that removed it expires.
+    table.insert(ROW, files=1)
     rows = table.rows()
 
     table.java().expireSnapshots().expireOlderThan(2**62).commit()

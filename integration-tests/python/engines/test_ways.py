@@ -10,7 +10,10 @@ from harness.spark import digest
 from harness.writer import Writer
 
 ROWS = 10_000
-COLUMNS = "id bigint, noise bigint, x double, trace string, kind string, xs array<bigint>"
+COLUMNS = (
+    "id bigint NOT NULL, noise bigint NOT NULL, x double, trace string, kind string, "
+    "xs array<bigint>"
+)
 # Java keeps a dictionary only for `kind`, because the other columns do not repeat.
 ROW = (
     "id, xxhash64(id), case id % 1000 when 7 then double('NaN') when 8 then null "
@@ -53,11 +56,11 @@ def chunks(entry):
     return [group.column(n) for group in groups for n in range(footer.num_columns)]
 
 
-def through_page_index(table, entries):
+def through_page_index(table, entries, columns=COLUMNS, filters=PAGE_FILTERS):
     """Spark's own Parquet reader skips pages by the index, which Iceberg's reader does not."""
-    files = table.spark.read.schema(COLUMNS).parquet(*(str(entry.path) for entry in entries))
+    files = table.spark.read.schema(columns).parquet(*(str(entry.path) for entry in entries))
     files.createOrReplaceTempView("files")
-    scans = [f"SELECT {n}, * FROM files WHERE {where}" for n, where in enumerate(PAGE_FILTERS)]
+    scans = [f"SELECT {n}, * FROM files WHERE {where}" for n, where in enumerate(filters)]
     return digest(table.spark, f"({' UNION ALL '.join(scans)})")
 
 
@@ -75,25 +78,40 @@ def test_javas_pages_are_spliced_into_one_row_group(table, judge):
     assert through_page_index(table, done.after) == through_page_index(table, done.before)
 
 
-@pytest.mark.parametrize(
-    "style",
-    [
-        {"write_page_index": True, "write_page_checksum": True},
-        {"write_page_index": False},
-        {"write_statistics": False, "row_group_size": ROWS // 2},
-    ],
-    ids=["indexed", "unindexed", "no-statistics"],
-)
-def test_arrows_pages_are_spliced(table, judge, style):
+def compact_arrows_pages(table, judge, style):
     table.create(COLUMNS)
-    writer = Writer(table, use_dictionary=["kind"], data_page_size=32 * 1024, **style)
-    writer.commit([writer.data(arrow_rows(n * ROWS)) for n in range(3)])
-
+    writer = Writer(table, use_dictionary=["kind"], data_page_size=32 * 1024)
+    writer.commit([writer.data(arrow_rows(n * ROWS), **style(n)) for n in range(3)])
     done = judge.compact_large(table)
-
-    assert done.report["bytes_by_way"]["spliced"] > 0
     assert table.field_id("noise") in done.after[0].metric("upper-bounds")
     assert through_page_index(table, done.after) == through_page_index(table, done.before)
+    return done.report["bytes_by_way"]
+
+
+@pytest.mark.parametrize("indexed", [True, False])
+def test_arrows_pages_are_spliced(table, judge, indexed):
+    style = {
+        "data_page_version": "1.0",
+        "write_page_index": indexed,
+        "write_page_checksum": indexed,
+    }
+
+    ways = compact_arrows_pages(table, judge, lambda _: style)
+
+    assert ways["spliced"] > ways["recoded"]
+
+
+@pytest.mark.parametrize(
+    "other",
+    [{"data_page_version": "2.0"}, {"write_statistics": False}, {"use_dictionary": True}],
+    ids=["version-2", "no-statistics", "dictionary"],
+)
+def test_pages_of_another_style_between_spliced_ones(table, judge, other):
+    usual = {"data_page_version": "1.0", "write_page_index": True}
+
+    ways = compact_arrows_pages(table, judge, lambda n: usual | other if n == 1 else usual)
+
+    assert ways["spliced"] > 0
 
 
 def test_spliced_rows_stay_in_step_with_deletes_lineage_and_new_columns(table, judge):
@@ -122,7 +140,8 @@ def test_a_bloom_filter_covers_every_row_of_large_pages(table, judge):
 @pytest.mark.parametrize("version", [2, 3])
 def test_a_large_row_group_is_copied(table, judge, version):
     table.create(COLUMNS, version=version, properties={"write.parquet.page-row-limit": 2000})
-    table.insert(ROW, files=1, rows=3 * ROWS)
+    # Java leaves a chunk with a NaN without statistics, and such a chunk is recoded.
+    table.insert(ROW.replace("double('NaN')", "0.0"), files=1, rows=3 * ROWS)
     [large] = table.data_files()
     table.insert(ROW, files=4, rows=50)
 
@@ -137,7 +156,7 @@ def test_a_large_row_group_is_copied(table, judge, version):
 
 def test_a_large_row_group_under_an_equality_delete_loses_its_rows(table, judge):
     table.create(COLUMNS)
-    writer = Writer(table, use_dictionary=["kind"], row_group_size=ROWS)
+    writer = Writer(table, use_dictionary=["kind"], row_group_size=ROWS, data_page_version="1.0")
     writer.append(arrow_rows(0, 2 * ROWS))
     [large] = table.data_files()
     writer.upsert(arrow_rows(ROWS + 7, 2))
@@ -169,7 +188,7 @@ def test_pages_in_another_codec_are_recoded(table, judge):
 def test_encodings_that_fast_readers_lack_are_not_carried_over(table, judge):
     table.create(COLUMNS)
     rare = {"noise": "DELTA_BINARY_PACKED", "x": "BYTE_STREAM_SPLIT", "trace": "DELTA_BYTE_ARRAY"}
-    writer = Writer(table, use_dictionary=False, column_encoding=rare)
+    writer = Writer(table, use_dictionary=False, column_encoding=rare, data_page_version="1.0")
     written = [arrow_rows(n * ROWS) for n in range(2)]
     writer.commit(map(writer.data, written))
 
@@ -179,3 +198,41 @@ def test_encodings_that_fast_readers_lack_are_not_carried_over(table, judge):
     assert used <= {"PLAIN", "PLAIN_DICTIONARY", "RLE", "RLE_DICTIONARY"}
     stored = pq.read_table(output.path).sort_by("id")
     assert stored.to_pydict() == pa.concat_tables(written).to_pydict()
+
+
+def test_spliced_columns_of_other_types_with_null_pages_and_long_bounds(table, judge):
+    properties = {
+        "write.parquet.page-row-limit": ROWS // 2,
+        "write.metadata.metrics.default": "full",
+    }
+    columns = (
+        "id bigint, flag boolean, wide decimal(38, 2), f float, long string, s struct<t: timestamp>"
+    )
+    table.create(columns, properties=properties)
+    # The first page and the whole last file hold only nulls.
+    values = [
+        "xxhash64(id) > 0",
+        "xxhash64(id) * 1000.5",
+        "float(-id)",
+        "concat(repeat('é', 40), md5(string(id)))",
+        "named_struct('t', timestamp_micros(xxhash64(id) div 1000))",
+    ]
+    present = f"id BETWEEN {ROWS // 2 + 200} AND {2 * ROWS - 1}"
+    table.insert(", ".join(["id", *(f"if({present}, {v}, null)" for v in values)]), rows=ROWS)
+    [longest] = table.rows("min(long), max(long)")
+
+    done = judge.compact_large(table)
+
+    assert done.report["bytes_by_way"]["spliced"] > 0
+    [output], field = done.after, table.field_id("long")
+    bounds = [output.metric(side)[field] for side in ("lower-bounds", "upper-bounds")]
+    assert tuple(bytes.fromhex(bound).decode() for bound in bounds) == longest
+    filters = [
+        "flag IS NULL AND id < 5300",
+        "wide < -9.2e21",
+        "f > -5300",
+        f"long = '{longest[1]}'",
+    ]
+    filters.append("s.t < timestamp'1680-01-01'")
+    expected = through_page_index(table, done.before, columns, filters)
+    assert through_page_index(table, done.after, columns, filters) == expected

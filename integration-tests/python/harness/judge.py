@@ -209,5 +209,5 @@ def check_report(done: Compaction) -> None:
             "delete_files": len(entries) - len(data),
         }
     groups = done.report["groups"]
-    assert groups["planned"] == groups["committed"] == done.report["attempts"]
+    assert (groups["committed"], groups["replanned"]) == (groups["planned"], 0)
     assert done.report["given_up"] == []

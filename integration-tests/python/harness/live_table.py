@@ -4,14 +4,22 @@ from harness.audit import audit
 from harness.table import Table
 from harness.writer import Writer
 
+QUICK_RETRIES = {
+    "commit.retry.num-retries": 4,
+    "commit.retry.min-wait-ms": 10,
+    "commit.retry.max-wait-ms": 50,
+    "commit.status-check.num-retries": 3,
+    "commit.status-check.min-wait-ms": 10,
+    "commit.status-check.max-wait-ms": 50,
+}
+
 
 class LiveTable:
     """Starts with ids 0 to 59, in three files for each of the partitions `id % 2`."""
 
     def __init__(self, table: Table, version: int = 2) -> None:
         self.table = table
-        quick_retries = {"commit.retry.min-wait-ms": 10, "commit.retry.max-wait-ms": 50}
-        table.create("id bigint, part int, v string", "part", version, quick_retries)
+        table.create("id bigint, part int, v string", "part", version, QUICK_RETRIES)
         table.insert("id, int(id % 2), 'old'")
         self.model = dict.fromkeys(range(60), "old")
         self.writer = Writer(table)

@@ -1,5 +1,6 @@
 """Starts real servers on loopback, from programs on PATH, and stops them again."""
 
+import base64
 import json
 import os
 import pwd
@@ -196,8 +197,13 @@ def seaweedfs(folder: Path) -> Iterator[SeaweedFs]:
         "actions": ["Admin", "Read", "Write", "List", "Tagging"],
     }
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    # Unless the default is to deny, the catalog serves requests whose signature is wrong.
+    policy = {"policy": {"defaultEffect": "Deny", "storeType": "memory"}}
+    tokens = {"sts": {"issuer": "test", "signingKey": base64.b64encode(bytes(32)).decode()}}
+    (folder / "iam.json").write_text(json.dumps(policy | tokens))
     command = [program("weed"), "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-dir=."]
-    command += ["-s3", "-s3.config=s3.json", "-master.telemetry=false", "-master.peers=none"]
+    command += ["-s3", "-s3.config=s3.json", "-s3.iam.config=iam.json"]
+    command += ["-master.telemetry=false", "-master.peers=none"]
     command += ["-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.minFreeSpace=0"]
     command += ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
     command += [f"-{name}={port}" for name, port in ports.items()]

@@ -1,7 +1,7 @@
 """A file-system table, built and inspected through Spark and Iceberg's Java library."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -141,6 +141,14 @@ class Table:
         text = self.api.TableMetadataParser.toJson(self.java().operations().current())
         metadata: Json = json.loads(text)
         return metadata
+
+    def edit_metadata(self, edit: Callable[[Json], object]) -> None:
+        """Changes the current metadata file in place, to get what no API here writes."""
+        path = local_path(self.java().operations().current().metadataFileLocation())
+        metadata = json.loads(path.read_text())
+        edit(metadata)
+        path.write_text(json.dumps(metadata))
+        path.with_name(f".{path.name}.crc").unlink(missing_ok=True)
 
     def history(self, branch: str = "main") -> list[Json]:
         """The branch's snapshots, oldest first."""

@@ -16,7 +16,7 @@ def signing(seaweedfs):
         "uri": seaweedfs.catalog_uri,
         "prefix": BUCKET,
         "rest.sigv4-enabled": "true",
-        "rest.signing-name": "s3",
+        "rest.signing-name": "s3tables",
         "rest.signing-region": REGION,
     }
 
@@ -51,6 +51,6 @@ def test_a_wrong_signature(seaweedfs, catalog, signing, sinter):
 
     message = sinter.compact(table.name, *flags("catalog", signing)).error()
 
-    assert seaweedfs.catalog_uri in message
+    assert "signature" in message
     assert "not-the-key" not in message
     table.check_untouched()
