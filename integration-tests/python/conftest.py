@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
+from pyiceberg.catalog.sql import SqlCatalog
 
 pytest.register_assert_rewrite("harness")
 
@@ -42,3 +43,14 @@ def sinter(binary: Path, tmp_path: Path, closed_address: str) -> Sinter:
     home = tmp_path / "home"
     home.mkdir()
     return Sinter(binary, home, proxy=f"http://{closed_address}")
+
+
+@pytest.fixture
+def sqlite_uri(tmp_path: Path) -> str:
+    return f"sqlite:///{tmp_path}/catalog.db"
+
+
+@pytest.fixture
+def local_catalog(sqlite_uri: str, tmp_path: Path) -> SqlCatalog:
+    """A catalog in SQLite, with its tables on the local disk."""
+    return SqlCatalog("lake", uri=sqlite_uri, warehouse=f"file://{tmp_path}/warehouse")

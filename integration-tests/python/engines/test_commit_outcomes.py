@@ -81,7 +81,9 @@ def test_a_commit_in_doubt_that_another_writer_beat(table, catalog, sinter):
     assert_committed_once(live, sinter.compact(*catalog.arguments).report())
 
 
-def test_a_commit_in_doubt_whose_snapshot_has_already_expired(table, catalog, sinter):
+# A proxy that sends the commit twice turns a success into a conflict.
+@pytest.mark.parametrize("reply", [TIMED_OUT, error(409, "conflict")], ids=["504", "409"])
+def test_a_landed_commit_whose_snapshot_has_already_expired(table, catalog, sinter, reply):
     live = LiveTable(table)
 
     def land_then_bury(apply):
@@ -89,7 +91,7 @@ def test_a_commit_in_doubt_whose_snapshot_has_already_expired(table, catalog, si
         live.append(100)
         live.append(101)
         live.expire_history()
-        return TIMED_OUT
+        return reply
 
     catalog.intercept("commit", 1, land_then_bury)
 

@@ -179,16 +179,17 @@ def test_equality_and_position_deletes_of_the_same_rows(table, judge):
     assert done.deletes_left == []
 
 
-def test_a_spec_of_void_fields_makes_a_delete_global(table, judge):
+def test_a_spec_of_void_fields_makes_a_delete_global(table, sinter):
     table.create("id bigint, part int", "part", version=1)
     table.insert("id, int(id % 2)")
     table.alter("DROP PARTITION FIELD part")
     table.set_properties({"format-version": 2})
     Writer(table).delete({"id": [2, 3]}, None)
+    assert ids(table) == set(range(60)) - {2, 3}
 
-    done = judge.compact(table)
+    report = sinter.compact(table.folder).report()
 
-    assert done.deletes_left == []
+    assert (report["after"]["data_files"], report["after"]["delete_files"]) == (2, 0)
     assert ids(table) == set(range(60)) - {2, 3}
 
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from harness.sinter import listing
 from harness.writer import Writer
 
 
@@ -123,6 +124,19 @@ def test_a_name_mapping_with_aliases_and_unmapped_columns(table, judge, tmp_path
     judge.commit(table)
 
     assert table.rows("id, s.a, absent") == [(n, n * 10, None) for n in range(3)]
+
+
+def test_a_column_that_the_name_mapping_misses_only_by_case_is_refused(table, sinter, tmp_path):
+    """Some engines read it as null and others read its values, so no rewrite keeps both."""
+    (tmp_path / "upper").mkdir()
+    for n in range(3):
+        pq.write_table(pa.table({"id": [n], "Amount": [n]}), tmp_path / f"upper/{n}.parquet")
+    table.create("id bigint, amount bigint")
+    add_files(table, tmp_path / "upper")
+    folder = listing(table.folder)
+
+    assert "Amount" in sinter.compact(table.folder).error()
+    assert listing(table.folder) == folder
 
 
 def test_files_in_other_codecs_encodings_and_page_versions(table, judge):

@@ -162,7 +162,7 @@ def test_nan_and_the_two_zeros_are_partitions_of_their_own(table, judge):
         files.append(builder.withPartition(partition).build())
     writer.commit(files)
 
-    done = judge.compact(table, filters=["x = double('NaN')", "x > 1"])
+    done = judge.compact(table, filters=["x = double('NaN')", "x = double('Infinity')"])
 
     assert len(done.after) == 4
 

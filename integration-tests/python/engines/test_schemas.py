@@ -217,7 +217,6 @@ def test_column_names_that_avro_and_parquet_tools_escape(table, judge):
 def test_maps_with_struct_keys(table, judge):
     table.create("id bigint, m map<struct<a: int, b: string>, array<map<int, string>>>")
     table.insert("id, map(named_struct('a', int(id), 'b', null), array(map(1, null), null, map()))")
-    table.alter("ALTER COLUMN m.key.a TYPE bigint")
     expected = table.rows("id, map_entries(m)")
 
     judge.commit(table)

@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from harness.judge import LINEAGE
+from harness.rows import in_order
 from harness.spark import digest
 from harness.writer import Writer
 
@@ -78,40 +79,55 @@ def test_javas_pages_are_spliced_into_one_row_group(table, judge):
     assert through_page_index(table, done.after) == through_page_index(table, done.before)
 
 
-def compact_arrows_pages(table, judge, style):
+def compact_arrows_pages(table, judge, styles):
     table.create(COLUMNS)
     writer = Writer(table, use_dictionary=["kind"], data_page_size=32 * 1024)
-    writer.commit([writer.data(arrow_rows(n * ROWS), **style(n)) for n in range(3)])
+    writer.commit([writer.data(arrow_rows(n * ROWS), **styles[n]) for n in range(3)])
     done = judge.compact_large(table)
     assert table.field_id("noise") in done.after[0].metric("upper-bounds")
+    # Without the list, Iceberg reads with its vectorised reader.
+    sums = "sum(id), max(noise), count(x), sum(crc32(trace)), sum(crc32(kind))"
+    inputs = table.spark.read.schema(COLUMNS).parquet(*(str(entry.path) for entry in done.before))
+    assert table.rows(sums) == in_order(inputs.selectExpr(*sums.split(", ")).collect())
     assert through_page_index(table, done.after) == through_page_index(table, done.before)
     return done.report["bytes_by_way"]
 
 
-@pytest.mark.parametrize("indexed", [True, False])
-def test_arrows_pages_are_spliced(table, judge, indexed):
-    style = {
-        "data_page_version": "1.0",
-        "write_page_index": indexed,
-        "write_page_checksum": indexed,
-    }
+@pytest.mark.parametrize("indexed", [True, False], ids=["indexed", "unindexed"])
+@pytest.mark.parametrize("versions", ["111", "222", "212"])
+def test_arrows_pages_of_both_versions_are_spliced(table, judge, versions, indexed):
+    common = {"write_page_index": indexed, "write_page_checksum": indexed}
+    styles = [common | {"data_page_version": f"{version}.0"} for version in versions]
 
-    ways = compact_arrows_pages(table, judge, lambda _: style)
+    ways = compact_arrows_pages(table, judge, styles)
 
-    assert ways["spliced"] > ways["recoded"]
+    assert ways["spliced"] > 20 * ways["recoded"]
 
 
-@pytest.mark.parametrize(
-    "other",
-    [{"data_page_version": "2.0"}, {"write_statistics": False}, {"use_dictionary": True}],
-    ids=["version-2", "no-statistics", "dictionary"],
-)
-def test_pages_of_another_style_between_spliced_ones(table, judge, other):
-    usual = {"data_page_version": "1.0", "write_page_index": True}
+@pytest.mark.parametrize("other", [{"write_statistics": False}, {"use_dictionary": True}], ids=str)
+def test_pages_that_must_be_recoded_between_spliced_ones(table, judge, other):
+    usual = {"write_page_index": True}
 
-    ways = compact_arrows_pages(table, judge, lambda n: usual | other if n == 1 else usual)
+    ways = compact_arrows_pages(table, judge, [usual, usual | other, usual])
 
-    assert ways["spliced"] > 0
+    assert ways["spliced"] > ways["recoded"] > ways["spliced"] / 20
+
+
+def test_version_2_pages_are_copied_but_for_booleans(table, judge):
+    table.create(f"{COLUMNS}, flag boolean")
+    writer = Writer(table, data_page_version="2.0")
+    for rows in (arrow_rows(0, 2 * ROWS), arrow_rows(2 * ROWS, 10)):
+        writer.append(rows.append_column("flag", pa.array(rows["noise"].to_numpy() % 2 == 0)))
+    before = sum(entry.size for entry in table.data_files())
+    flags = table.pyiceberg().scan().to_arrow()["flag"].to_pylist()
+
+    done = judge.commit(table, "--target-size", 2 * before)
+
+    assert done.report["bytes_by_way"]["copied"] > 0.9 * before
+    # Iceberg's vectorised reader fails on the booleans of version 2 pages, as the inputs have.
+    [(count, _, _)] = table.rows("count_if(flag), max(trace), max(kind)")
+    assert count == sum(flags)
+    assert through_page_index(table, done.after) == through_page_index(table, done.before)
 
 
 def test_spliced_rows_stay_in_step_with_deletes_lineage_and_new_columns(table, judge):
@@ -215,7 +231,7 @@ def test_spliced_columns_of_other_types_with_null_pages_and_long_bounds(table, j
         "xxhash64(id) * 1000.5",
         "float(-id)",
         "concat(repeat('é', 40), md5(string(id)))",
-        "named_struct('t', timestamp_micros(xxhash64(id) div 1000))",
+        "named_struct('t', timestamp_micros(xxhash64(id) div 10000))",
     ]
     present = f"id BETWEEN {ROWS // 2 + 200} AND {2 * ROWS - 1}"
     table.insert(", ".join(["id", *(f"if({present}, {v}, null)" for v in values)]), rows=ROWS)
@@ -233,6 +249,6 @@ def test_spliced_columns_of_other_types_with_null_pages_and_long_bounds(table, j
         "f > -5300",
         f"long = '{longest[1]}'",
     ]
-    filters.append("s.t < timestamp'1680-01-01'")
+    filters.append("s.t < timestamp'1941-01-01'")
     expected = through_page_index(table, done.before, columns, filters)
     assert through_page_index(table, done.after, columns, filters) == expected

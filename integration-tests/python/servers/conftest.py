@@ -1,10 +1,8 @@
 """Each server starts once, when a test first asks for it."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import pytest
-from pyiceberg.catalog.sql import SqlCatalog
 
 from harness import servers
 
@@ -25,14 +23,3 @@ def postgres() -> Iterator[servers.Postgres]:
 def seaweedfs(tmp_path_factory: pytest.TempPathFactory) -> Iterator[servers.SeaweedFs]:
     with servers.seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as server:
         yield server
-
-
-@pytest.fixture
-def sqlite_uri(tmp_path: Path) -> str:
-    return f"sqlite:///{tmp_path}/catalog.db"
-
-
-@pytest.fixture
-def local_catalog(sqlite_uri: str, tmp_path: Path) -> SqlCatalog:
-    """A catalog in SQLite, with its tables on the local disk."""
-    return SqlCatalog("lake", uri=sqlite_uri, warehouse=f"file://{tmp_path}/warehouse")

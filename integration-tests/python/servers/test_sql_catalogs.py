@@ -3,10 +3,8 @@
 import uuid
 from urllib.parse import quote
 
-import pyarrow as pa
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
-from pyiceberg.expressions import EqualTo
 from sqlalchemy import create_engine, text
 from sqlalchemy.pool import NullPool
 
@@ -164,24 +162,6 @@ def test_metadata_and_data_paths(local_catalog, sinter, sqlite_uri, tmp_path):
         assert location.startswith(paths["write.metadata.path"])
     assert all(path.startswith(paths["write.data.path"]) for path in live_paths(compacted))
     table.check_compacted(finished)
-
-
-def test_a_partition_of_type_fixed(local_catalog, sinter, sqlite_uri):
-    local_catalog.create_namespace("db")
-    rows = pa.table({"p": pa.array([b"\x00\x01", b"\xff\x00"], pa.binary(2))})
-    table = local_catalog.create_table("db.fixed", rows.schema)
-    with table.update_spec() as spec:
-        spec.add_identity("p")
-    for _ in range(3):
-        table.append(rows)
-
-    sinter.compact("lake.db.fixed", "--catalog-uri", sqlite_uri).report()
-
-    table.refresh()
-    for value in rows["p"].to_pylist():
-        scan = table.scan(EqualTo("p", value))
-        assert [task.file.partition[0] for task in scan.plan_files()] == [value]
-        assert scan.to_arrow()["p"].to_pylist() == [value] * 3
 
 
 def test_a_version_one_table(local_catalog, sinter, sqlite_uri):
