@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use sinter_common::units::format_size;
 use sinter_common::{Error, Result, now_ms};
-use sinter_coordinator::job::{Limits, Outcome};
+use sinter_coordinator::job::Outcome;
 use sinter_coordinator::{CompactOptions, Coordinator, Given, Plan, Summary};
 use sinter_formats::Setting;
 use sinter_worker::{Engine, Resources};
@@ -58,7 +58,7 @@ pub async fn run(target: &Target, request: &Request, json: bool) -> Result<ExitC
     }
 
     let engine = Engine::new(target.storage.clone(), resources)?;
-    let coordinator = Coordinator::new(table.clone(), target.storage.clone(), plan, Limits::default());
+    let coordinator = Coordinator::new(table.clone(), target.storage.clone(), plan);
     let summary = supervise(&coordinator, &engine, bar, interrupts).await?;
     match &summary.outcome {
         Outcome::Cancelled => Err(cancelled()),

@@ -12,7 +12,9 @@ pub enum ErrorKind {
     Usage,
     /// A file or table does not exist.
     NotFound,
-    /// The data, the table or the credentials are unfit. Trying again changes nothing.
+    /// A data or delete file cannot be read as it is. Someone must repair or remove it.
+    Unreadable,
+    /// The table, its settings or the credentials are unfit. Trying again changes nothing.
     Invalid,
     /// A store or catalog failed in a way that may pass. Try again, a bounded number of times.
     Unavailable,

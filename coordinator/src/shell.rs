@@ -11,7 +11,7 @@ use sinter_proto::{Completion, Heartbeat, Lease};
 use tokio::sync::Notify;
 use uuid::Uuid;
 
-use crate::job::{Effect, Event, Job, Limits, Outcome, Tally};
+use crate::job::{Effect, Event, Job, Outcome, Tally};
 use crate::planner::replan;
 use crate::{GroupCounts, Plan, Summary};
 
@@ -33,10 +33,10 @@ pub struct Coordinator {
 
 impl Coordinator {
     /// Nothing happens until [`Coordinator::run`] is polled and workers ask for leases.
-    pub fn new(table: Arc<dyn Table>, storage: Storage, mut plan: Plan, limits: Limits) -> Self {
+    pub fn new(table: Arc<dyn Table>, storage: Storage, mut plan: Plan) -> Self {
         let (id, groups) = (JobId(Uuid::new_v4()), std::mem::take(&mut plan.groups));
         let planned = groups.len() as u64;
-        let job = Mutex::new(Job::new(id, groups, Limits { keep_going: plan.keep_going, ..limits }));
+        let job = Mutex::new(Job::new(id, groups, plan.limits));
         Self { id, table, storage, plan, planned, job, changed: Notify::new(), started: Instant::now() }
     }
 

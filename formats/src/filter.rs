@@ -3,7 +3,7 @@
 use sinter_common::{Error, Result};
 use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, Value};
 use sqlparser::dialect::GenericDialect;
-use sqlparser::parser::Parser;
+use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
 /// Far above real use, and low enough that a chain of conditions cannot exhaust the stack.
@@ -106,8 +106,8 @@ impl std::str::FromStr for Filter {
                     "it is longer than 1 MiB, or has over {MOST_CONNECTIVES} ANDs and ORs"
                 )));
             }
-            let mut parser = Parser::new(&GenericDialect {}).try_with_sql(text).map_err(Error::usage)?;
-            let expression = parser.parse_expr().map_err(Error::usage)?;
+            let mut parser = Parser::new(&GenericDialect {}).try_with_sql(text).map_err(syntax)?;
+            let expression = parser.parse_expr().map_err(syntax)?;
             match parser.peek_token().token {
                 Token::EOF => condition(&expression, false),
                 extra => Err(Error::usage(format!("`{extra}` follows the end of the condition"))),
@@ -116,6 +116,10 @@ impl std::str::FromStr for Filter {
         let example = "write it like \"ts >= '2025-01-01' AND region IN ('eu', 'us')\"";
         parse().map(Self).map_err(|error| error.context("the filter is unusable").remedy(example))
     }
+}
+
+fn syntax(error: ParserError) -> Error {
+    Error::usage(error.to_string().trim_start_matches("sql parser error: "))
 }
 
 fn condition(expression: &Expr, negate: bool) -> Result<Condition<Comparison>> {

@@ -44,6 +44,10 @@ pub trait Head: Send + Sync {
     /// The file size that the table asks for.
     fn target_size(&self) -> Result<Setting<u64>>;
 
+    /// How the table wants lost commits retried, and unknown ones looked for. What it does not
+    /// say is taken from the arguments.
+    fn retries(&self, commit: Retry, settle: Retry) -> Result<(Retry, Retry)>;
+
     /// How outputs would be written, for people to read.
     fn writer_settings(&self) -> Result<Vec<Setting<String>>>;
 
@@ -87,8 +91,10 @@ pub enum Preparation {
 pub struct Conflict {
     /// The group.
     pub group: GroupId,
-    /// What another writer did.
+    /// What another writer did, or what is wrong with the outputs.
     pub reason: String,
+    /// Whether planning it again would end the same way.
+    pub is_final: bool,
 }
 
 /// Enough to tell later whether a commit landed.
@@ -155,6 +161,24 @@ pub struct Setting<T> {
     pub source: String,
 }
 
+/// A bounded number of tries, with pauses that double.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Retry {
+    /// The first one included.
+    pub tries: u32,
+    /// The pause after the first.
+    pub first_ms: u64,
+    /// The longest pause.
+    pub most_ms: u64,
+}
+
+impl Retry {
+    /// The pause after this many tries.
+    pub fn pause_ms(&self, tries: u32) -> u64 {
+        self.first_ms.saturating_mul(1 << tries.saturating_sub(1).min(20)).min(self.most_ms)
+    }
+}
+
 /// What the job, rather than the table, decides about a task.
 #[derive(Clone, Copy, Debug)]
 pub struct TaskOptions {
@@ -199,6 +223,8 @@ pub struct FileFacts {
     pub delete_files: u64,
     /// Rows known to be deleted, which leaves out equality deletes and shared delete files.
     pub deleted_rows: u64,
+    /// If Sinter wrote it and the history still shows that, the target size that it had.
+    pub written_for_target: Option<u64>,
 }
 
 /// Files that were left alone for one reason.

@@ -1,12 +1,16 @@
-//! What local disk needs beyond an object store: syncing, and tidying folders.
+//! What local disk needs beyond an object store: syncing, batched reads, and tidying folders.
 
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
 /// Runs blocking file-system work off the async threads.
-async fn blocking(work: impl FnOnce() -> io::Result<()> + Send + 'static) -> io::Result<()> {
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(io::Error::other)?
+}
+
+pub(super) async fn read_all(paths: Vec<PathBuf>) -> io::Result<Vec<io::Result<Vec<u8>>>> {
+    blocking(move || Ok(paths.iter().map(fs::read).collect())).await
 }
 
 /// Makes a file durable, with its name in each folder above it, since any of them may be new.

@@ -75,6 +75,23 @@ impl Storage {
         read.await.map_err(|cause| failure("read", url, &cause))
     }
 
+    /// Reads several whole files at once.
+    pub async fn get_all(&self, urls: &[&str]) -> Result<Vec<Bytes>> {
+        let locations = urls.iter().map(|url| Location::parse(url)).collect::<Result<Vec<_>>>()?;
+        match locations.iter().map(Location::local_path).collect::<Option<Vec<_>>>() {
+            // The local store changes threads twice for a file, which costs more than a tiny one's read.
+            Some(paths) if self.layer.is_none() => {
+                let contents = disk::read_all(paths).await.map_err(Error::unavailable)?.into_iter().zip(urls);
+                contents
+                    .map(|(content, url)| {
+                        content.map(Bytes::from).map_err(|cause| failure("read", url, &cause))
+                    })
+                    .collect()
+            }
+            _ => futures::future::try_join_all(urls.iter().map(|url| self.get(url))).await,
+        }
+    }
+
     /// Reads exactly `range`, or fails.
     pub async fn get_range(&self, url: &str, range: Range<u64>) -> Result<Bytes> {
         let (store, location) = self.open(url)?;
@@ -239,6 +256,7 @@ fn failure(verb: &str, url: &str, cause: &(dyn std::error::Error + 'static)) -> 
 
     let doing = format!("cannot {verb} {url}");
     let text = describe(cause);
+    let missing = || Error::not_found(format!("{doing}: it does not exist"));
     let denied = || {
         Error::invalid(format!(
             "{doing}: access was denied; check the storage credentials and their permissions"
@@ -249,6 +267,7 @@ fn failure(verb: &str, url: &str, cause: &(dyn std::error::Error + 'static)) -> 
         link = error.source();
         if let Some(error) = error.downcast_ref::<io::Error>() {
             match error.kind() {
+                Io::NotFound if verb == "read" => return missing(),
                 Io::StorageFull | Io::QuotaExceeded | Io::FileTooLarge => {
                     return Error::invalid(format!("{doing}: {error}; free some disk space and run again"));
                 }
@@ -262,7 +281,7 @@ fn failure(verb: &str, url: &str, cause: &(dyn std::error::Error + 'static)) -> 
             }
         }
         match error.downcast_ref::<Store>() {
-            Some(Store::NotFound { .. }) => return Error::not_found(format!("{doing}: it does not exist")),
+            Some(Store::NotFound { .. }) => return missing(),
             Some(Store::PermissionDenied { .. } | Store::Unauthenticated { .. }) => return denied(),
             _ => {}
         }

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use sinter_common::{Error, Group, GroupId, Rewrite};
-use sinter_formats::{CommitOutcome, Conflict, Intent, Settlement};
+use sinter_formats::{CommitOutcome, Conflict, Intent, Retry, Settlement};
 use sinter_proto::Output;
 
-use super::{Effect, GivenUp, Job, Outcome, Phase, Unit, backoff_ms};
+use super::{Effect, GivenUp, Job, Outcome, Phase, Unit};
 use crate::planner::tails;
 
-/// Failures in a row to read the head or stage a commit. Clients have retried each already.
-const HEAD_TRIES: u32 = 3;
+/// For a store or catalog that cannot be reached. Clients have retried each failure already.
+const OUTAGE: Retry = Retry { tries: 4, first_ms: 500, most_ms: 5000 };
 
 impl Job {
     /// Moves on from rewriting, if the time has come.
@@ -93,7 +93,6 @@ impl Job {
     }
 
     pub(super) fn prepared(&mut self, intent: Intent) {
-        self.errors = 0;
         if self.is_cancelled {
             self.effects.push(Effect::DiscardPrepared);
             self.phase = Phase::Rewriting;
@@ -106,10 +105,13 @@ impl Job {
     /// Groups in conflict are planned again while they have tries left. The others keep their work.
     pub(super) fn conflicts(&mut self, conflicts: Vec<Conflict>) {
         let mut again = Vec::new();
-        for Conflict { group: id, reason } in conflicts {
+        self.phase = Phase::Rewriting;
+        for Conflict { group: id, reason, is_final } in conflicts {
             let Some(unit) = self.units.get(&id) else { continue };
             tracing::info!(group = id.0, partition = unit.group.label, "conflict: {reason}");
-            if unit.replans < self.limits.replans {
+            if is_final {
+                self.unit_failed(id, Error::proof(reason));
+            } else if unit.replans < self.limits.replans {
                 again.push((id, unit.group.clone()));
             } else {
                 let reason = format!("{reason}, after being planned {} times", unit.replans + 1);
@@ -117,8 +119,7 @@ impl Job {
                 self.remove_unit(id);
             }
         }
-        self.phase = Phase::Rewriting;
-        if !again.is_empty() && !self.is_cancelled {
+        if !again.is_empty() && self.outcome().is_none() && !self.is_cancelled {
             self.phase = Phase::Replanning;
             self.effects.push(Effect::Replan(again));
         }
@@ -130,15 +131,15 @@ impl Job {
             self.replans += 1;
             groups.into_iter().for_each(|group| self.add_unit(group, Vec::new(), old.replans + 1));
         }
-        (self.phase, self.errors) = (Phase::Rewriting, 0);
+        self.phase = Phase::Rewriting;
     }
 
     pub(super) fn head_failed(&mut self, error: Error) {
         self.errors += 1;
         if self.is_cancelled {
             self.phase = Phase::Rewriting;
-        } else if error.kind() == sinter_common::ErrorKind::Unavailable && self.errors < HEAD_TRIES {
-            self.effects.push(Effect::Pause(backoff_ms(500, self.errors, 5000)));
+        } else if error.kind() == sinter_common::ErrorKind::Unavailable && self.errors < OUTAGE.tries {
+            self.effects.push(Effect::Pause(OUTAGE.pause_ms(self.errors)));
             self.phase = Phase::Rewriting;
         } else {
             self.abandon(Outcome::Failed(error));
@@ -149,14 +150,9 @@ impl Job {
         match (outcome, looks) {
             (CommitOutcome::Committed, _) => self.committed(&intent),
             (CommitOutcome::Lost, 0) => self.lost(),
-            (CommitOutcome::Rejected(error), 0) if error.is_retryable() => {
-                self.effects.push(Effect::DiscardPrepared);
-                self.commit_tries += self.limits.commit_tries / HEAD_TRIES;
-                self.retry_or(error);
-            }
             (CommitOutcome::Rejected(error), 0) => {
                 self.effects.push(Effect::DiscardPrepared);
-                self.abandon(Outcome::Failed(error));
+                self.head_failed(error);
             }
             // The refusal of a repeat says nothing about the first sending, which may yet land.
             (CommitOutcome::Lost, _) => {
@@ -169,13 +165,13 @@ impl Job {
     }
 
     fn settle(&mut self, intent: Intent, looks: u32, cause: Error) {
-        if looks >= self.limits.settle_tries {
+        if looks >= self.limits.settle.tries {
             self.phase = Phase::Ended(Outcome::InDoubt(intent.snapshot, cause));
             return;
         }
         tracing::info!("the commit's outcome is unknown, so its history is checked: {cause}");
         self.effects
-            .extend([Effect::Pause(backoff_ms(100, looks + 1, 10_000)), Effect::Settle(intent.clone())]);
+            .extend([Effect::Pause(self.limits.settle.pause_ms(looks + 1)), Effect::Settle(intent.clone())]);
         self.phase = Phase::Settling { intent, looks: looks + 1, cause };
     }
 
@@ -211,22 +207,16 @@ impl Job {
         self.phase = Phase::Ended(Outcome::Committed(intent.snapshot));
     }
 
+    /// Goes for a new commit, with a new intent, on a newer head.
     fn lost(&mut self) {
         self.effects.push(Effect::DiscardPrepared);
-        let message = format!(
-            "other writers committed first on each of {} tries; run again when they are less busy",
-            self.limits.commit_tries
-        );
-        self.retry_or(Error::unavailable(message));
-    }
-
-    /// Goes for a new commit, with a new intent, on a newer head.
-    fn retry_or(&mut self, error: Error) {
         self.commit_tries += 1;
-        if self.commit_tries >= self.limits.commit_tries {
-            return self.abandon(Outcome::Failed(error));
+        if self.commit_tries >= self.limits.commit.tries {
+            let message = format!("other writers committed first on each of {} tries", self.commit_tries);
+            let remedy = "run again when they are less busy, or raise the table's `commit.retry.num-retries`";
+            return self.abandon(Outcome::Failed(Error::unavailable(message).remedy(remedy)));
         }
-        self.effects.push(Effect::Pause(backoff_ms(20, self.commit_tries, 2000)));
+        self.effects.push(Effect::Pause(self.limits.commit.pause_ms(self.commit_tries)));
         self.phase = Phase::Rewriting;
     }
 }

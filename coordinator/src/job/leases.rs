@@ -3,7 +3,7 @@
 use sinter_common::{AttemptId, Error, GroupId};
 use sinter_proto::{Completion, Heartbeat, Lease, completion};
 
-use super::{Attempt, AttemptState, GivenUp, Job, Outcome, Phase, UnitState, audit, backoff_ms};
+use super::{Attempt, AttemptState, GivenUp, Job, Outcome, Phase, UnitState, audit};
 
 impl Job {
     /// Grants the next waiting task, if there is one. `attempt` must never have been used.
@@ -105,11 +105,20 @@ impl Job {
         self.set_attempt(attempt, AttemptState::Dead);
         let Some(unit) = self.units.get_mut(&id) else { return };
         unit.failures += 1;
-        unit.state = UnitState::Waiting { not_before_ms: now_ms + backoff_ms(200, unit.failures, 10_000) };
-        if error.is_retryable() && unit.failures < self.limits.attempts {
+        unit.state =
+            UnitState::Waiting { not_before_ms: now_ms + self.limits.attempts.pause_ms(unit.failures) };
+        if error.is_retryable() && unit.failures < self.limits.attempts.tries {
             tracing::info!(group = id.0, "an attempt failed, and will be repeated: {error}");
-        } else if !self.limits.keep_going {
-            self.abandon(Outcome::Failed(error));
+        } else {
+            self.unit_failed(id, error);
+        }
+    }
+
+    /// A unit cannot be done. That ends the job, unless it is to keep going.
+    pub(super) fn unit_failed(&mut self, id: GroupId, error: Error) {
+        if !self.limits.keep_going {
+            let hint = "to commit the other groups meanwhile, pass --keep-going";
+            self.abandon(Outcome::Failed(if self.units.len() > 1 { error.remedy(hint) } else { error }));
         } else if let Some(unit) = self.remove_unit(id).filter(|unit| unit.members.is_empty()) {
             // Without a merge, by contrast, its members simply commit their own outputs.
             self.given_up.push(GivenUp { partition: unit.group.label.clone(), reason: error.to_string() });

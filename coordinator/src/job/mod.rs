@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use sinter_common::{AttemptId, Error, Group, GroupId, JobId, Rewrite};
-use sinter_formats::{CommitOutcome, Conflict, Intent, Settlement};
+use sinter_formats::{CommitOutcome, Conflict, Intent, Retry, Settlement};
 use sinter_proto::{BytesByWay, Report};
 
 /// The bounds on every retry.
@@ -30,13 +30,13 @@ pub struct Limits {
     /// How long a lease lasts without a heartbeat.
     pub lease_ms: u64,
     /// Attempts at one task.
-    pub attempts: u32,
+    pub attempts: Retry,
     /// How often a group in conflict is planned again.
     pub replans: u32,
     /// Commits that may lose their race.
-    pub commit_tries: u32,
+    pub commit: Retry,
     /// Looks at the history for a commit whose outcome is unknown.
-    pub settle_tries: u32,
+    pub settle: Retry,
     /// Whether the job goes on without a group whose attempts all failed.
     pub keep_going: bool,
 }
@@ -45,10 +45,10 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             lease_ms: 30_000,
-            attempts: 3,
+            attempts: Retry { tries: 3, first_ms: 200, most_ms: 10_000 },
             replans: 3,
-            commit_tries: 40,
-            settle_tries: 10,
+            commit: Retry { tries: 40, first_ms: 20, most_ms: 2000 },
+            settle: Retry { tries: 10, first_ms: 100, most_ms: 10_000 },
             keep_going: false,
         }
     }
@@ -162,7 +162,7 @@ pub struct Job {
     next_group: u32,
     replans: u64,
     commit_tries: u32,
-    /// Failures in a row to read the head or stage a commit.
+    /// Times that the store or the catalog could not be reached for a commit.
     errors: u32,
     is_cancelled: bool,
     given_up: Vec<GivenUp>,
@@ -367,9 +367,4 @@ impl Unit {
     fn report(&self) -> Option<&Report> {
         if let UnitState::Reported(_, report) = &self.state { Some(report) } else { None }
     }
-}
-
-/// Doubles from `first_ms` with each try, up to `most_ms`.
-fn backoff_ms(first_ms: u64, tries: u32, most_ms: u64) -> u64 {
-    first_ms.saturating_mul(1 << tries.saturating_sub(1).min(20)).min(most_ms)
 }

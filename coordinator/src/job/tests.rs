@@ -12,6 +12,10 @@ use super::*;
 
 const WELL_SIZED: u64 = 100;
 
+fn tries(tries: u32) -> Retry {
+    Retry { tries, first_ms: 1, most_ms: 1 }
+}
+
 fn group(partition: u8, input: &str) -> Group {
     let inputs = vec![Input { path: input.to_owned(), size: 10, rows: 10, ..Input::default() }];
     Group {
@@ -127,7 +131,7 @@ fn a_report_that_does_not_add_up_is_never_prepared() {
         |report| report.outputs[0].proof.as_mut().unwrap().stored_fingerprint = vec![2],
     ];
     for (index, fault) in faults.into_iter().enumerate() {
-        let mut story = Story::new(vec![group(0, "a")], Limits { attempts: 1, ..Limits::default() });
+        let mut story = Story::new(vec![group(0, "a")], Limits { attempts: tries(1), ..Limits::default() });
         let lease = story.lease().unwrap();
         let mut report = report(&lease, WELL_SIZED);
         fault(&mut report);
@@ -217,9 +221,11 @@ impl World {
         let (roll, fault) = (self.random.u8(..10), || Error::unavailable("fault"));
         match effect {
             Effect::Prepare(_) | Effect::Replan(_) if roll == 0 => Event::Failed(fault()),
-            Effect::Prepare(rewrites) if roll < 4 => {
-                Event::Conflicts(vec![Conflict { group: rewrites[0].groups[0].0, reason: String::new() }])
-            }
+            Effect::Prepare(rewrites) if roll < 4 => Event::Conflicts(vec![Conflict {
+                group: rewrites[0].groups[0].0,
+                reason: String::new(),
+                is_final: roll == 3 && self.random.bool(),
+            }]),
             Effect::Prepare(rewrites) => {
                 assert!(
                     !self.is_in_flight && self.committed.is_empty(),
@@ -284,7 +290,7 @@ fn under_any_faults_there_is_at_most_one_whole_commit_and_no_stray_or_missing_fi
         let mut world = World {
             story: Story::new(
                 groups,
-                Limits { keep_going: seed % 2 == 0, settle_tries: 3, ..Limits::default() },
+                Limits { keep_going: seed % 2 == 0, settle: tries(3), ..Limits::default() },
             ),
             random: fastrand::Rng::with_seed(seed),
             running: Vec::new(),

@@ -12,6 +12,7 @@ use sinter_common::{Group, Result};
 use sinter_formats::{FileFacts, Head, PartitionSurvey, Setting, Skipped, Totals};
 
 use crate::CompactOptions;
+use crate::job::Limits;
 use crate::options::Rules;
 
 /// The exact files that a job will rewrite.
@@ -26,8 +27,9 @@ pub struct Plan {
     pub skipped: Vec<Skipped>,
     /// The settings in force, and where each came from.
     pub settings: Vec<Setting<String>>,
+    /// The bounds on its retries.
+    pub limits: Limits,
     pub(crate) rules: Rules,
-    pub(crate) keep_going: bool,
 }
 
 impl Plan {
@@ -40,8 +42,11 @@ impl Plan {
         for (partition, files) in chosen {
             groups.extend(make_groups(head, partition, files, &rules)?);
         }
-        let (snapshot, before, keep_going) = (head.snapshot(), head.totals(), options.keep_going);
-        Ok(Self { snapshot, before, groups, skipped: survey.skipped, settings, rules, keep_going })
+        let usual = Limits::default();
+        let (commit, settle) = head.retries(usual.commit, usual.settle)?;
+        let limits = Limits { commit, settle, keep_going: options.keep_going, ..usual };
+        let (snapshot, before) = (head.snapshot(), head.totals());
+        Ok(Self { snapshot, before, groups, skipped: survey.skipped, settings, limits, rules })
     }
 }
 

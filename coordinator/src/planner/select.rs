@@ -5,13 +5,13 @@ use sinter_formats::{FileFacts, PartitionSurvey, Skipped};
 
 use crate::options::Rules;
 
-/// Much of a file this small is footer, so splitting it would not bring it under any limit.
-const SMALLEST_SPLIT_BYTES: u64 = 64 << 10;
-
 /// Whether a file is worth rewriting even on its own.
 fn needs_rewrite(file: &FileFacts, rules: &Rules) -> bool {
+    // Rows of very uneven size, or a footer that outweighs a tiny target, can leave an output too
+    // large. Splitting it for the same target would only give the same file again.
+    let can_split = file.rows > 1 && file.written_for_target != Some(rules.task.sizes.target);
     rules.rewrite_all
-        || (file.size > rules.task.sizes.max.max(SMALLEST_SPLIT_BYTES) && file.rows > 1)
+        || (file.size > rules.task.sizes.max && can_split)
         || rules.delete_files.is_some_and(|threshold| file.delete_files >= threshold)
         || (file.deleted_rows > 0 && file.deleted_rows as f64 / file.rows as f64 >= rules.delete_ratio)
 }

@@ -11,7 +11,7 @@ use super::live::LiveFiles;
 use super::model::{Metadata, Snapshot};
 use super::snapshot::Manifest;
 use super::{IcebergTable, commit, plan, properties};
-use crate::{Filter, Head, Preparation, Setting, Survey, TaskOptions, Totals};
+use crate::{Filter, Head, Preparation, Retry, Setting, Survey, TaskOptions, Totals};
 
 pub(super) struct IcebergHead {
     pub(super) table: IcebergTable,
@@ -74,6 +74,14 @@ impl Head for IcebergHead {
 
     fn target_size(&self) -> Result<Setting<u64>> {
         properties::target_size(&self.metadata().properties)
+    }
+
+    fn retries(&self, commit: Retry, settle: Retry) -> Result<(Retry, Retry)> {
+        let properties = &self.metadata().properties;
+        Ok((
+            properties::retry(properties, "commit.retry", commit)?,
+            properties::retry(properties, "commit.status-check", settle)?,
+        ))
     }
 
     fn writer_settings(&self) -> Result<Vec<Setting<String>>> {

@@ -8,7 +8,7 @@ use sinter_common::{Error, Properties, Result, flag};
 use sinter_proto::{BloomFilter, Codec, KeyValue, WriterSettings};
 
 use super::model::{Metadata, Partition, Primitive, Spec};
-use crate::Setting;
+use crate::{Retry, Setting};
 
 fn unusable(key: &str, value: &str, expected: &str) -> Error {
     Error::invalid(format!("the table property `{key}` is `{value}`; set it to {expected}"))
@@ -40,6 +40,15 @@ pub(super) fn size(properties: &Properties, name: &str, key: &str, default: u64)
 
 pub(super) fn target_size(properties: &Properties) -> Result<Setting<u64>> {
     size(properties, "target-size", "write.target-file-size-bytes", 512 * MIB)
+}
+
+pub(super) fn retry(properties: &Properties, prefix: &str, default: Retry) -> Result<Retry> {
+    let retries: Option<u32> = number(properties, &format!("{prefix}.num-retries"))?;
+    Ok(Retry {
+        tries: retries.map_or(default.tries, |retries| retries.saturating_add(1)),
+        first_ms: number(properties, &format!("{prefix}.min-wait-ms"))?.unwrap_or(default.first_ms),
+        most_ms: number(properties, &format!("{prefix}.max-wait-ms"))?.unwrap_or(default.most_ms),
+    })
 }
 
 const CODEC: &str = "write.parquet.compression-codec";

@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use sinter_common::storage::Storage;
-use sinter_common::{Error, ErrorKind, Result};
+use sinter_common::{Error, Result};
 
 use super::manifest::{Entry, ManifestFile, read_list, read_manifest};
-use super::model::{Metadata, Snapshot};
+use super::model::{Metadata, Primitive, Snapshot};
 
 const MANIFESTS_IN_FLIGHT: usize = 16;
 
@@ -58,9 +58,18 @@ impl ManifestCache {
             }
             let (path, spec) = (listed.path.clone(), metadata.spec(listed.spec_id)?.clone());
             let bytes = storage.get(&path).await?;
+            let has_fixed = spec
+                .result_types()
+                .is_ok_and(|types| types.iter().any(|kind| matches!(kind, Primitive::Fixed(_))));
             let parsed = tokio::task::spawn_blocking(move || read_manifest(&bytes, listed, &spec)).await;
-            let parsed = parsed.map_err(|cause| Error::new(ErrorKind::Invalid, cause)).flatten();
-            let (listed, entries) = parsed.map_err(|error| error.context(format!("cannot read {path}")))?;
+            let parsed = parsed.map_err(Error::invalid).flatten();
+            let hint = if has_fixed {
+                ", perhaps because Iceberg 1.10 for Java misencodes partition values of type fixed"
+            } else {
+                ""
+            };
+            let (listed, entries) =
+                parsed.map_err(|error| Error::invalid(format!("cannot read {path}: {error}{hint}")))?;
             Ok(Arc::new(Manifest { listed, entries }))
         };
         let manifests: Vec<Arc<Manifest>> =

@@ -21,7 +21,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use read::{Opener, Prefetch, Wanted};
 use sinter_common::storage::Storage;
 use sinter_common::units::MIB;
-use sinter_common::{Error, Result};
+use sinter_common::{Error, ErrorKind, Result};
 use sinter_proto::{Report, Task};
 use tokio::runtime::Handle;
 
@@ -117,11 +117,21 @@ impl Engine {
             let Self { storage, pool, budget, .. } = &engine;
             let (task, output_prefix, runtime, progress) = (&task, &output_prefix[..], &runtime, &*progress);
             rewrite::run(&Attempt { task, output_prefix, storage, runtime, pool, budget: *budget, progress })
+                .map_err(with_remedy)
         };
         let outcome = tokio::task::spawn_blocking(steer).await;
         outcome.unwrap_or_else(|cause| {
             Err(Error::invalid(format!("the engine stopped on a fault of its own: {cause}")))
         })
+    }
+}
+
+fn with_remedy(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::NotFound | ErrorKind::Unreadable => {
+            error.remedy("restore or repair the file, or take it out of the table")
+        }
+        _ => error,
     }
 }
 

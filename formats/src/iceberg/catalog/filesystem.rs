@@ -30,9 +30,10 @@ fn version_of(path: &str) -> Option<u64> {
     stem(path.rsplit('/').next()?)?.strip_prefix('v')?.parse().ok()
 }
 
-/// Catalogs name their files `00012-<uuid>`.
+/// Catalogs name their files `00012-<uuid>`. A bare `<uuid>` is a Hadoop writer's staged file.
 fn is_from_catalog(name: &str) -> bool {
-    stem(name).and_then(|stem| stem.split_once('-')).is_some_and(|(number, _)| number.parse::<u64>().is_ok())
+    let stem = stem(name).filter(|stem| stem.parse::<uuid::Uuid>().is_err());
+    stem.and_then(|stem| stem.split_once('-')).is_some_and(|(number, _)| number.parse::<u64>().is_ok())
 }
 
 impl FileSystem {
@@ -144,5 +145,17 @@ impl Catalog for FileSystem {
         self.write_hint(version).await;
         next.delete_obsolete(&self.storage).await;
         CommitOutcome::Committed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_numbered_names_mark_a_catalog() {
+        assert!(is_from_catalog("00012-12345678-9abc-4def-8123-456789abcdef.gz.metadata.json"));
+        assert!(!is_from_catalog("12345678-9abc-4def-8123-456789abcdef.metadata.json"));
+        assert!(!is_from_catalog("v12.metadata.json"));
     }
 }

@@ -1,6 +1,4 @@
 //! The SQL catalog of PyIceberg and Java's JDBC catalog, on SQLite and PostgreSQL.
-//!
-//! Both layouts of `iceberg_tables` work, because only the columns that they share are used.
 
 use std::time::Duration;
 
@@ -9,7 +7,7 @@ use sinter_common::storage::Storage;
 use sinter_common::{Error, Properties, Result, describe};
 use sqlx::postgres::PgConnectOptions;
 use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{ConnectOptions, Connection};
+use sqlx::{ConnectOptions, Connection, Row};
 
 use super::next::{NextMetadata, extension};
 use super::{Catalog, Loaded, Update, read_metadata, without_secrets};
@@ -17,7 +15,7 @@ use crate::CommitOutcome;
 use crate::iceberg::properties::metadata_folder;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-const FIND: &str = "SELECT catalog_name, metadata_location FROM iceberg_tables WHERE table_namespace = $1 AND table_name = $2";
+const FIND: &str = "SELECT * FROM iceberg_tables WHERE table_namespace = $1 AND table_name = $2";
 const SWAP: &str = "UPDATE iceberg_tables SET metadata_location = $1, previous_metadata_location = $2 \
                     WHERE catalog_name = $3 AND table_namespace = $4 AND table_name = $5 AND metadata_location = $2";
 
@@ -159,10 +157,13 @@ impl Sql {
 #[async_trait]
 impl Catalog for Sql {
     async fn load(&self) -> Result<Loaded> {
-        let rows = with_connection!(self, |connection| sqlx::query_as(FIND)
-            .bind(&self.namespace)
-            .bind(&self.table)
-            .fetch_all(&mut connection));
+        let rows = with_connection!(self, |connection| async {
+            let find = sqlx::query(FIND).bind(&self.namespace).bind(&self.table);
+            let rows = find.fetch_all(&mut connection).await?;
+            // The older layout has no such column, and holds only tables.
+            let tables = rows.iter().filter(|row| !matches!(row.try_get("iceberg_type"), Ok("VIEW")));
+            tables.map(|row| Ok((row.try_get("catalog_name")?, row.try_get("metadata_location")?))).collect()
+        });
         let rows: Vec<(String, Option<String>)> = rows.flatten().map_err(|cause| self.failure(&cause))?;
         if let Some((_, Some(path))) = rows.iter().find(|(catalog, _)| *catalog == self.catalog) {
             return read_metadata(&self.storage, path.clone()).await;
@@ -174,7 +175,7 @@ impl Catalog for Sql {
         Err(match rows.iter().find(|(catalog, _)| *catalog != self.catalog) {
             Some((other, _)) => missing
                 .remedy(format!("its database has one under the catalog name `{other}`, so use that name")),
-            None => missing.remedy("check the name"),
+            None => missing.remedy("check the name, and that it is not a view"),
         })
     }
 

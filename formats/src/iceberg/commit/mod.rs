@@ -15,6 +15,7 @@ pub(super) use outputs::OutputDescriber;
 pub(super) use settle::settle;
 use sinter_common::{JobId, Result, Rewrite};
 pub(super) use stage::{Change, stage};
+pub(super) use summary::TARGET_SIZE;
 use uuid::Uuid;
 
 use super::head::IcebergHead;
@@ -35,20 +36,29 @@ pub(super) async fn prepare(
         for (id, group) in &rewrite.groups {
             match conflict::check(head, group) {
                 Ok(entries) => inputs.extend(entries),
-                Err(reason) => conflicts.push(Conflict { group: *id, reason: reason.to_owned() }),
+                Err(reason) => {
+                    conflicts.push(Conflict { group: *id, reason: reason.to_owned(), is_final: false })
+                }
             }
         }
         let (Some((_, group)), Some(input)) = (rewrite.groups.first(), inputs.get(first_input)) else {
             continue;
         };
-        if conflicts.len() == earlier_conflicts {
-            plausibility::check(head.metadata(), &inputs[first_input..], &rewrite.outputs)?;
-            // Under the commit's own number, outputs would escape the deletes that landed meanwhile.
-            let entry = |file| Entry { sequence: group.base.sequence, file, ..Entry::default() };
-            added.extend(
-                rewrite.outputs.iter().map(|output| entry(describer.describe(output, &input.file.partition))),
-            );
+        if conflicts.len() > earlier_conflicts {
+            continue;
         }
+        if let Err(error) = plausibility::check(head.metadata(), &inputs[first_input..], &rewrite.outputs) {
+            conflicts.extend(rewrite.groups.iter().map(|(id, _)| Conflict {
+                group: *id,
+                reason: error.to_string(),
+                is_final: true,
+            }));
+        }
+        // Under the commit's own number, outputs would escape the deletes that landed meanwhile.
+        let entry = |file| Entry { sequence: group.base.sequence, file, ..Entry::default() };
+        added.extend(
+            rewrite.outputs.iter().map(|output| entry(describer.describe(output, &input.file.partition))),
+        );
     }
     if !conflicts.is_empty() {
         return Ok(Preparation::Conflicts(conflicts));

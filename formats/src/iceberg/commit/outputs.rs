@@ -36,6 +36,11 @@ impl OutputDescriber {
         let bounds = |side: Side| {
             let bound = |(stats, (mode, kind)): (&ColumnStats, (MetricsMode, Primitive))| {
                 let MetricsMode::Bounds(length) = mode else { return None };
+                // Java orders UUIDs as signed numbers, and would find such bounds inverted.
+                let top_bit = |bound: &Option<Vec<u8>>| Some(bound.as_ref()?.first()? >> 7);
+                if kind == Primitive::Uuid && top_bit(&stats.min) != top_bit(&stats.max) {
+                    return None;
+                }
                 let bytes = if side == Side::Lower { &stats.min } else { &stats.max };
                 Some((stats.field_id, shorten(bytes.as_deref()?, kind, length, side)?))
             };

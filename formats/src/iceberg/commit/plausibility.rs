@@ -17,13 +17,16 @@ pub(super) fn check(metadata: &Metadata, inputs: &[&Entry], outputs: &[Output]) 
     let (schema, spec) = (metadata.schema(), metadata.spec(partition.spec_id)?);
     let columns: HashMap<i32, (String, Primitive)> =
         schema.scalars().into_iter().map(|(name, field, kind)| (field.id, (name, kind))).collect();
-    let ranges = input_ranges(inputs, &columns);
+    let (ranges, most_nulls) = (input_ranges(inputs, &columns), input_nulls(inputs));
     for (output, stats) in
         outputs.iter().flat_map(|output| output.columns.iter().map(move |stats| (output, stats)))
     {
         let Some((name, kind)) = columns.get(&stats.field_id) else { continue };
         let refuse = |fault: &str| {
-            Err(Error::proof(format!("{} cannot be committed: its column `{name}` {fault}", output.path)))
+            let example = &inputs[0].file.path;
+            Err(Error::proof(format!(
+                "the rewrite of {example} and the files grouped with it disagrees with the table's metadata: column `{name}` {fault}"
+            )))
         };
         if stats.values != output.rows {
             return refuse("does not have a value for every row");
@@ -32,6 +35,12 @@ pub(super) fn check(metadata: &Metadata, inputs: &[&Entry], outputs: &[Output]) 
             && schema.path_to(stats.field_id).is_some_and(|path| path.iter().all(|field| field.required))
         {
             return refuse("is required, yet holds nulls");
+        }
+        // Writers have miscounted the nulls of nested fields.
+        if most_nulls.get(&stats.field_id).is_some_and(|most| stats.nulls > *most)
+            && schema.fields.iter().any(|field| field.id == stats.field_id)
+        {
+            return refuse("holds more nulls than the manifests count in the inputs");
         }
         let bound =
             |bytes: &Option<Vec<u8>>| Value::from_bytes(bytes.as_deref().filter(|_| stats.exact)?, *kind);
@@ -53,6 +62,21 @@ pub(super) fn check(metadata: &Metadata, inputs: &[&Entry], outputs: &[Output]) 
     Ok(())
 }
 
+/// For each column whose nulls every input counts, their sum.
+fn input_nulls(inputs: &[&Entry]) -> HashMap<i32, u64> {
+    let mut sums: HashMap<i32, (usize, u64)> = HashMap::new();
+    for (id, nulls) in inputs.iter().flat_map(|input| input.file.metrics.nulls.pairs()) {
+        if let Ok(nulls) = u64::try_from(nulls) {
+            let (count, sum) = sums.entry(id).or_default();
+            (*count, *sum) = (*count + 1, sum.saturating_add(nulls));
+        }
+    }
+    sums.into_iter()
+        .filter(|(_, (count, _))| *count == inputs.len())
+        .map(|(id, (_, sum))| (id, sum))
+        .collect()
+}
+
 /// For each column whose bounds every input gives, their union.
 fn input_ranges(
     inputs: &[&Entry],
@@ -63,8 +87,13 @@ fn input_ranges(
     for input in inputs {
         let metrics = &input.file.metrics;
         let upper: HashMap<i32, &[u8]> = metrics.upper.pairs().into_iter().collect();
+        // PyIceberg and iceberg-rust leave a row group with very long values out of a file's bounds.
+        let is_one_group = input.file.split_offsets.as_ref().is_some_and(|offsets| offsets.len() == 1);
+        let is_trusted = |kind: &Primitive| {
+            is_one_group || !matches!(kind, Primitive::String | Primitive::Binary | Primitive::Fixed(_))
+        };
         for (id, lower) in metrics.lower.pairs() {
-            let read = |bytes: &[u8]| Value::from_bytes(bytes, columns.get(&id)?.1);
+            let read = |bytes: &[u8]| Value::from_bytes(bytes, Some(columns.get(&id)?.1).filter(is_trusted)?);
             let Some((lower, upper)) = read(lower)
                 .zip(upper.get(&id).and_then(|upper| read(upper)))
                 .filter(|(lower, upper)| lower <= upper)

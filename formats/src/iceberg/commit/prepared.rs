@@ -2,9 +2,10 @@
 
 use async_trait::async_trait;
 
+use super::settle;
 use crate::iceberg::IcebergTable;
 use crate::iceberg::catalog::{Loaded, Update};
-use crate::{CommitOutcome, Intent, Prepared, Totals};
+use crate::{CommitOutcome, Intent, Prepared, Settlement, Totals};
 
 pub(crate) struct IcebergPrepared {
     pub(super) table: IcebergTable,
@@ -39,8 +40,8 @@ impl Prepared for IcebergPrepared {
         }
         // A proxy that retries can turn a success into a refusal, and believing that would get
         // live files deleted.
-        match self.table.load().await {
-            Ok(now) if now.metadata.snapshot(self.update.snapshot_id()).is_some() => CommitOutcome::Committed,
+        match settle(&self.table, &self.intent()).await {
+            Ok(Settlement::Committed) => CommitOutcome::Committed,
             Ok(_) => outcome,
             Err(error) => CommitOutcome::Unknown(error),
         }

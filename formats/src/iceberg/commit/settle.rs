@@ -29,5 +29,7 @@ pub(crate) async fn settle(table: &IcebergTable, intent: &Intent) -> Result<Sett
     let outputs: HashSet<&str> = intent.outputs.iter().map(String::as_str).collect();
     let head = IcebergHead::new(table.clone(), loaded).await?;
     let is_live = head.live.data().any(|entry| outputs.contains(&entry.file.path[..]));
-    Ok(if is_live { Settlement::Committed } else { Settlement::Unknowable })
+    let is_listed =
+        head.manifests.iter().any(|manifest| manifest.listed.added_snapshot_id == Some(intent.snapshot));
+    Ok(if is_live || is_listed { Settlement::Committed } else { Settlement::Unknowable })
 }

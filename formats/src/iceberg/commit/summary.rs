@@ -8,6 +8,8 @@ use uuid::Uuid;
 
 use crate::iceberg::manifest::{Content, DataFile};
 
+/// The key under which a summary has the size that its job aimed for.
+pub(crate) const TARGET_SIZE: &str = "sinter.target-size";
 const TOTALS: [&str; 6] =
     ["records", "files-size", "data-files", "delete-files", "position-deletes", "equality-deletes"];
 
@@ -59,6 +61,7 @@ pub(super) fn to_json(operation: &str, summary: Properties) -> Json {
 pub(super) fn proof_notes(job: JobId, commit: Uuid, rewrites: &[Rewrite]) -> Properties {
     let read: u64 =
         rewrites.iter().flat_map(|rewrite| &rewrite.groups).map(|(_, group)| group.task.input_rows()).sum();
+    let sizes = rewrites.iter().flat_map(|rewrite| &rewrite.groups).find_map(|(_, group)| group.task.sizes);
     let proofs =
         || rewrites.iter().flat_map(|rewrite| &rewrite.outputs).filter_map(|output| output.proof.as_ref());
     let written: u64 = proofs().map(|proof| proof.rows_read_back).sum();
@@ -69,6 +72,7 @@ pub(super) fn proof_notes(job: JobId, commit: Uuid, rewrites: &[Rewrite]) -> Pro
         ("engine-version", env!("CARGO_PKG_VERSION").to_owned()),
         ("sinter.job-id", job.to_string()),
         ("sinter.commit-id", commit.to_string()),
+        (TARGET_SIZE, sizes.unwrap_or_default().target.to_string()),
         ("sinter.proof.rows-read", read.to_string()),
         ("sinter.proof.rows-deleted", read.saturating_sub(written).to_string()),
         ("sinter.proof.rows-written", written.to_string()),

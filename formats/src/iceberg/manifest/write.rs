@@ -99,7 +99,9 @@ impl ManifestWriter {
                 range.bounds.map(|(lower, upper)| (lower.to_bytes(kind), upper.to_bytes(kind))).unzip();
             FieldSummary { contains_null: range.has_null, contains_nan: Some(range.has_nan), lower, upper }
         };
-        let partitions = Some(self.ranges.into_iter().zip(self.types).map(summary).collect());
+        // Java orders UUIDs as signed numbers and PyIceberg as bytes, so no range suits both.
+        let has_order = !self.types.contains(&Primitive::Uuid);
+        let partitions = has_order.then(|| self.ranges.into_iter().zip(self.types).map(summary).collect());
         Ok((ManifestFile { path, length: bytes.len() as i64, partitions, ..self.listed }, bytes))
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use sinter_common::Result;
 
 use super::prune::Pruner;
+use crate::iceberg::commit::TARGET_SIZE;
 use crate::iceberg::head::IcebergHead;
 use crate::iceberg::live::{Candidates, PartitionFiles};
 use crate::iceberg::manifest::{Content, Entry};
@@ -31,7 +32,7 @@ pub(crate) fn survey(head: &IcebergHead, filter: Option<&Filter>) -> Result<Surv
             }
             match unwritable.clone().or_else(|| obstacle(files, entry, &deletes, &unreadable_deletes)) {
                 Some(reason) => Skipped::add(&mut survey.skipped, &reason, &entry.file.path, entry.file.size),
-                None => partition.files.push(facts(entry, &deletes)),
+                None => partition.files.push(facts(head, entry, &deletes)),
             }
         }
         survey.partitions.extend((!partition.files.is_empty()).then_some(partition));
@@ -73,7 +74,7 @@ fn obstacle(
     Some(format!("{what} delete files apply, and cannot be read"))
 }
 
-fn facts(entry: &Entry, deletes: &Candidates<'_>) -> FileFacts {
+fn facts(head: &IcebergHead, entry: &Entry, deletes: &Candidates<'_>) -> FileFacts {
     // A rewritten file shares its base's number with deletes that were there before it, and
     // counting those would make every run rewrite it again.
     let is_older = |delete: &&Arc<Entry>| {
@@ -90,5 +91,9 @@ fn facts(entry: &Entry, deletes: &Candidates<'_>) -> FileFacts {
             + deletes.equality[0].len()
             + deletes.equality[1].len()) as u64,
         deleted_rows: deletes.targeted.iter().map(|delete| delete.file.records).sum(),
+        written_for_target: head
+            .metadata()
+            .snapshot(entry.snapshot_id)
+            .and_then(|snapshot| snapshot.summary[TARGET_SIZE].as_str()?.parse().ok()),
     }
 }

@@ -13,7 +13,7 @@ use sinter_proto::{Field, Input, Kind};
 use super::each_slice;
 use crate::codecs::deletion_vector;
 use crate::engine::Attempt;
-use crate::engine::read::decode;
+use crate::engine::read::{decode, unreadable};
 
 const PATH_FIELD_ID: i32 = 2_147_483_546;
 const POSITION_FIELD_ID: i32 = 2_147_483_545;
@@ -95,7 +95,7 @@ async fn vector(storage: &Storage, input: &Input) -> Result<RoaringTreemap> {
         ))),
     };
     let named = |error: Error| {
-        error.context(format!("cannot read the deletion vector at byte {} of {}", vector.offset, vector.path))
+        unreadable(&format!("the deletion vector at byte {} of {}", vector.offset, vector.path), error)
     };
     deletion_vector::decode(&blob).and_then(counted).map_err(named)
 }

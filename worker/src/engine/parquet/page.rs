@@ -204,14 +204,17 @@ impl RawPage {
         })
     }
 
-    /// The rows in a version 1 data page with RLE levels, or `None` if it begins inside a row.
+    /// The rows in a data page with RLE levels, or `None` if it begins inside a row.
     pub(crate) fn rows(&self, codec: Compression, max_repetition: i16) -> Result<Option<usize>> {
         if max_repetition == 0 {
             return Ok(Some(self.values));
         }
-        let body = self.plain_body(codec)?;
-        // The levels follow their own four-byte length.
-        let mut runs = Thrift::new(body.get(4..).unwrap_or_default());
+        // Version 2 never compresses levels, and version 1 puts their length before them.
+        let (body, start) = match self.kind {
+            PageKind::DataV2 { .. } => (self.body.clone(), 0),
+            _ => (self.plain_body(codec)?, 4),
+        };
+        let mut runs = Thrift::new(body.get(start..).unwrap_or_default());
         let width = (max_repetition.ilog2() + 1) as usize;
         let (mut left, mut rows) = (self.values, 0);
         while left > 0 {

@@ -27,6 +27,8 @@ pub(super) enum Conversion {
     WidenInt {
         unsigned: bool,
     },
+    /// The same width without a sign. The values must fit, and the stored bounds do not carry over.
+    Unsigned,
     WidenFloat,
     Decimal,
     /// From one unit of time to another, each given in nanoseconds.
@@ -54,9 +56,9 @@ impl Conversion {
                 Some(if same { Self::Keep } else { Self::Decimal })
             }
             (Kind::Decimal, _) => None,
-            _ if matches!(annotation, DECIMAL | UINT_64) => None,
+            _ if annotation == DECIMAL => None,
             (Kind::Long, Physical::INT32) => Some(Self::WidenInt { unsigned: annotation == UINT_32 }),
-            _ if annotation == UINT_32 => None,
+            _ if matches!(annotation, UINT_32 | UINT_64) => same.then_some(Self::Unsigned),
             (Kind::Double, Physical::FLOAT) => Some(Self::WidenFloat),
             (Kind::TimestampMicros | Kind::TimestampNanos, Physical::INT96) => Some(Self::Int96 { to: unit }),
             (Kind::TimestampMicros | Kind::TimestampNanos, Physical::INT32) if annotation == DATE => {
@@ -91,6 +93,11 @@ impl Conversion {
             Self::WidenInt { unsigned } => {
                 let widen = |value: i32| if unsigned { i64::from(value as u32) } else { i64::from(value) };
                 Ok(Arc::new(array.as_primitive::<Int32Type>().unary::<_, Int64Type>(widen)))
+            }
+            Self::Unsigned => {
+                let fits = integers(array)
+                    .is_some_and(|values| values.into_iter().flatten().all(|value| value >= 0));
+                fits.then(|| array.clone()).ok_or_else(unfit)
             }
             Self::WidenFloat => {
                 Ok(Arc::new(array.as_primitive::<Float32Type>().unary::<_, Float64Type>(f64::from)))

@@ -144,8 +144,12 @@ impl Opener {
 }
 
 /// Names the file in an error about its content.
-pub(super) fn unreadable(path: &str, error: Error) -> Error {
-    if error.kind() == ErrorKind::Invalid { error.context(format!("cannot read {path}")) } else { error }
+pub(crate) fn unreadable(path: &str, error: Error) -> Error {
+    if error.kind() == ErrorKind::Invalid {
+        Error::new(ErrorKind::Unreadable, format!("cannot read {path}: {error}"))
+    } else {
+        error
+    }
 }
 
 impl SourceFile {

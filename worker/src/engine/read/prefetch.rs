@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sinter_common::storage::Storage;
 use sinter_common::units::MIB;
-use sinter_common::{Error, ErrorKind, Result};
+use sinter_common::{Error, Result};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinHandle;
@@ -14,7 +14,10 @@ use super::{Opener, Slice, Window};
 
 /// Files up to this size are read in one request, and larger ones a row group at a time.
 const WHOLE_FILE_BYTES: u64 = 16 * MIB;
-const READS_AHEAD: usize = 64;
+/// Small files are read in batches of up to this many files and bytes.
+const BATCH_FILES: usize = 16;
+const BATCH_BYTES: u64 = 2 * MIB;
+const READS_AHEAD: usize = 8;
 
 /// A file, as the table's metadata describes it.
 #[derive(Clone)]
@@ -72,12 +75,9 @@ impl Prefetch {
         let budget = Arc::new(Semaphore::new(budget_kib as usize));
         let producer = Producer { storage: storage.clone(), opener, budget_kib, budget, pending: sender };
         runtime.spawn(async move {
-            for file in files {
-                if let Err(error) = producer.request(file).await {
-                    // Fails only when nobody is listening any more.
-                    let _ = producer.pending.send(Err(error)).await;
-                    return;
-                }
+            if let Err(error) = producer.request_all(files).await {
+                // Fails only when nobody is listening any more.
+                let _ = producer.pending.send(Err(error)).await;
             }
         });
         Self { runtime: runtime.clone(), pending }
@@ -85,39 +85,53 @@ impl Prefetch {
 
     /// Blocks until the next read is done.
     pub(crate) fn next(&mut self) -> Result<Option<Fetched>> {
-        let fetched = self.runtime.block_on(async {
+        self.runtime.block_on(async {
             let Some(pending) = self.pending.recv().await else { return Ok(None) };
             let (read, _budget) = pending?;
             read.await.map_err(Error::unavailable)?.map(Some)
-        });
-        fetched.map_err(|error| match error.kind() {
-            ErrorKind::NotFound => {
-                error.remedy("the table still lists it, so restore the file or remove it from the table")
-            }
-            _ => error,
         })
     }
 }
 
 impl Producer {
-    async fn request(&self, wanted: Wanted) -> Result<()> {
-        let (storage, opener) = (self.storage.clone(), self.opener.clone());
-        if wanted.size <= WHOLE_FILE_BYTES {
-            return self
-                .spawn(wanted.size, async move {
-                    let bytes = storage.get(&wanted.path).await?;
-                    wanted.check_size(bytes.len() as u64)?;
-                    let file = opener.open(&storage, &wanted, bytes.clone()).await?;
-                    let window = Window { start: 0, bytes };
-                    let slices = file
-                        .row_groups()
-                        .map(|group| Slice::new(file.clone(), group, window.clone()))
-                        .collect();
-                    Ok(Fetched { slices, bytes: wanted.size })
-                })
-                .await;
+    async fn request_all(&self, files: Vec<Wanted>) -> Result<()> {
+        let mut files = files.into_iter().peekable();
+        while let Some(first) = files.next() {
+            if first.size > WHOLE_FILE_BYTES {
+                self.request_row_groups(first).await?;
+                continue;
+            }
+            let (mut bytes, mut batch) = (first.size, vec![first]);
+            while let Some(next) =
+                files.next_if(|next| batch.len() < BATCH_FILES && bytes + next.size <= BATCH_BYTES)
+            {
+                bytes += next.size;
+                batch.push(next);
+            }
+            self.request_whole(batch, bytes).await?;
         }
-        let file = opener.open_by_tail(&storage, &wanted).await?;
+        Ok(())
+    }
+
+    async fn request_whole(&self, batch: Vec<Wanted>, bytes: u64) -> Result<()> {
+        let (storage, opener) = (self.storage.clone(), self.opener.clone());
+        let read = async move {
+            let paths: Vec<&str> = batch.iter().map(|wanted| &wanted.path[..]).collect();
+            let mut slices = Vec::new();
+            for (wanted, content) in batch.iter().zip(storage.get_all(&paths).await?) {
+                wanted.check_size(content.len() as u64)?;
+                let file = opener.open(&storage, wanted, content.clone()).await?;
+                let window = Window { start: 0, bytes: content };
+                slices.extend(file.row_groups().map(|group| Slice::new(file.clone(), group, window.clone())));
+            }
+            Ok(Fetched { slices, bytes })
+        };
+        self.spawn(bytes, read).await
+    }
+
+    async fn request_row_groups(&self, wanted: Wanted) -> Result<()> {
+        let (storage, opener) = (&self.storage, &self.opener);
+        let file = opener.open_by_tail(storage, &wanted).await?;
         for group in file.row_groups() {
             let (storage, file, range) = (storage.clone(), file.clone(), file.byte_range(group.0)?);
             if range.end > wanted.size {

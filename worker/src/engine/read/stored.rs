@@ -31,7 +31,7 @@ pub(super) fn columns(schema: &SchemaDescriptor, mapping: &[NameMapping]) -> Res
                 "it has no field ids, and the table has no name mapping to supply them",
             ));
         }
-        columns.iter_mut().for_each(|column| column.map_names(mapping));
+        map_names(&mut columns, mapping)?;
     }
     Ok(columns)
 }
@@ -108,21 +108,39 @@ fn is_two_level(list: &Type, repeated: &Type) -> bool {
         || repeated.name() == format!("{}_tuple", list.name())
 }
 
-impl Stored {
-    fn map_names(&mut self, siblings: &[NameMapping]) {
-        let Some(mapping) = siblings.iter().find(|mapping| mapping.names.contains(&self.name)) else {
-            return;
+fn map_names(siblings: &mut [Stored], mappings: &[NameMapping]) -> Result<()> {
+    for mapping in mappings {
+        let Some(stored) = siblings.iter_mut().find(|stored| mapping.names.contains(&stored.name)) else {
+            // Trino reads such a column and Java takes it for null, so no rewrite suits both.
+            let is_alike = |stored: &&Stored| {
+                mapping.names.iter().any(|name| name.to_lowercase() == stored.name.to_lowercase())
+            };
+            let is_mapped =
+                |stored: &&Stored| mappings.iter().any(|mapping| mapping.names.contains(&stored.name));
+            match siblings.iter().filter(is_alike).find(|stored| !is_mapped(stored)) {
+                Some(stored) => {
+                    return Err(Error::invalid(format!(
+                        "its column `{}` is in the table's name mapping only in another letter case, so add this spelling there",
+                        stored.name
+                    )));
+                }
+                None => continue,
+            }
         };
-        self.id = mapping.id;
-        let inner = match &mut self.shape {
-            Shape::Leaf(..) => &mut [][..],
-            Shape::Struct(children) => children,
-            Shape::List(element) => std::slice::from_mut(&mut **element),
-            Shape::Map(entry) => match &mut entry.shape {
-                Shape::Struct(pair) => pair,
-                _ => &mut [][..],
-            },
-        };
-        inner.iter_mut().for_each(|child| child.map_names(&mapping.children));
+        stored.id = mapping.id;
+        map_names(stored.shape.named_children(), &mapping.children)?;
+    }
+    Ok(())
+}
+
+impl Shape {
+    /// What a name mapping has under a field of this shape.
+    fn named_children(&mut self) -> &mut [Stored] {
+        match self {
+            Self::Leaf(..) => &mut [],
+            Self::Struct(children) => children,
+            Self::List(element) => std::slice::from_mut(element),
+            Self::Map(entry) => entry.shape.named_children(),
+        }
     }
 }

@@ -77,7 +77,7 @@ fn encoding_stats(dictionary: Option<Encoding>, pages: &[&DataPage]) -> Vec<Page
     let dictionary = dictionary.map(|encoding| (PageType::DICTIONARY_PAGE, encoding));
     let mut counts: Vec<PageEncodingStats> = Vec::new();
     for (page_type, encoding) in
-        dictionary.into_iter().chain(pages.iter().map(|page| (PageType::DATA_PAGE, page.encoding)))
+        dictionary.into_iter().chain(pages.iter().map(|page| (page.page_type, page.encoding)))
     {
         match counts.iter_mut().find(|stats| (stats.page_type, stats.encoding) == (page_type, encoding)) {
             Some(stats) => stats.count += 1,

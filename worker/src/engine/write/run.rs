@@ -1,7 +1,7 @@
 //! A run of finished pages, with all that a footer and a page index must say of them.
 
 use bytes::Bytes;
-use parquet::basic::Encoding;
+use parquet::basic::{Encoding, PageType};
 use parquet::data_type::AsBytes;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::page_index::column_index::{ColumnIndexMetaData, PrimitiveColumnIndex};
@@ -25,6 +25,7 @@ pub(super) struct PageRun {
 pub(super) struct DataPage {
     pub(super) size: usize,
     pub(super) rows: usize,
+    pub(super) page_type: PageType,
     pub(super) encoding: Encoding,
     /// `None` if the writer left no statistics for the page.
     pub(super) summary: Option<PageSummary>,
@@ -46,7 +47,7 @@ pub(super) struct StoredChunk<'a> {
 }
 
 impl PageRun {
-    /// `None` unless every page is of the kind that Sinter writes and begins with a row.
+    /// `None` unless every page begins with a row, and is plain or dictionary-encoded.
     pub(super) fn describe(chunk: StoredChunk<'_>, field: &Field, stats: Stats) -> Result<Option<Self>> {
         let column = chunk.metadata.column_descr();
         let all = page::scan(&chunk.bytes, chunk.metadata.num_values())?;
@@ -67,9 +68,13 @@ impl PageRun {
         });
         let mut pages = Vec::with_capacity(data.len());
         for (index, page) in data.iter().enumerate() {
-            let is_usual = matches!(page.kind, PageKind::DataV1 { definition, repetition }
-                if (definition == Encoding::RLE || column.max_def_level() == 0)
-                    && (repetition == Encoding::RLE || column.max_rep_level() == 0));
+            let is_usual = match page.kind {
+                PageKind::DataV1 { definition, repetition } => {
+                    (definition == Encoding::RLE || column.max_def_level() == 0)
+                        && (repetition == Encoding::RLE || column.max_rep_level() == 0)
+                }
+                _ => true,
+            };
             let is_readable = match page.encoding {
                 Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY => dictionary.is_some(),
                 encoding => encoding == Encoding::PLAIN,
@@ -92,7 +97,15 @@ impl PageRun {
                 Some(bounds) => are_sound(field, bounds),
                 None => summary.nulls == page.values as i64,
             });
-            pages.push(DataPage { size: page.range.len(), rows, encoding: page.encoding, summary });
+            let is_v2 = matches!(page.kind, PageKind::DataV2 { .. });
+            let page_type = if is_v2 { PageType::DATA_PAGE_V2 } else { PageType::DATA_PAGE };
+            pages.push(DataPage {
+                size: page.range.len(),
+                rows,
+                page_type,
+                encoding: page.encoding,
+                summary,
+            });
         }
         Ok((pages.iter().map(|page| page.rows).sum::<usize>() == chunk.rows).then(|| Self {
             dictionary: dictionary.map(|page| (page.range.len(), page.encoding)),

@@ -1,0 +1,182 @@
+//! Other writers commit between a job's plan and its commit.
+
+use std::fs;
+use std::sync::Arc;
+
+use arrow_array::{Int64Array, StringArray};
+use roaring::RoaringTreemap;
+use sinter_coordinator::CompactOptions;
+use sinter_coordinator::job::{Limits, Outcome};
+use sinter_formats::iceberg::sample::{NewFile, Role};
+use sinter_proto::DeletionVector;
+
+use crate::faults::{Fault, storage_with};
+use crate::fixture::*;
+
+/// A position delete file in version 2, and a deletion vector in version 3.
+fn delete_positions(table: &Fixture, version: u8, path: &str, positions: &[u64]) -> NewFile {
+    if version == 2 {
+        let paths = Arc::new(StringArray::from(vec![path; positions.len()]));
+        let rows = Arc::new(Int64Array::from_iter_values(positions.iter().map(|position| *position as i64)));
+        let content =
+            encode(&batch(vec![(2_147_483_546, "file_path", paths), (2_147_483_545, "pos", rows)]), plain());
+        return table.store(&content, positions.len(), Role::PositionDeletes, Some(0));
+    }
+    let mut body = vec![0xD1, 0xD3, 0x39, 0x64];
+    positions.iter().collect::<RoaringTreemap>().serialize_into(&mut body).unwrap();
+    let content =
+        [&b"PFA1"[..], &(body.len() as u32).to_be_bytes(), &body, &crc32fast::hash(&body).to_be_bytes()]
+            .concat();
+    let vector = DeletionVector {
+        path: String::new(),
+        offset: 4,
+        length: content.len() as u64 - 4,
+        rows: positions.len() as u64,
+    };
+    table.store(&content, positions.len(), Role::DeletionVector(path.to_owned(), vector), Some(0))
+}
+
+fn delete_key(table: &Fixture, id: i64) -> NewFile {
+    let content = encode(&rows(id..id + 1).project(&[0]).unwrap(), plain());
+    table.store(&content, 1, Role::EqualityDeletes(vec![1]), Some(id - id % PARTITION))
+}
+
+/// Applies whatever deletes are left, so that the files alone tell the rows.
+async fn ids_after_deletes(table: &Fixture) -> Vec<i64> {
+    assert_committed(&table.compact(&CompactOptions { rewrite_all: true, ..merge_any() }).await);
+    table.ids().await
+}
+
+#[tokio::test]
+async fn a_position_delete_or_vector_has_only_its_own_group_planned_again() {
+    for version in [2, 3] {
+        let table = Fixture::simple(version).await;
+        let paths = table.append(0, 2, 3).await;
+        table.append(PARTITION, 2, 1).await;
+        table.writer.commit(vec![delete_positions(&table, version, &paths[1], &[0])]).await.unwrap();
+        let job = table.plan(&merge_any(), Limits::default()).await;
+        table.writer.commit(vec![delete_positions(&table, version, &paths[1], &[0, 2])]).await.unwrap();
+        let summary = job.run().await;
+        assert_eq!((summary.groups.replanned, summary.tally.attempts), (1, 3), "version {version}");
+        assert_eq!(table.ids().await, [0, 1, 2, 4, PARTITION, PARTITION + 1], "version {version}");
+    }
+}
+
+#[tokio::test]
+async fn appends_and_equality_deletes_cost_no_rework_and_still_apply() {
+    let table = Fixture::simple(2).await;
+    table.append(0, 2, 2).await;
+    table.writer.commit(vec![delete_key(&table, 0)]).await.unwrap();
+    let job = table.plan(&merge_any(), Limits::default()).await;
+    table.writer.commit(vec![delete_key(&table, 2), table.data(4..5)]).await.unwrap();
+    let summary = job.run().await;
+    assert_eq!((summary.tally.attempts, summary.after.data_files, summary.after.delete_files), (1, 2, 1));
+    assert_eq!(ids_after_deletes(&table).await, [1, 3, 4]);
+}
+
+/// A shared older base would lose the upserted row, and a shared newer one bring back the deleted.
+#[tokio::test]
+async fn groups_with_different_bases_keep_their_own_sequence_numbers() {
+    let table = Fixture::simple(3).await;
+    let paths = table.append(0, 2, 2).await;
+    table.append(PARTITION, 2, 1).await;
+    let job = table.plan(&merge_any(), Limits::default()).await;
+    let changes = vec![
+        delete_key(&table, 1),
+        table.data(1..2),
+        delete_key(&table, PARTITION),
+        delete_positions(&table, 3, &paths[1], &[1]),
+    ];
+    table.writer.commit(changes).await.unwrap();
+    let summary = job.run().await;
+    assert_eq!((summary.groups.committed, summary.groups.replanned), (2, 1));
+    assert_eq!(ids_after_deletes(&table).await, [0, 1, 2, PARTITION + 1]);
+}
+
+#[tokio::test]
+async fn a_group_out_of_replans_is_given_up_and_the_rest_commit() {
+    let table = Fixture::simple(3).await;
+    let paths = table.append(0, 2, 2).await;
+    table.append(PARTITION, 2, 1).await;
+    let job = table.plan(&merge_any(), Limits { replans: 0, ..Limits::default() }).await;
+    table.writer.commit(vec![delete_positions(&table, 3, &paths[0], &[0])]).await.unwrap();
+    let summary = job.run().await;
+    assert_eq!((summary.groups.committed, summary.tally.given_up.len(), summary.after.data_files), (1, 1, 3));
+    assert_eq!(ids_after_deletes(&table).await, [1, 2, 3, PARTITION, PARTITION + 1]);
+}
+
+#[tokio::test]
+async fn of_two_rival_jobs_one_commits_and_the_other_leaves_no_trace() {
+    for version in 1..=3 {
+        let table = Fixture::simple(version).await;
+        table.append(0, 3, 2).await;
+        let jobs = (
+            table.plan(&merge_any(), Limits::default()).await,
+            table.plan(&merge_any(), Limits::default()).await,
+        );
+        let (first, second) = tokio::join!(jobs.0.run(), jobs.1.run());
+        assert_ne!(first.outcome == Outcome::NothingToDo, second.outcome == Outcome::NothingToDo);
+        assert_eq!(table.ids().await, Vec::from_iter(0..6));
+        assert_eq!(
+            table
+                .listing()
+                .iter()
+                .filter(|path| path.extension().is_some_and(|ending| ending == "parquet"))
+                .count(),
+            1
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_rollback_brings_back_the_rows_that_the_plan_had_as_deleted() {
+    let table = Fixture::simple(2).await;
+    table.append(0, 2, 2).await;
+    let earlier = table.head().await.snapshot().unwrap();
+    table.writer.commit(vec![delete_key(&table, 1)]).await.unwrap();
+    let job = table.plan(&merge_any(), Limits::default()).await;
+    let version = |number: u32| table.folder.path().join(format!("metadata/v{number}.metadata.json"));
+    let mut metadata: serde_json::Value = serde_json::from_slice(&fs::read(version(3)).unwrap()).unwrap();
+    (metadata["current-snapshot-id"], metadata["refs"]["main"]["snapshot-id"]) =
+        (earlier.into(), earlier.into());
+    fs::write(version(4), metadata.to_string()).unwrap();
+    assert_eq!(job.run().await.groups.replanned, 1);
+    assert_eq!(table.ids().await, [0, 1, 2, 3]);
+}
+
+#[tokio::test]
+async fn a_commit_whose_answer_is_lost_is_found_and_keeps_its_files() {
+    let mut table = Fixture::simple(2).await;
+    table.append(0, 2, 2).await;
+    table.storage = storage_with(Fault::LoseCommitAnswer);
+    let summary = table.compact(&merge_any()).await;
+    assert_eq!(summary.outcome, Outcome::Committed(table.head().await.snapshot().unwrap()));
+    assert_eq!((table.live().await.len(), table.ids().await), (1, vec![0, 1, 2, 3]));
+    assert!(!table.folder.path().join("metadata/v4.metadata.json").exists());
+}
+
+#[tokio::test]
+async fn a_cancel_during_the_rewrite_removes_what_the_job_wrote() {
+    let table = Fixture::simple(2).await;
+    for partition in 0..6 {
+        table.append(partition * PARTITION, 2, 5000).await;
+    }
+    let (before, job) = (table.listing(), table.plan(&merge_any(), Limits::default()).await);
+    let cancel = async {
+        while job.coordinator.tally().groups_done == 0 {
+            tokio::task::yield_now().await;
+        }
+        job.coordinator.cancel();
+    };
+    assert_eq!(tokio::join!(job.run(), cancel).0.outcome, Outcome::Cancelled);
+    assert_eq!(table.listing(), before);
+}
+
+#[tokio::test]
+async fn a_partition_whose_rows_are_all_deleted_ends_with_no_file() {
+    let table = Fixture::simple(2).await;
+    table.append(0, 2, 1).await;
+    table.writer.commit(vec![delete_key(&table, 0), delete_key(&table, 1)]).await.unwrap();
+    assert_committed(&table.compact(&merge_any()).await);
+    assert_eq!(table.head().await.totals(), sinter_formats::Totals::default());
+}
