@@ -1,6 +1,6 @@
 //! Locations as table formats write them: a prefix and a key that is never URL-decoded.
 
-use std::path::PathBuf;
+use std::path::{Component, PathBuf};
 
 use object_store::path::Path;
 
@@ -23,15 +23,18 @@ pub struct Location {
 }
 
 impl Location {
-    /// Parses an absolute path, or a URL of a supported store.
+    /// Parses a path, or a URL of a supported store.
     pub fn parse(text: &str) -> Result<Self> {
         let (root, key) = match text.split_once(':').filter(|_| !text.starts_with('/')) {
-            None => (Root::Local, local_key(text, text)?),
+            None => (Root::Local, local_key(text)?),
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("file") => {
-                let path = rest
-                    .strip_prefix("//localhost/")
-                    .map_or(rest, |path| &rest[rest.len() - path.len() - 1..]);
-                (Root::Local, local_key(text, path)?)
+                let path = rest.strip_prefix("//").unwrap_or(rest);
+                (
+                    Root::Local,
+                    local_key(
+                        path.strip_prefix("localhost").filter(|path| path.starts_with('/')).unwrap_or(path),
+                    )?,
+                )
             }
             Some((scheme, rest)) => {
                 let rest = rest.strip_prefix("//").unwrap_or_default();
@@ -56,13 +59,19 @@ impl Location {
     }
 }
 
-fn local_key(text: &str, path: &str) -> Result<String> {
-    if !path.starts_with('/') {
-        return Err(Error::invalid(format!(
-            "{text} is a relative path; a table must name its files in full"
-        )));
+/// Like Java and PyIceberg, this takes a relative path from the current folder.
+fn local_key(path: &str) -> Result<String> {
+    let absolute = std::path::absolute(path)
+        .map_err(|cause| Error::invalid(format!("cannot address `{path}`: {cause}")))?;
+    let mut parts = Vec::new();
+    for component in absolute.components() {
+        match component {
+            Component::Normal(part) => parts.push(part.to_string_lossy()),
+            Component::ParentDir => _ = parts.pop(),
+            _ => {}
+        }
     }
-    Ok(path.split('/').filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/"))
+    Ok(parts.join("/"))
 }
 
 fn remote_root(text: &str, scheme: &str, authority: &str) -> Result<Root> {
@@ -113,6 +122,13 @@ mod tests {
     #[test]
     fn other_stores_are_refused_by_name() {
         assert!(Location::parse("hdfs://node/t").unwrap_err().to_string().contains("`hdfs` storage"));
-        assert!(Location::parse("t/a").unwrap_err().to_string().contains("relative"));
+    }
+
+    #[test]
+    fn relative_paths_start_at_the_current_folder() {
+        let expected = Some(std::env::current_dir().unwrap().join("t/a"));
+        for spelling in ["t/a", "./t/a", "t/b/../a", "file:t/a", "file://t/a"] {
+            assert_eq!(Location::parse(spelling).unwrap().local_path(), expected, "{spelling}");
+        }
     }
 }

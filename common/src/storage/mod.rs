@@ -256,7 +256,13 @@ fn failure(verb: &str, url: &str, cause: &(dyn std::error::Error + 'static)) -> 
 
     let doing = format!("cannot {verb} {url}");
     let text = describe(cause);
-    let missing = || Error::not_found(format!("{doing}: it does not exist"));
+    let is_relative = !url.starts_with('/') && !url.contains(':');
+    let hint = if is_relative {
+        " under the current folder, so run Sinter where the table's writer ran"
+    } else {
+        ""
+    };
+    let missing = || Error::not_found(format!("{doing}: it does not exist{hint}"));
     let denied = || {
         Error::invalid(format!(
             "{doing}: access was denied; check the storage credentials and their permissions"
