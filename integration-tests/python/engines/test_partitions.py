@@ -1,6 +1,5 @@
 """Partition values of every kind survive, for rewritten files and for those left in place."""
 
-import json
 import uuid
 from decimal import Decimal
 
@@ -85,12 +84,7 @@ def test_identity_partitions_of_rare_types(table, judge, kind, as_json, as_arrow
     assert arrow_rows(duckdb_table([e.path for e in done.after], ["id", "p"])) == expected
     assert sorted(entry.partition[1] for entry in done.after) == sorted(as_json)
     # Java prunes by the manifest list's partition summaries, then by the entries' values.
-    for value in as_json:
-        term = {"type": "eq", "term": "p", "value": value}
-        parse = table.api.expressions.ExpressionParser.fromJson
-        scan = table.java().newScan().filter(parse(json.dumps(term), table.java().schema()))
-        count = table.api.relocated.com.google.common.collect.Iterables.size(scan.planFiles())
-        assert count == 1, value
+    assert [table.files_planned("p", value) for value in as_json] == [1, 1]
 
 
 def test_a_fixed_partition_in_javas_invalid_avro_is_refused(table, sinter):

@@ -85,7 +85,11 @@ def test_the_types_that_spark_lacks(table, judge):
     assert pq.read_schema(output.path).types[:6] == pq.read_schema(done.inputs[0].path).types
     inputs = duckdb_table([entry.path for entry in done.inputs], columns)
     assert arrow_digest(duckdb_table([output.path], columns)) == arrow_digest(inputs)
-    assert output.metric("lower-bounds").keys() >= {field.field_id for field in fields}
+    bounded = [field.name for field in fields if field.field_id in output.metric("lower-bounds")]
+    # Java orders UUIDs as signed and other engines as unsigned, so no bounds suit these keys.
+    assert bounded == [name for name in columns if name != "key"]
+    keys = [str(uuid.UUID(bytes=columns["key"][1](n))) for n in (0, 59)]
+    assert [table.files_planned("key", key) for key in keys] == [1, 1]
 
 
 def test_required_fields_stay_required(table, judge):

@@ -200,6 +200,14 @@ class Table:
         """What Spark reads. `suffix` follows the table's name in the query."""
         return in_order(self.sql(f"SELECT {columns} FROM {{t}} {suffix}"))
 
+    def files_planned(self, column: str, value: object) -> int:
+        """How many files Java would read for `column = value`, the value in its JSON form."""
+        table, term = self.java(), json.dumps({"type": "eq", "term": column, "value": value})
+        scan = table.newScan().filter(
+            self.api.expressions.ExpressionParser.fromJson(term, table.schema())
+        )
+        return int(self.api.relocated.com.google.common.collect.Iterables.size(scan.planFiles()))
+
     def pyiceberg(self) -> StaticTable:
         return StaticTable.from_metadata(self.java().operations().current().metadataFileLocation())
 
