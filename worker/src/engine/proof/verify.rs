@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use parquet::file::page_index::offset_index::PageLocation;
-use rayon::prelude::*;
 use sinter_common::{Error, ErrorKind, Result};
 use sinter_proto::{Output, Proof};
 use twox_hash::XxHash3_128;
@@ -16,6 +15,9 @@ use crate::engine::parquet::footer::chunk_range;
 use crate::engine::parquet::page::{self, PageKind};
 use crate::engine::read::{Opener, PageIndexes, Slice, SourceFile, Wanted, Window, decode_rows};
 
+/// Small fields are read together until they take this much.
+const READ_BYTES: u64 = 8 << 20;
+
 pub(crate) fn verify(attempt: &Attempt<'_>, output: &Output, evidence: &FileEvidence) -> Result<Proof> {
     read_back(attempt, output, evidence).map_err(|error| match error.kind() {
         ErrorKind::Unavailable => error,
@@ -24,7 +26,6 @@ pub(crate) fn verify(attempt: &Attempt<'_>, output: &Output, evidence: &FileEvid
 }
 
 fn read_back(attempt: &Attempt<'_>, output: &Output, evidence: &FileEvidence) -> Result<Proof> {
-    let read = |range| attempt.runtime.block_on(attempt.storage.get_range(&output.path, range));
     // The size is the store's, so that a changed file is judged by its content first.
     let size = attempt.runtime.block_on(attempt.storage.size(&output.path))?;
     let wanted = Wanted { index: 0, path: output.path.clone(), size, rows: output.rows };
@@ -35,30 +36,70 @@ fn read_back(attempt: &Attempt<'_>, output: &Output, evidence: &FileEvidence) ->
         return Err(Error::proof("its row groups do not hold the rows that were written to them"));
     }
 
-    let (mut stored, mut whole_file, mut start) = (Vec::new(), XxHash3_128::new(), 0);
-    for (group, expected) in file.row_groups().zip(&evidence.row_groups) {
-        attempt.progress.check()?;
-        let end = file.byte_range(group.0)?.end.clamp(start, size);
-        let window = Window { start, bytes: read(start..end)? };
-        let slice = Slice::new(file.clone(), group, window.clone());
-        let fields = || {
-            (0..expected.fields.len())
-                .into_par_iter()
-                .map(|index| field(attempt, &slice, index, expected))
-                .collect()
-        };
-        let (fields, ()): (Result<_>, ()) = attempt.pool.join(fields, || whole_file.write(&window.bytes));
-        stored.push(RowGroupEvidence { rows: slice.rows.len(), fields: fields? });
-        start = end;
-    }
-    whole_file.write(&read(start..size)?);
-    if size != output.size || whole_file.finish_128() != evidence.checksum {
+    let mut reader = Reader { attempt, path: &output.path, size, position: 0, checksum: XxHash3_128::new() };
+    let row_groups = file.row_groups().zip(&evidence.row_groups);
+    let stored = row_groups
+        .map(|(group, expected)| row_group(&mut reader, &file, group, expected))
+        .collect::<Result<Vec<_>>>()?;
+    reader.read_to(size)?;
+    if size != output.size || reader.checksum.finish_128() != evidence.checksum {
         return Err(Error::proof("the store holds other bytes than were sent to it"));
     }
     Ok(Proof {
         rows_read_back: stored.iter().map(|group| group.rows as u64).sum(),
         source_fingerprint: summarise(&evidence.row_groups),
         stored_fingerprint: summarise(&stored),
+    })
+}
+
+/// Reads a file once from start to end, and hashes all of it.
+struct Reader<'a> {
+    attempt: &'a Attempt<'a>,
+    path: &'a str,
+    size: u64,
+    position: u64,
+    checksum: XxHash3_128,
+}
+
+impl Reader<'_> {
+    fn read_to(&mut self, end: u64) -> Result<Window> {
+        self.attempt.progress.check()?;
+        let (start, end) = (self.position, end.clamp(self.position, self.size));
+        let bytes = self.attempt.runtime.block_on(self.attempt.storage.get_range(self.path, start..end))?;
+        self.checksum.write(&bytes);
+        self.position = end;
+        Ok(Window { start, bytes })
+    }
+}
+
+/// Reads a few fields at a time, and checks them on the pool while the next are read.
+fn row_group(
+    reader: &mut Reader<'_>,
+    file: &Arc<SourceFile>,
+    group: (usize, u64),
+    expected: &RowGroupEvidence,
+) -> Result<RowGroupEvidence> {
+    let (attempt, metadata) = (reader.attempt, file.metadata.row_group(group.0));
+    let mut fields = vec![Ok(FieldEvidence::default()); expected.fields.len()];
+    attempt.pool.in_place_scope(|scope| {
+        let (mut chunks, mut waiting) = (metadata.columns().iter(), Vec::new());
+        for (index, result) in fields.iter_mut().enumerate() {
+            let last_chunk = chunks.by_ref().take(expected.fields[index].moved.len()).last();
+            let end = chunk_range(last_chunk.ok_or_else(|| Error::proof("it lacks a column"))?)?.end;
+            waiting.push((index, result));
+            if end >= reader.position + READ_BYTES || index + 1 == expected.fields.len() {
+                let slice = Slice::new(file.clone(), group, reader.read_to(end)?);
+                for (index, result) in waiting.drain(..) {
+                    let slice = slice.clone();
+                    scope.spawn(move |_| *result = field(attempt, &slice, index, expected));
+                }
+            }
+        }
+        Ok::<_, Error>(())
+    })?;
+    Ok(RowGroupEvidence {
+        rows: metadata.num_rows() as usize,
+        fields: fields.into_iter().collect::<Result<_>>()?,
     })
 }
 
