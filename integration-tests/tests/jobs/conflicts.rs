@@ -1,45 +1,13 @@
 //! Other writers commit between a job's plan and its commit.
 
 use std::fs;
-use std::sync::Arc;
 
-use arrow_array::{Int64Array, StringArray};
-use roaring::RoaringTreemap;
 use sinter_coordinator::CompactOptions;
 use sinter_coordinator::job::{Limits, Outcome};
-use sinter_formats::iceberg::sample::{NewFile, Role};
-use sinter_proto::DeletionVector;
 
+use crate::deletes::{delete_key, delete_positions};
 use crate::faults::{Fault, storage_with};
 use crate::fixture::*;
-
-/// A position delete file in version 2, and a deletion vector in version 3.
-fn delete_positions(table: &Fixture, version: u8, path: &str, positions: &[u64]) -> NewFile {
-    if version == 2 {
-        let paths = Arc::new(StringArray::from(vec![path; positions.len()]));
-        let rows = Arc::new(Int64Array::from_iter_values(positions.iter().map(|position| *position as i64)));
-        let content =
-            encode(&batch(vec![(2_147_483_546, "file_path", paths), (2_147_483_545, "pos", rows)]), plain());
-        return table.store(&content, positions.len(), Role::PositionDeletes, Some(0));
-    }
-    let mut body = vec![0xD1, 0xD3, 0x39, 0x64];
-    positions.iter().collect::<RoaringTreemap>().serialize_into(&mut body).unwrap();
-    let content =
-        [&b"PFA1"[..], &(body.len() as u32).to_be_bytes(), &body, &crc32fast::hash(&body).to_be_bytes()]
-            .concat();
-    let vector = DeletionVector {
-        path: String::new(),
-        offset: 4,
-        length: content.len() as u64 - 4,
-        rows: positions.len() as u64,
-    };
-    table.store(&content, positions.len(), Role::DeletionVector(path.to_owned(), vector), Some(0))
-}
-
-fn delete_key(table: &Fixture, id: i64) -> NewFile {
-    let content = encode(&rows(id..id + 1).project(&[0]).unwrap(), plain());
-    table.store(&content, 1, Role::EqualityDeletes(vec![1]), Some(id - id % PARTITION))
-}
 
 /// Applies whatever deletes are left, so that the files alone tell the rows.
 async fn ids_after_deletes(table: &Fixture) -> Vec<i64> {

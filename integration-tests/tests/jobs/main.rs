@@ -5,6 +5,7 @@
 
 mod bad_input;
 mod conflicts;
+mod deletes;
 mod faults;
 mod fixture;
 mod proof;
