@@ -29,7 +29,7 @@ pub(super) fn run(attempt: &Attempt<'_>) -> Result<Report> {
         bytes_by_way: BytesByWay::default(),
         merged_weight: 0,
         merged_bytes: 0,
-        estimate_error: 1.0,
+        largest_excess: 0,
     };
     rewriter.run()
 }
@@ -45,8 +45,8 @@ struct Rewriter<'a> {
     /// What went into the merged row groups so far, and what came out.
     merged_weight: u64,
     merged_bytes: u64,
-    /// The last merged row group's size over its estimate, which counts open pages uncompressed.
-    estimate_error: f64,
+    /// The most that an estimate has exceeded its row group by. It counts open pages uncompressed.
+    largest_excess: u64,
 }
 
 impl<'a> Rewriter<'a> {
@@ -77,6 +77,14 @@ impl<'a> Rewriter<'a> {
         }
     }
 
+    /// What an open row group will take: as earlier ones did for their weight, within what the
+    /// writer's own estimate allows.
+    fn open_bytes(&self, row_group: &RowGroupWriter<'_>, weight: u64) -> f64 {
+        let most = row_group.estimated_bytes();
+        (weight as f64 * self.ratio(0.0, 0))
+            .clamp(most.saturating_sub(self.largest_excess) as f64, most as f64)
+    }
+
     fn copy_row_group(&mut self, weight: u64) -> Result<()> {
         let (file, left) = (self.file_bytes(), self.feed.weight_left());
         if self.sizing.ends_file(file, left) || self.sizing.ends_file_before(file, weight as f64, left) {
@@ -93,7 +101,7 @@ impl<'a> Rewriter<'a> {
         }
         let (mut row_group, mut weight) = (RowGroupWriter::new(self.spec), 0);
         while let Some((Way::Merge, next)) = self.feed.peek()? {
-            let open = row_group.estimated_bytes() as f64 * self.estimate_error;
+            let open = self.open_bytes(&row_group, weight);
             let ratio = self.ratio(open, weight);
             let room =
                 self.sizing.row_group_goal(self.file_bytes(), open + self.feed.weight_left() * ratio) - open;
@@ -104,9 +112,9 @@ impl<'a> Rewriter<'a> {
             let caution = if self.merged_weight + weight == 0 { 0.5 } else { 1.0 };
             weight += self.append_wave(&mut row_group, (caution * room / ratio) as u64, Way::Merge)?;
         }
-        let estimate = row_group.estimated_bytes().max(1) as f64;
+        let estimate = row_group.estimated_bytes();
         let bytes = self.store(row_group)?;
-        self.estimate_error = (bytes as f64 / estimate).clamp(0.05, 1.0);
+        self.largest_excess = self.largest_excess.max(estimate.saturating_sub(bytes));
         self.merged_weight += weight;
         self.merged_bytes += bytes;
         Ok(())
