@@ -1,8 +1,20 @@
-//! Generates the message types. `protox` parses the contract, so no `protoc` is needed.
+//! Generates the messages and services. `protox` parses the contract, so no `protoc` is needed.
+
+use prost::Message;
+
+/// Messages that the commands print as JSON just as they are.
+const PRINTED: [&str; 7] =
+    ["BytesByWay", "GivenUp", "GroupFacts", "Rows", "SettingFacts", "Skipped", "Totals"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=sinter");
-    let descriptors = protox::compile(["sinter/v1/lease.proto"], ["."])?;
-    prost_build::Config::new().compile_fds(descriptors)?;
+    let descriptors = protox::compile(["sinter/v1/control.proto", "sinter/v1/state.proto"], ["."])?;
+    let folder = std::path::PathBuf::from(std::env::var("OUT_DIR")?);
+    std::fs::write(folder.join("descriptors.bin"), descriptors.encode_to_vec())?;
+    let printed = |builder: tonic_prost_build::Builder, name| {
+        builder.type_attribute(format!(".sinter.v1.{name}"), "#[derive(serde::Serialize)]")
+    };
+    let builder = tonic_prost_build::configure().build_transport(false).btree_map(".");
+    PRINTED.into_iter().fold(builder, printed).compile_fds(descriptors)?;
     Ok(())
 }

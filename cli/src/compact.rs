@@ -1,128 +1,161 @@
-//! `sinter compact`: a coordinator and a worker in one process.
+//! `sinter compact`: a job in this process or in a cluster, followed to its end.
 
-use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
+use clap::ArgMatches;
 use sinter_common::units::format_size;
-use sinter_common::{Error, Result, now_ms};
-use sinter_coordinator::job::Outcome;
-use sinter_coordinator::{CompactOptions, Coordinator, Given, Plan, Summary};
-use sinter_formats::Setting;
-use sinter_worker::{Engine, Resources};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use sinter_common::{Error, JobId, Result};
+use sinter_coordinator::{InProcess, Policy, Target};
+use sinter_proto::job_request::Stage;
+use sinter_proto::{CompactRequest, Drain, JobRequest, JobState, JobStatus, SettingFacts, TableName};
+use sinter_worker::{Engine, Resources, Worker};
+use uuid::Uuid;
 
+use crate::args::{CompactArgs, Global};
+use crate::cluster::Remote;
+use crate::config::Config;
+use crate::interrupts::Interrupts;
 use crate::output::{self, Bar};
-use crate::target::Target;
-use crate::{EXIT_FAILED, EXIT_PARTIAL};
+use crate::target::{Resolver, table_name};
+use crate::{EXIT_DONE, EXIT_PARTIAL};
 
-const REDRAW: Duration = Duration::from_millis(100);
+const REDRAW: Duration = Duration::from_millis(200);
+const LONG_WAIT: Duration = Duration::from_secs(10);
 
-#[derive(Default)]
-pub struct Request {
-    pub options: CompactOptions,
-    pub branch: Option<String>,
-    pub dry_run: bool,
-    pub memory_limit: Option<Given<u64>>,
+pub fn job(table: TableName, compact: CompactRequest, id: Option<JobId>) -> JobRequest {
+    let id = id.unwrap_or_else(|| JobId(Uuid::new_v4())).to_string();
+    JobRequest { id, table: Some(table), stage: Some(Stage::Compact(compact)) }
 }
 
-pub async fn run(target: &Target, request: &Request, json: bool) -> Result<ExitCode> {
-    let started = Instant::now();
+pub async fn run(args: &CompactArgs, matches: &ArgMatches, global: &Global) -> Result<u8> {
+    let config = Config::load(global.config.as_deref())?;
+    let (compact, memory_limit) = args.request(matches, &config)?;
+    let table = table_name(&args.table, args.branch.clone(), global)?;
+    let request = job(table.clone(), compact, args.job_id);
+    if args.cluster.is_given() {
+        return run_there(request, args, global).await;
+    }
+    if args.detach || args.job_id.is_some() {
+        return Err(Error::usage(
+            "--detach and --job-id are for jobs in a cluster; name one with --coordinator",
+        ));
+    }
+    let target = Resolver::new(global, config)?.resolve(&table)?;
+    let usual = Resources::for_threads(None);
+    let (memory, source) =
+        memory_limit.map_or((usual.memory, "default".into()), |given| (given.value, given.source));
+    if !args.dry_run {
+        return run_here(request, target, Resources { memory, ..usual }, global.json).await;
+    }
+    let bar = Bar::new("planning", global.json);
+    let mut preview = sinter_coordinator::preview(&request, &target).await?;
+    preview.settings.push(SettingFacts {
+        name: "memory-limit".to_owned(),
+        value: format_size(memory),
+        source,
+    });
+    drop(bar);
+    output::plan(&preview, global.json).map(|()| EXIT_DONE)
+}
+
+/// With a coordinator and a worker of its own.
+pub async fn run_here(request: JobRequest, target: Target, resources: Resources, json: bool) -> Result<u8> {
+    let interrupts = Interrupts::listen()?;
+    let worker = Worker::new(Engine::new(target.storage.clone(), resources)?, "local");
+    let job = InProcess::start(request, Arc::new(target), Policy::IN_PROCESS).await?;
+    let followed = async {
+        let left = "the table is sound, but files of the job may be left in it";
+        let status = follow(|wait| job.status(wait), job.cancel(), left, interrupts, json).await?;
+        worker.drain(Drain::HandBack);
+        Ok(status)
+    };
+    let (status, ()) = tokio::try_join!(followed, worker.serve(job.dispatcher()))?;
+    conclude(&status, "interrupted", json)
+}
+
+async fn run_there(request: JobRequest, args: &CompactArgs, global: &Global) -> Result<u8> {
+    let settings = [
+        global.catalog_uri.as_ref().map(|_| "--catalog-uri"),
+        global.catalog_property.first().map(|_| "--catalog-property"),
+        global.storage_property.first().map(|_| "--storage-property"),
+        args.local_flag(),
+    ];
+    if let Some(flag) = settings.into_iter().flatten().next() {
+        return Err(Error::usage(format!(
+            "{flag} has no effect with --coordinator, because the cluster uses its own settings; leave it out"
+        )));
+    }
+    let (cluster, id) = (Remote::new(&args.cluster, args.patience)?, &request.id);
+    if args.dry_run {
+        return output::plan(&cluster.dry_run(&request).await?, global.json).map(|()| EXIT_DONE);
+    }
     let mut interrupts = Interrupts::listen()?;
-    let bar = Bar::new("planning", json);
-    let plan = async {
-        let table = target.open(request.branch.as_deref()).await?;
-        let head = table.head().await?;
-        if !request.dry_run {
-            head.check_writable()?;
+    let submitted = tokio::select! {
+        submitted = cluster.submit(&request) => submitted?,
+        () = interrupts.next() => {
+            return Err(Error::invalid(format!("interrupted; if the job reached the cluster, it has the id {id}")));
         }
-        Ok::<_, Error>((Plan::new(&*head, &request.options, now_ms())?, table))
     };
-    let (mut plan, table) = tokio::select! {
-        planned = plan => planned?,
-        () = interrupts.next() => return Err(cancelled()),
-    };
-    let mut resources = Resources::default();
-    let (memory, source) = request
-        .memory_limit
-        .as_ref()
-        .map_or((resources.memory, "default"), |given| (given.value, &given.source));
-    resources.memory = memory;
-    if request.dry_run {
-        drop(bar);
-        plan.settings.push(Setting {
-            name: "memory-limit".to_owned(),
-            value: format_size(memory),
-            source: source.to_owned(),
-        });
-        return output::plan(table.name(), &plan, json).map(|()| ExitCode::SUCCESS);
+    if args.detach {
+        return if global.json { output::job(&submitted, true) } else { output::line(id) }
+            .map(|()| EXIT_DONE);
     }
-
-    let engine = Engine::new(target.storage.clone(), resources)?;
-    let coordinator = Coordinator::new(table.clone(), target.storage.clone(), plan);
-    let summary = supervise(&coordinator, &engine, bar, interrupts).await?;
-    match &summary.outcome {
-        Outcome::Cancelled => Err(cancelled()),
-        Outcome::Failed(error) => Err(Error::invalid(format!("{error}. The table is unchanged"))),
-        Outcome::InDoubt(snapshot, cause) => Err(Error::unavailable(format!(
-            "cannot tell whether the commit landed: {cause}. No file was deleted, and the table is sound either way; \
-             it landed if the table's history has snapshot {snapshot}, and running again is safe"
-        ))),
-        Outcome::Committed(_) | Outcome::NothingToDo => {
-            output::summary(table.name(), &summary, started.elapsed(), json)?;
-            Ok(if summary.tally.given_up.is_empty() { ExitCode::SUCCESS } else { EXIT_PARTIAL.into() })
-        }
-    }
+    let left = format!("`sinter jobs show {id}` tells how the job ends");
+    let cancel = async { cluster.cancel(id).await.map(drop) };
+    let status = follow(|wait| cluster.follow(id, wait), cancel, &left, interrupts, global.json).await?;
+    conclude(&status, &format!("the job was cancelled by {}", status.cancelled_by()), global.json)
 }
 
-fn cancelled() -> Error {
-    Error::invalid("interrupted; the table is unchanged, and what the job wrote was removed")
-}
-
-/// Runs the job to its end, showing its progress and passing on an interrupt.
-async fn supervise(
-    coordinator: &Coordinator,
-    engine: &Engine,
-    bar: Bar,
+/// Shows a job's progress until it has ended, and cancels it at the first interrupt. `left` says
+/// what a second one leaves behind.
+async fn follow<F: Future<Output = Result<JobStatus>>>(
+    status: impl Fn(Duration) -> F,
+    cancel: impl Future<Output = Result<()>>,
+    left: &str,
     mut interrupts: Interrupts,
-) -> Result<Summary> {
-    let mut job =
-        std::pin::pin!(futures::future::join(coordinator.run(), sinter_worker::serve(engine, coordinator)));
-    let mut is_stopping = false;
-    loop {
-        tokio::select! {
-            (summary, served) = &mut job => return served.map(|()| summary),
-            () = interrupts.next() => {
-                if std::mem::replace(&mut is_stopping, true) {
-                    bar.clear();
-                    eprintln!("error: stopped at once; the table is sound, but files of the job may be left in it");
-                    std::process::exit(EXIT_FAILED.into());
-                }
-                bar.set_stage("stopping (interrupt again to quit at once)");
-                coordinator.cancel();
+    json: bool,
+) -> Result<JobStatus> {
+    let bar = Bar::new("planning", json);
+    let watch = async {
+        loop {
+            let job = status(if bar.is_visible() { REDRAW } else { LONG_WAIT }).await?;
+            if job.state().is_final() {
+                return Ok(job);
             }
-            () = tokio::time::sleep(REDRAW), if bar.is_visible() && !is_stopping => {
-                let tally = coordinator.tally();
-                bar.set_stage(if tally.bytes_done < tally.bytes_total { "rewriting" } else { "proving and committing" });
+            let stage = job.cancelled_by.as_ref().map(|_| "stopping (interrupt again to quit at once)");
+            bar.set_stage(stage.unwrap_or(job.state().name()));
+            if let Some(tally) = job.tally {
                 bar.set_progress(tally.bytes_done, tally.bytes_total);
             }
         }
-    }
-}
-
-/// Ctrl-C, and the termination signal that supervisors send.
-struct Interrupts {
-    signals: [Signal; 2],
-}
-
-impl Interrupts {
-    fn listen() -> Result<Self> {
-        let listen = |kind| {
-            signal(kind).map_err(|cause| Error::unavailable(format!("cannot listen for signals: {cause}")))
+    };
+    let stop = async {
+        interrupts.next().await;
+        let quit = async {
+            interrupts.next().await;
+            Err::<(), _>(Error::invalid(format!("stopped at once; {left}")))
         };
-        Ok(Self { signals: [listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?] })
+        tokio::try_join!(cancel, quit)
+    };
+    tokio::select! {
+        job = watch => job,
+        Err(error) = stop => Err(error),
     }
+}
 
-    async fn next(&mut self) {
-        futures::future::select_all(self.signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+fn conclude(job: &JobStatus, cancelled: &str, json: bool) -> Result<u8> {
+    let tally = job.tally.clone().unwrap_or_default();
+    match (job.state(), &job.error, tally.commits.len()) {
+        (JobState::Cancelled, _, 0) => Err(Error::invalid(format!(
+            "{cancelled}; the table is unchanged, and what the job wrote was removed"
+        ))),
+        (JobState::Cancelled, _, count) => Err(Error::invalid(format!(
+            "{cancelled}; the table keeps the batches that were committed ({count}), and the job's other files were removed"
+        ))),
+        (_, Some(fault), _) if fault.is_usage => Err(Error::usage(&fault.message)),
+        (_, Some(fault), _) => Err(Error::invalid(&fault.message)),
+        _ => output::summary(job, json)
+            .map(|()| if tally.given_up.is_empty() { EXIT_DONE } else { EXIT_PARTIAL }),
     }
 }

@@ -1,52 +1,68 @@
 //! The `sinter` command: parse, wire, print.
 
 mod args;
+mod cluster;
 mod compact;
 mod config;
 mod demo;
+mod interrupts;
 mod output;
 mod target;
 
-use std::process::ExitCode;
-
-use args::{Cli, Command};
+use args::{Cli, Command, LogFormat};
 use clap::{CommandFactory, FromArgMatches};
+use cluster::{Remote, operate};
 use config::Config;
 use sinter_common::{ErrorKind, Result};
-use target::Target;
+use sinter_coordinator::Source;
+use target::{Resolver, table_name};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+const EXIT_DONE: u8 = 0;
 const EXIT_FAILED: u8 = 1;
 const EXIT_USAGE: u8 = 2;
 /// The commit landed without some groups.
 const EXIT_PARTIAL: u8 = 3;
 
 #[tokio::main]
-async fn main() -> ExitCode {
+async fn main() {
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    sinter_common::telemetry::init(cli.global.verbose);
-    run(&cli, &matches).await.unwrap_or_else(|error| {
+    let is_service = matches!(cli.command, Command::Coordinator(_) | Command::Worker(_));
+    let verbosity = cli.global.verbose.saturating_add(is_service.into());
+    sinter_common::telemetry::init(verbosity, cli.global.log_format == LogFormat::Json);
+    let code = run(&cli, &matches).await.unwrap_or_else(|error| {
         output::failure(&error, cli.global.json);
-        ExitCode::from(if error.kind() == ErrorKind::Usage { EXIT_USAGE } else { EXIT_FAILED })
-    })
+        if error.kind() == ErrorKind::Usage { EXIT_USAGE } else { EXIT_FAILED }
+    });
+    // Returning would wait for an engine that is stuck in a request.
+    std::process::exit(code.into());
 }
 
-async fn run(cli: &Cli, matches: &clap::ArgMatches) -> Result<ExitCode> {
-    let json = cli.global.json;
-    match &cli.command {
-        Command::Demo { dir } => demo::run(dir.as_deref(), json).await,
-        Command::Files { table, branch } => {
-            let target = Target::resolve(table, &cli.global, &Config::load(cli.global.config.as_deref())?)?;
-            let head = target.open(branch.as_deref()).await?.head().await?;
-            output::files(&head.data_files(), json).map(|()| ExitCode::SUCCESS)
-        }
+async fn run(Cli { command, global }: &Cli, matches: &clap::ArgMatches) -> Result<u8> {
+    let json = global.json;
+    match command {
+        Command::Demo { dir } => return demo::run(dir.as_deref(), json).await,
         Command::Compact(args) => {
-            let config = Config::load(cli.global.config.as_deref())?;
-            let request = args.request(matches.subcommand_matches("compact").unwrap_or(matches), &config)?;
-            compact::run(&Target::resolve(&args.table, &cli.global, &config)?, &request, json).await
+            return compact::run(args, matches.subcommand_matches("compact").unwrap_or(matches), global)
+                .await;
         }
+        Command::Files { table, branch } => {
+            let resolver = Resolver::new(global, Config::load(global.config.as_deref())?)?;
+            let table = resolver.resolve(&table_name(table, branch.clone(), global)?)?.open().await?;
+            output::files(&table.head().await?.data_files(), json)
+        }
+        Command::Coordinator(args) => cluster::coordinator::run(args, global).await,
+        Command::Worker(args) => cluster::worker::run(args, global).await,
+        Command::Jobs { command, cluster, patience } => {
+            operate::jobs(&Remote::new(cluster, *patience)?, command, json).await
+        }
+        Command::Workers { command, cluster, patience } => {
+            operate::workers(&Remote::new(cluster, *patience)?, command, json).await
+        }
+        Command::Probe { url } => cluster::probe(url).await,
     }
+    .map(|()| EXIT_DONE)
 }

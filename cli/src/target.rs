@@ -1,74 +1,117 @@
-//! What `TABLE` means: a path, or a name in a catalog.
+//! What `TABLE` means: a path, or a name in a catalog, and the settings that go with it.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use sinter_common::storage::{Storage, StorageSettings};
 use sinter_common::{Error, Properties, Result};
-use sinter_formats::{Address, Table};
+use sinter_coordinator::{Source, Tables, Target};
+use sinter_formats::Address;
+use sinter_proto::TableName;
 
 use crate::args::Global;
-use crate::config::{self, Config, Section};
+use crate::config::{self, Allow, Config, Section};
 
-pub struct Target {
-    address: Address,
-    pub storage: Storage,
+/// Reads `TABLE`. A relative path starts at the current folder.
+pub fn table_name(table: &str, branch: Option<String>, global: &Global) -> Result<TableName> {
+    let name = TableName { branch, ..TableName::default() };
+    match name_parts(table).as_deref() {
+        None => {
+            Ok(TableName { location: absolute(table)?, conditional_puts: global.conditional_puts, ..name })
+        }
+        Some([catalog, namespace @ .., last]) if !namespace.is_empty() => Ok(TableName {
+            catalog: catalog.clone(),
+            namespace: namespace.to_vec(),
+            name: last.clone(),
+            ..name
+        }),
+        Some(_) => Err(no_table(table)),
+    }
 }
 
-impl Target {
-    /// Flags win over `sinter.toml`, that over PyIceberg's settings, and those over the clouds'
-    /// own environment variables.
-    pub fn resolve(table: &str, global: &Global, config: &Config) -> Result<Self> {
+/// Flags win over `sinter.toml`, that over PyIceberg's settings, and those over the clouds' own
+/// environment variables.
+pub struct Resolver {
+    config: Config,
+    catalog_flags: Properties,
+    storage_flags: Properties,
+    conditional_puts: bool,
+}
+
+impl Resolver {
+    pub fn new(global: &Global, config: Config) -> Result<Self> {
         let storage_flags = pairs(&global.storage_property, "--storage-property", Section::Storage)?;
         let mut catalog_flags = pairs(&global.catalog_property, "--catalog-property", Section::Catalog)?;
         catalog_flags.extend(global.catalog_uri.clone().map(|uri| ("uri".to_owned(), uri)));
-        let mut properties = config.storage.clone();
-        let address = match name_parts(table) {
-            None => {
-                let is_declared = sinter_common::flag(&config.storage, config::CONDITIONAL_PUTS)
-                    .map_err(Error::usage)?
-                    == Some(true);
-                Address::Path {
-                    location: absolute(table)?,
-                    conditional_puts: global.conditional_puts || is_declared,
-                }
-            }
-            Some(parts) => {
-                let [catalog, namespace @ .., name] = &parts[..] else { return Err(no_table(table)) };
-                let own = config.catalogs.get(catalog).cloned();
-                let inherited = config::pyiceberg::catalog(catalog)?;
-                if namespace.is_empty() || (own.is_none() && inherited.is_empty() && catalog_flags.is_empty())
-                {
-                    return Err(no_table(table));
-                }
-                properties = inherited
-                    .into_iter()
-                    .chain(properties)
-                    .chain(own.unwrap_or_default())
-                    .chain(catalog_flags)
-                    .collect();
-                Address::Catalog {
-                    catalog: catalog.clone(),
-                    properties: properties.clone(),
-                    namespace: namespace.to_vec(),
-                    table: name.clone(),
-                }
-            }
-        };
-        properties.extend(storage_flags);
-        Ok(Self {
-            address,
-            storage: Storage::new(StorageSettings::resolve(&properties, |name| std::env::var(name).ok())),
-        })
+        let is_declared =
+            sinter_common::flag(&config.storage, config::CONDITIONAL_PUTS).map_err(Error::usage)?;
+        let conditional_puts = global.conditional_puts || is_declared == Some(true);
+        Ok(Self { config, catalog_flags, storage_flags, conditional_puts })
     }
 
-    /// A table in a local folder.
-    pub fn local(location: String) -> Self {
-        Self { address: Address::Path { location, conditional_puts: false }, storage: Storage::default() }
+    /// For files that belong to no catalog.
+    pub fn storage(&self) -> Storage {
+        self.storage_with(self.config.storage.clone())
     }
 
-    pub async fn open(&self, branch: Option<&str>) -> Result<Arc<dyn Table>> {
-        sinter_formats::open(&self.address, &self.storage, branch).await
+    fn storage_with(&self, mut properties: Properties) -> Storage {
+        properties.extend(self.storage_flags.clone());
+        Storage::new(StorageSettings::resolve(&properties, |name| std::env::var(name).ok()))
+    }
+
+    pub fn resolve(&self, name: &TableName) -> Result<Target> {
+        self.target(name)?.ok_or_else(|| no_table(&name.to_string()))
+    }
+
+    /// `None` if its catalog is unknown.
+    fn target(&self, name: &TableName) -> Result<Option<Target>> {
+        let TableName { location, catalog, namespace, name: table, branch, conditional_puts } = name.clone();
+        if !location.is_empty() {
+            let address =
+                Address::Path { location, conditional_puts: conditional_puts || self.conditional_puts };
+            return Ok(Some(Target { address, storage: self.storage(), branch }));
+        }
+        let (own, inherited) = (self.config.catalogs.get(&catalog), config::pyiceberg::catalog(&catalog)?);
+        if own.is_none() && inherited.is_empty() && self.catalog_flags.is_empty() {
+            return Ok(None);
+        }
+        let layers = [Some(&inherited), Some(&self.config.storage), own, Some(&self.catalog_flags)];
+        let properties: Properties = layers.into_iter().flatten().flat_map(Properties::clone).collect();
+        let storage = self.storage_with(properties.clone());
+        Ok(Some(Target {
+            address: Address::Catalog { catalog, properties, namespace, table },
+            storage,
+            branch,
+        }))
+    }
+}
+
+/// The tables that a coordinator's jobs may reach.
+pub struct Allowed {
+    pub resolver: Resolver,
+    /// With `None`, all of them.
+    pub allow: Option<Allow>,
+}
+
+impl Tables for Allowed {
+    fn find(&self, name: &TableName) -> Result<Arc<dyn Source>> {
+        let (catalog, is_path) = (&name.catalog, !name.location.is_empty());
+        if !is_path && self.allow.as_ref().is_some_and(|allow| !allow.catalogs.contains(catalog)) {
+            return Err(Error::invalid(format!("the coordinator does not allow the catalog `{catalog}`"))
+                .remedy("add it to `catalogs` under [allow] in the coordinator's sinter.toml"));
+        }
+        let mut target = self.resolver.target(name)?.ok_or_else(|| {
+            Error::usage(format!(
+                "the coordinator knows no catalog `{catalog}`; name it in the coordinator's sinter.toml"
+            ))
+        })?;
+        if let Some(allow) = &self.allow {
+            target.storage = target.storage.confined_to(&allow.locations);
+        }
+        if is_path {
+            target.storage.locate(&name.location)?;
+        }
+        Ok(Arc::new(target))
     }
 }
 

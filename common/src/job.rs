@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use sinter_proto::{Completion, Heartbeat, Lease, Output, Task};
+use sinter_proto::{Completion, Heartbeat, HeartbeatReply, LeaseReply, LeaseRequest, Output, Task, Worker};
 use uuid::Uuid;
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// Names one stage on one table, from plan to commit.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -23,7 +23,7 @@ pub struct AttemptId(pub Uuid);
 
 impl fmt::Display for JobId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.simple().fmt(f)
+        self.0.fmt(f)
     }
 }
 
@@ -33,11 +33,25 @@ impl fmt::Display for AttemptId {
     }
 }
 
-impl std::str::FromStr for AttemptId {
-    type Err = uuid::Error;
+fn parse_id(text: &str) -> Result<Uuid> {
+    text.trim().parse().map_err(|_| {
+        Error::usage(format!("`{}` is not a UUID; write 32 hexadecimal digits", text.escape_debug()))
+    })
+}
 
-    fn from_str(text: &str) -> Result<Self, uuid::Error> {
-        text.parse().map(Self)
+impl std::str::FromStr for JobId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        parse_id(text).map(Self)
+    }
+}
+
+impl std::str::FromStr for AttemptId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        parse_id(text).map(Self)
     }
 }
 
@@ -78,15 +92,19 @@ pub struct Rewrite {
     pub outputs: Vec<Output>,
 }
 
-/// A coordinator as its workers see it, in the same process or across a network.
+/// A coordinator as its workers see it, in the same process or across a network. After an error of
+/// the kind `Unavailable`, the same call is to be made again.
 #[async_trait]
 pub trait Dispatcher: Send + Sync {
-    /// Waits for a task. `None` means that there will be no more.
-    async fn lease(&self) -> Result<Option<Lease>>;
+    /// Waits a while for a task.
+    async fn lease(&self, request: LeaseRequest) -> Result<LeaseReply>;
 
-    /// Renews a lease. `false` means that it is lost, and the attempt should stop.
-    async fn heartbeat(&self, heartbeat: Heartbeat) -> Result<bool>;
+    /// Renews a lease.
+    async fn heartbeat(&self, heartbeat: Heartbeat) -> Result<HeartbeatReply>;
 
     /// Ends an attempt. From here on, its files are the coordinator's to keep or delete.
     async fn complete(&self, completion: Completion) -> Result<()>;
+
+    /// Hands back whatever the worker still holds.
+    async fn leave(&self, worker: Worker) -> Result<()>;
 }

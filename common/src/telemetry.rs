@@ -4,15 +4,16 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-/// Sends Sinter's own logs to standard error: warnings, or more with each step of `verbosity`.
-/// Libraries stay silent, because their logs may hold requests and secrets.
-pub fn init(verbosity: u8) {
+/// Sends Sinter's own logs to standard error, as text or as JSON lines: warnings, or more with each
+/// step of `verbosity`. Libraries stay silent, because their logs may hold requests and secrets.
+pub fn init(verbosity: u8, as_json: bool) {
     let level = match verbosity {
         0 => Level::WARN,
         1 => Level::INFO,
         _ => Level::DEBUG,
     };
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let lines = if as_json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
     // Fails only when a subscriber is already set, and that one may stay.
     let _ = tracing_subscriber::registry()
         .with(lines)

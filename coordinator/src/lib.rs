@@ -1,15 +1,28 @@
-//! The coordinator: it plans a job, leases its tasks to workers, and makes one commit.
+//! The coordinator: it plans jobs, leases their tasks to workers, and commits them.
 //!
-//! [`job`] decides everything and does no I/O. [`Coordinator`] is the thin shell that carries out
-//! its effects against a table and a store.
+//! [`Scheduler`] decides everything and does no I/O, and [`Runner`] carries out its effects.
+//! [`InProcess`] and [`server`] put the same thin shell around them, and differ only in where the
+//! state is kept and how workers call.
 
-pub mod job;
+mod effect;
+mod in_process;
+mod job;
+mod leader;
 mod options;
 mod planner;
-mod shell;
-mod summary;
+mod policy;
+mod pool;
+mod runner;
+mod scheduler;
+pub mod server;
+mod source;
+pub mod store;
 
-pub use options::{CompactOptions, Given};
-pub use planner::Plan;
-pub use shell::Coordinator;
-pub use summary::{GroupCounts, Summary};
+pub use effect::{Effect, Event, Recalled};
+pub use in_process::InProcess;
+pub use job::{Grant, Journal};
+pub use policy::Policy;
+pub use runner::{Runner, preview};
+pub use scheduler::{Batch, Recovered, Scheduler, Write};
+pub use source::{Files, Source, Tables, Target};
+pub use store::WorkFolder;

@@ -1,4 +1,4 @@
-//! What the user asks of a compaction, and the rules that follow once the table has its say.
+//! The rules that follow from a request once the table has had its say.
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -6,50 +6,11 @@ use std::time::Duration;
 use sinter_common::units::{format_duration, format_size};
 use sinter_common::{Error, Result};
 use sinter_formats::{Filter, Head, Setting, TaskOptions};
-use sinter_proto::FileSizes;
+use sinter_proto::commit_every::Amount;
+use sinter_proto::{CompactRequest, FileSizes, SettingFacts};
 
 /// A group this many times the target gives well-sized files even if its rows shrink five-fold.
 pub(crate) const TARGETS_PER_GROUP: u64 = 4;
-
-/// A value that the user gave, and where.
-#[derive(Clone, Debug)]
-pub struct Given<T> {
-    /// The value.
-    pub value: T,
-    /// Such as `--target-size`.
-    pub source: String,
-}
-
-/// What is not given comes from the table, or else is Spark's default.
-#[derive(Clone, Debug, Default)]
-pub struct CompactOptions {
-    /// Limits the job to files that may hold matching rows.
-    pub filter: Option<Filter>,
-    /// The size of the outputs.
-    pub target_size: Option<Given<u64>>,
-    /// Smaller files are rewritten.
-    pub min_file_size: Option<Given<u64>>,
-    /// Larger files are rewritten.
-    pub max_file_size: Option<Given<u64>>,
-    /// This many files make a partition worth rewriting, however small they are.
-    pub min_input_files: Option<Given<u64>>,
-    /// A file with this many delete files is rewritten.
-    pub delete_file_threshold: Option<Given<u64>>,
-    /// A file with this share of its rows deleted is rewritten.
-    pub delete_ratio_threshold: Option<Given<f64>>,
-    /// The most input bytes in one group.
-    pub max_group_size: Option<Given<u64>>,
-    /// Partitions written to more recently are left alone.
-    pub cold_for: Option<Given<Duration>>,
-    /// The most input bytes in the job.
-    pub max_bytes: Option<Given<u64>>,
-    /// Rewrites every file, whatever its size.
-    pub rewrite_all: bool,
-    /// Turns copying and splicing off.
-    pub recode_only: bool,
-    /// Commits the other groups when one cannot be rewritten, instead of failing the job.
-    pub keep_going: bool,
-}
 
 /// The options in force.
 #[derive(Clone, Copy, Debug)]
@@ -64,86 +25,133 @@ pub(crate) struct Rules {
     pub(crate) rewrite_all: bool,
 }
 
-/// Collects each value in force with its source.
-#[derive(Default)]
-struct Settings(Vec<Setting<String>>);
+impl From<Rules> for sinter_proto::Rules {
+    fn from(rules: Rules) -> Self {
+        Self {
+            sizes: Some(rules.task.sizes),
+            recode_only: rules.task.recode_only,
+            min_input_files: rules.min_input_files,
+            delete_files: rules.delete_files,
+            delete_ratio: rules.delete_ratio,
+            group_bytes: rules.group_bytes,
+            cold_for_ms: rules.cold_for.as_millis() as u64,
+            max_bytes: rules.max_bytes,
+            rewrite_all: rules.rewrite_all,
+        }
+    }
+}
 
-impl Settings {
-    fn note(&mut self, name: &str, value: impl Display, source: &str) {
-        self.0.push(Setting { name: name.to_owned(), value: value.to_string(), source: source.to_owned() });
+impl From<sinter_proto::Rules> for Rules {
+    fn from(rules: sinter_proto::Rules) -> Self {
+        Self {
+            task: TaskOptions { sizes: rules.sizes.unwrap_or_default(), recode_only: rules.recode_only },
+            min_input_files: rules.min_input_files,
+            delete_files: rules.delete_files,
+            delete_ratio: rules.delete_ratio,
+            group_bytes: rules.group_bytes,
+            cold_for: Duration::from_millis(rules.cold_for_ms),
+            max_bytes: rules.max_bytes,
+            rewrite_all: rules.rewrite_all,
+        }
+    }
+}
+
+pub(crate) fn filter(request: &CompactRequest) -> Result<Option<Filter>> {
+    request.filter.as_deref().map(str::parse).transpose()
+}
+
+/// Refuses what no table could make right. Any gRPC client may have written the request.
+pub(crate) fn check(request: &CompactRequest) -> Result<()> {
+    let is_size = |size: Option<u64>| size.is_none_or(|size| (1024..1 << 60).contains(&size));
+    let every = request.commit_every.and_then(|every| every.amount);
+    let checks = [
+        ("target_size", is_size(request.target_size)),
+        ("max_file_size", is_size(request.max_file_size)),
+        ("max_group_size", is_size(request.max_group_size)),
+        ("min_input_files", request.min_input_files != Some(0)),
+        ("delete_file_threshold", request.delete_file_threshold != Some(0)),
+        (
+            "delete_ratio_threshold",
+            request.delete_ratio_threshold.is_none_or(|share| share > 0.0 && share <= 1.0),
+        ),
+        ("commit_every", !matches!(every, Some(Amount::Groups(0) | Amount::InputBytes(0) | Amount::Ms(0)))),
+    ];
+    match checks.into_iter().find(|(_, is_fine)| !is_fine) {
+        Some((name, _)) => {
+            Err(Error::usage(format!("the request's `{name}` is out of range; correct or omit it")))
+        }
+        None => filter(request).map(drop),
+    }
+}
+
+/// Collects each value in force with its source.
+struct Settings<'a> {
+    request: &'a CompactRequest,
+    found: Vec<SettingFacts>,
+}
+
+impl Settings<'_> {
+    fn note(&mut self, name: &str, value: impl Display, is_given: bool, default: &str) {
+        let given = self.request.sources.get(name).map_or("the request", String::as_str);
+        let source = if is_given { given } else { default }.to_owned();
+        self.found.push(SettingFacts { name: name.to_owned(), value: value.to_string(), source });
     }
 
     fn pick<T: Copy, S: Display>(
         &mut self,
         name: &str,
-        given: &Option<Given<T>>,
-        default: (T, &str),
+        given: Option<T>,
+        (default, source): (T, &str),
         show: impl Fn(T) -> S,
     ) -> T {
-        let (value, source) = given.as_ref().map_or(default, |given| (given.value, &given.source));
-        self.note(name, show(value), source);
-        value
+        self.note(name, show(given.unwrap_or(default)), given.is_some(), source);
+        given.unwrap_or(default)
     }
 
-    fn limit(&mut self, name: &str, given: &Option<Given<u64>>, show: impl Fn(u64) -> String) -> Option<u64> {
-        match given {
-            Some(given) => self.note(name, show(given.value), &given.source),
-            None => self.note(name, "none", "default"),
-        }
-        given.as_ref().map(|given| given.value)
+    fn limit(&mut self, name: &str, given: Option<u64>, show: impl Fn(u64) -> String) -> Option<u64> {
+        self.note(name, given.map_or_else(|| "none".to_owned(), show), given.is_some(), "default");
+        given
     }
 }
 
-impl CompactOptions {
-    pub(crate) fn resolve(&self, head: &dyn Head) -> Result<(Rules, Vec<Setting<String>>)> {
-        let mut settings = Settings::default();
-        let table = match &self.target_size {
-            Some(given) => (given.value, given.source.clone()),
-            None => head.target_size().map(|setting| (setting.value, setting.source))?,
-        };
-        let target = settings.pick("target-size", &None, (table.0, &table.1), format_size);
-        let min = settings.pick(
-            "min-file-size",
-            &self.min_file_size,
-            (target / 4 * 3, "default: 0.75 x target"),
-            format_size,
-        );
-        let max = settings.pick(
-            "max-file-size",
-            &self.max_file_size,
-            (target + target / 5 * 4, "default: 1.8 x target"),
-            format_size,
-        );
-        if !(min < target && target < max) {
-            let [min, target, max] = [min, target, max].map(format_size);
-            return Err(Error::usage(format!(
-                "the target size ({target}) must lie between the minimum file size ({min}) and the maximum ({max}); change one of them"
-            )));
-        }
-        let group_default =
-            (TARGETS_PER_GROUP * target, &format!("default: {TARGETS_PER_GROUP} x target")[..]);
-        let rules = Rules {
-            task: TaskOptions { sizes: FileSizes { target, min, max }, recode_only: self.recode_only },
-            min_input_files: settings.pick(
-                "min-input-files",
-                &self.min_input_files,
-                (5, "default"),
-                |count| count,
-            ),
-            delete_files: settings
-                .limit("delete-file-threshold", &self.delete_file_threshold, |count| count.to_string()),
-            delete_ratio: settings.pick(
-                "delete-ratio-threshold",
-                &self.delete_ratio_threshold,
-                (0.3, "default"),
-                |ratio| ratio,
-            ),
-            group_bytes: settings.pick("max-group-size", &self.max_group_size, group_default, format_size),
-            cold_for: settings.pick("cold-for", &self.cold_for, (Duration::ZERO, "default"), format_duration),
-            max_bytes: settings.limit("max-bytes", &self.max_bytes, format_size),
-            rewrite_all: self.rewrite_all,
-        };
-        settings.0.extend(head.writer_settings()?);
-        Ok((rules, settings.0))
+/// What is not given comes from the table, or else is Spark's default.
+pub(crate) fn resolve(request: &CompactRequest, head: &dyn Head) -> Result<(Rules, Vec<SettingFacts>)> {
+    let mut settings = Settings { request, found: Vec::new() };
+    let table = match request.target_size {
+        Some(size) => (size, String::new()),
+        None => head.target_size().map(|setting| (setting.value, setting.source))?,
+    };
+    let target = settings.pick("target-size", request.target_size, (table.0, &table.1), format_size);
+    let least = (target / 4 * 3, "default: 0.75 x target");
+    let min = settings.pick("min-file-size", request.min_file_size, least, format_size);
+    let most = (target + target / 5 * 4, "default: 1.8 x target");
+    let max = settings.pick("max-file-size", request.max_file_size, most, format_size);
+    if !(min < target && target < max) {
+        let [min, target, max] = [min, target, max].map(format_size);
+        return Err(Error::usage(format!(
+            "the target size ({target}) must lie between the minimum file size ({min}) and the maximum ({max}); change one of them"
+        )));
     }
+    let group = (TARGETS_PER_GROUP * target, &format!("default: {TARGETS_PER_GROUP} x target")[..]);
+    let cold_for = request.cold_for_ms.map(Duration::from_millis);
+    let rules = Rules {
+        task: TaskOptions { sizes: FileSizes { target, min, max }, recode_only: request.recode_only },
+        min_input_files: settings
+            .pick("min-input-files", request.min_input_files, (5, "default"), |count| count),
+        delete_files: settings
+            .limit("delete-file-threshold", request.delete_file_threshold, |count| count.to_string()),
+        delete_ratio: settings.pick(
+            "delete-ratio-threshold",
+            request.delete_ratio_threshold,
+            (0.3, "default"),
+            |ratio| ratio,
+        ),
+        group_bytes: settings.pick("max-group-size", request.max_group_size, group, format_size),
+        cold_for: settings.pick("cold-for", cold_for, (Duration::ZERO, "default"), format_duration),
+        max_bytes: settings.limit("max-bytes", request.max_bytes, format_size),
+        rewrite_all: request.rewrite_all,
+    };
+    let facts = |Setting { name, value, source }| SettingFacts { name, value, source };
+    settings.found.extend(head.writer_settings()?.into_iter().map(facts));
+    Ok((rules, settings.found))
 }

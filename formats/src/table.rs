@@ -6,9 +6,9 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use serde::Serialize;
 use sinter_common::{Error, Group, GroupId, JobId, PartitionKey, Result, Rewrite};
 use sinter_proto::FileSizes;
+pub use sinter_proto::{Intent, Retry, Skipped, Totals};
 use uuid::Uuid;
 
 use crate::Filter;
@@ -24,6 +24,13 @@ pub trait Table: Send + Sync {
 
     /// Looks in the table's history for what became of a commit.
     async fn settle(&self, intent: &Intent) -> Result<Settlement>;
+
+    /// The commit that an intent records, as another process prepared it. It can still land on its
+    /// own base only.
+    async fn resume(&self, intent: &Intent) -> Result<Arc<dyn Prepared>>;
+
+    /// The snapshots in the table's history that a job committed.
+    async fn commits_of(&self, job: JobId) -> Result<Vec<i64>>;
 }
 
 /// A table frozen at one snapshot.
@@ -68,9 +75,6 @@ pub trait Prepared: Send + Sync {
     /// What must be on record before the commit is sent.
     fn intent(&self) -> Intent;
 
-    /// What will be live once it lands.
-    fn totals(&self) -> Totals;
-
     /// Swaps the table on the prepared base only. Sending it again cannot commit twice.
     async fn commit(&self) -> CommitOutcome;
 
@@ -95,21 +99,6 @@ pub struct Conflict {
     pub reason: String,
     /// Whether planning it again would end the same way.
     pub is_final: bool,
-}
-
-/// Enough to tell later whether a commit landed.
-#[derive(Clone, Debug, Default, Eq, PartialEq)]
-pub struct Intent {
-    /// The snapshot that the commit adds.
-    pub snapshot: i64,
-    /// That snapshot's sequence number.
-    pub sequence: i64,
-    /// The snapshot that it must follow.
-    pub parent: Option<i64>,
-    /// The version of the table's metadata that it must replace, where the swap is on that.
-    pub base_version: Option<String>,
-    /// The data files that it adds.
-    pub outputs: Vec<String>,
 }
 
 /// The answer to sending a commit once.
@@ -139,19 +128,8 @@ pub enum Settlement {
     Unknowable,
 }
 
-/// Counts of live files.
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq, Serialize)]
-pub struct Totals {
-    /// Data files.
-    pub data_files: u64,
-    /// Their size.
-    pub data_bytes: u64,
-    /// Delete files and deletion vectors.
-    pub delete_files: u64,
-}
-
 /// A value in force, and where it came from.
-#[derive(Clone, Debug, Eq, PartialEq, Serialize)]
+#[derive(Clone, Debug, Eq, PartialEq)]
 pub struct Setting<T> {
     /// What it sets.
     pub name: String,
@@ -159,24 +137,6 @@ pub struct Setting<T> {
     pub value: T,
     /// Such as `table property write.target-file-size-bytes`, or `default`.
     pub source: String,
-}
-
-/// A bounded number of tries, with pauses that double.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub struct Retry {
-    /// The first one included.
-    pub tries: u32,
-    /// The pause after the first.
-    pub first_ms: u64,
-    /// The longest pause.
-    pub most_ms: u64,
-}
-
-impl Retry {
-    /// The pause after this many tries.
-    pub fn pause_ms(&self, tries: u32) -> u64 {
-        self.first_ms.saturating_mul(1 << tries.saturating_sub(1).min(20)).min(self.most_ms)
-    }
 }
 
 /// What the job, rather than the table, decides about a task.
@@ -225,29 +185,4 @@ pub struct FileFacts {
     pub deleted_rows: u64,
     /// If Sinter wrote it and the history still shows that, the target size that it had.
     pub written_for_target: Option<u64>,
-}
-
-/// Files that were left alone for one reason.
-#[derive(Clone, Debug, Eq, PartialEq, Serialize)]
-pub struct Skipped {
-    /// Why.
-    pub reason: String,
-    /// How many.
-    pub files: u64,
-    /// Their size.
-    pub bytes: u64,
-    /// The path of one.
-    pub example: String,
-}
-
-impl Skipped {
-    /// Counts a file under its reason.
-    pub fn add(list: &mut Vec<Self>, reason: &str, path: &str, size: u64) {
-        match list.iter_mut().find(|skipped| skipped.reason == reason) {
-            Some(skipped) => (skipped.files, skipped.bytes) = (skipped.files + 1, skipped.bytes + size),
-            None => {
-                list.push(Self { reason: reason.to_owned(), files: 1, bytes: size, example: path.to_owned() })
-            }
-        }
-    }
 }

@@ -1,6 +1,6 @@
-//! The messages between a coordinator and its workers. The `.proto` files document them.
+//! The gRPC contract and the stored records. The `.proto` files document them.
 
-#[allow(missing_docs, reason = "generated code")]
+#[allow(missing_docs, clippy::all, clippy::unwrap_used, reason = "generated code")]
 mod v1 {
     include!(concat!(env!("OUT_DIR"), "/sinter.v1.rs"));
 }
@@ -9,6 +9,16 @@ pub use v1::*;
 
 /// The newest [`Task::version`] that this build writes and understands.
 pub const TASK_VERSION: u32 = 1;
+
+/// The version of the calls that this build makes. It grows only when an older peer would
+/// misunderstand them; a new field or call that can be done without does not count.
+pub const PROTOCOL_VERSION: u32 = 1;
+
+/// The newest [`Stored::version`] that this build writes and understands.
+pub const STATE_VERSION: u32 = 1;
+
+/// The contract, for gRPC reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 impl Field {
     /// This field and everything nested in it, parents first.
@@ -45,5 +55,89 @@ impl std::ops::AddAssign for BytesByWay {
         self.copied += other.copied;
         self.spliced += other.spliced;
         self.recoded += other.recoded;
+    }
+}
+
+impl std::ops::AddAssign for Rows {
+    fn add_assign(&mut self, other: Self) {
+        self.read += other.read;
+        self.deleted += other.deleted;
+        self.written += other.written;
+    }
+}
+
+impl Report {
+    /// Its rows in all.
+    pub fn rows(&self) -> Rows {
+        Rows {
+            read: self.inputs.iter().map(|input| input.read).sum(),
+            deleted: self.inputs.iter().map(|input| input.deleted).sum(),
+            written: self.outputs.iter().map(|output| output.rows).sum(),
+        }
+    }
+}
+
+impl Retry {
+    /// The pause after this many tries.
+    pub fn pause_ms(&self, tries: u32) -> u64 {
+        self.first_ms.saturating_mul(1 << tries.saturating_sub(1).min(20)).min(self.most_ms)
+    }
+}
+
+impl Skipped {
+    /// Counts a file under its reason.
+    pub fn add(list: &mut Vec<Self>, reason: &str, path: &str, size: u64) {
+        match list.iter_mut().find(|skipped| skipped.reason == reason) {
+            Some(skipped) => (skipped.files, skipped.bytes) = (skipped.files + 1, skipped.bytes + size),
+            None => {
+                list.push(Self { reason: reason.to_owned(), files: 1, bytes: size, example: path.to_owned() })
+            }
+        }
+    }
+}
+
+impl JobState {
+    /// Every state, in the order in which a job passes them.
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..).map_while(|number| Self::try_from(number).ok())
+    }
+
+    /// Whether nothing more will happen to the job.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Committed | Self::NothingToDo | Self::Cancelled | Self::Failed | Self::InDoubt)
+    }
+
+    /// As the commands, logs and metrics spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Planning => "planning",
+            Self::Resuming => "resuming",
+            Self::Rewriting => "rewriting",
+            Self::Committing => "committing",
+            Self::Settling => "settling",
+            Self::Cleaning => "cleaning",
+            Self::Committed => "committed",
+            Self::NothingToDo => "nothing-to-do",
+            Self::Cancelled => "cancelled",
+            Self::Failed => "failed",
+            Self::InDoubt => "in-doubt",
+        }
+    }
+}
+
+impl JobStatus {
+    /// The job's id.
+    pub fn id(&self) -> &str {
+        self.request.as_ref().map_or("", |request| &request.id)
+    }
+}
+
+impl std::fmt::Display for TableName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.location[..] {
+            "" => write!(f, "{}.{}.{}", self.catalog, self.namespace.join("."), self.name),
+            location => f.write_str(location),
+        }
     }
 }

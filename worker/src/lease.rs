@@ -1,58 +1,218 @@
 //! The lease loop: take a task, renew its lease while the engine runs, and say how it ended.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use sinter_common::{Dispatcher, Error, Result};
-use sinter_proto::{Completion, Failure, Heartbeat, Lease, Report, completion};
+use sinter_common::{AttemptId, Dispatcher, Error, ErrorKind, Result};
+use sinter_proto::completion::Result as Outcome;
+use sinter_proto::{Completion, Done, Drain, Failure, Heartbeat, Lease, LeaseRequest, TASK_VERSION};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use uuid::Uuid;
 
+use crate::vitals::Vitals;
 use crate::{Engine, Progress};
 
-/// Heartbeats also carry progress and bring back cancellation, so they come well within any TTL.
-const LONGEST_BEAT: Duration = Duration::from_millis(100);
+const BETWEEN_TRIES: Duration = Duration::from_millis(250);
+/// How long a stopped attempt, and a worker's last words, are waited for.
+const WIND_DOWN: Duration = Duration::from_secs(2);
 
-/// Works on as many tasks at once as the engine has slots, until the dispatcher has no more.
-pub async fn serve(engine: &Engine, dispatcher: &dyn Dispatcher) -> Result<()> {
-    let slots = (0..engine.slots()).map(|_| async {
-        while let Some(lease) = dispatcher.lease().await? {
-            attempt(engine, dispatcher, lease).await?;
-        }
-        Ok(())
-    });
-    // Every slot ends its attempt, even when another has failed.
-    futures::future::join_all(slots).await.into_iter().collect()
+/// Works on as many tasks at once as its engine has slots.
+pub struct Worker {
+    engine: Engine,
+    identity: sinter_proto::Worker,
+    drain: watch::Sender<Drain>,
+    vitals: Arc<Vitals>,
 }
 
-async fn attempt(engine: &Engine, dispatcher: &dyn Dispatcher, lease: Lease) -> Result<()> {
-    let (attempt, prefix) = (lease.attempt.clone(), lease.output_prefix.clone());
-    tracing::debug!(job = lease.job, group = lease.group, attempt, "attempt started");
-    let result = match run_leased(engine, dispatcher, lease).await {
-        Ok(report) => completion::Result::Report(report),
-        Err(error) => {
-            // No report was sent, so nothing can refer to these files.
-            engine.storage().discard_folder(&prefix).await;
-            completion::Result::Failure(Failure {
-                message: error.to_string(),
-                retryable: error.is_retryable(),
-            })
-        }
-    };
-    dispatcher.complete(Completion { attempt, result: Some(result) }).await
+/// One attempt, as its heartbeats need it.
+struct Held<'a> {
+    dispatcher: &'a dyn Dispatcher,
+    lease: Lease,
+    progress: Arc<Progress>,
 }
 
-async fn run_leased(engine: &Engine, dispatcher: &dyn Dispatcher, lease: Lease) -> Result<Report> {
-    let task = lease.task.ok_or_else(|| Error::invalid("the lease holds no task"))?;
-    let progress = Arc::new(Progress::default());
-    let mut run = std::pin::pin!(engine.run(task, lease.output_prefix, progress.clone()));
-    let pause = LONGEST_BEAT.min(Duration::from_millis(lease.ttl_ms / 3));
-    loop {
-        if let Ok(result) = tokio::time::timeout(pause, &mut run).await {
-            return result;
+impl Worker {
+    /// Its id is its name with a random ending.
+    pub fn new(engine: Engine, name: &str) -> Self {
+        let identity = sinter_proto::Worker {
+            id: format!("{name}-{}", &Uuid::new_v4().simple().to_string()[..8]),
+            name: name.to_owned(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            slots: engine.slots() as u32,
+            task_version: TASK_VERSION,
+            drain: Drain::None.into(),
+        };
+        let drain = watch::Sender::new(Drain::None);
+        Self { vitals: Arc::new(Vitals::new(engine.slots(), drain.subscribe())), engine, identity, drain }
+    }
+
+    /// What its HTTP routes show.
+    pub fn vitals(&self) -> Arc<Vitals> {
+        self.vitals.clone()
+    }
+
+    /// Makes [`Worker::serve`] return, with the tasks at hand finished or handed back.
+    pub fn drain(&self, how: Drain) {
+        self.drain.send_if_modified(|drain| {
+            let before = *drain;
+            *drain = before.max(how);
+            *drain != before
+        });
+    }
+
+    async fn drained(&self, how: Drain) {
+        // The sender lives as long as `self`.
+        let _ = self.drain.subscribe().wait_for(|drain| *drain >= how).await;
+    }
+
+    fn identity(&self) -> Option<sinter_proto::Worker> {
+        Some(sinter_proto::Worker { drain: (*self.drain.borrow()).into(), ..self.identity.clone() })
+    }
+
+    /// Takes tasks until it is drained, or is refused for a reason that will not pass.
+    pub async fn serve(&self, dispatcher: &dyn Dispatcher) -> Result<()> {
+        let slot = |_| async { self.slot(dispatcher).await.inspect_err(|_| self.drain(Drain::HandBack)) };
+        let ended = futures::future::join_all((0..self.engine.slots()).map(slot)).await;
+        // A lease whose reply never came would otherwise have to lapse.
+        let _ = timeout(WIND_DOWN, dispatcher.leave(self.identity.clone())).await;
+        ended.into_iter().collect()
+    }
+
+    async fn slot(&self, dispatcher: &dyn Dispatcher) -> Result<()> {
+        loop {
+            let request =
+                LeaseRequest { worker: self.identity(), attempt: AttemptId(Uuid::new_v4()).to_string() };
+            let reply = tokio::select! {
+                biased;
+                () = self.drained(Drain::Finish) => return Ok(()),
+                reply = self.insist(|| dispatcher.lease(request.clone())) => reply?,
+            };
+            self.drain(reply.drain());
+            if let Some(lease) = reply.lease {
+                self.attempt(dispatcher, lease).await?;
+            }
         }
-        let heartbeat = Heartbeat { attempt: lease.attempt.clone(), bytes_done: progress.bytes_done() };
-        // An unanswered heartbeat is not a lost lease: the coordinator decides that.
-        if dispatcher.heartbeat(heartbeat).await == Ok(false) {
-            progress.cancel();
+    }
+
+    /// Makes a call until a leader answers it.
+    async fn insist<T, F: Future<Output = Result<T>>>(&self, call: impl Fn() -> F) -> Result<T> {
+        loop {
+            match call().await {
+                Err(error) if error.kind() == ErrorKind::Unavailable => self.vitals.missed(&error),
+                answer => return answer.inspect(|_| self.vitals.heard()),
+            }
+            sleep(BETWEEN_TRIES).await;
         }
+    }
+
+    /// Says whether the attempt is still wanted.
+    async fn beat(&self, Held { dispatcher, lease, progress }: &Held<'_>) -> Result<bool> {
+        let heartbeat = || Heartbeat {
+            attempt: lease.attempt.clone(),
+            bytes_done: progress.bytes_done(),
+            job: lease.job.clone(),
+            worker: self.identity(),
+            steps: progress.steps(),
+        };
+        let reply = self.insist(|| dispatcher.heartbeat(heartbeat())).await?;
+        self.drain(reply.drain());
+        Ok(reply.wanted)
+    }
+
+    /// Returns once the attempt is not wanted. Silence is no such answer: the coordinator decides.
+    async fn keep_beating(&self, held: &Held<'_>) {
+        loop {
+            sleep(Duration::from_millis(held.lease.heartbeat_ms.max(10))).await;
+            if self.beat(held).await != Ok(true) {
+                return;
+            }
+        }
+    }
+
+    /// Keeps the lease alive meanwhile.
+    async fn beating<T>(&self, held: &Held<'_>, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        tokio::select! {
+            done = &mut work => done,
+            () = self.keep_beating(held) => work.await,
+        }
+    }
+
+    async fn attempt(&self, dispatcher: &dyn Dispatcher, mut lease: Lease) -> Result<()> {
+        let task = lease.task.take().unwrap_or_default();
+        let (held, bytes) = (Held { dispatcher, lease, progress: Arc::default() }, task.input_bytes());
+        let (Lease { job, group, attempt, .. }, worker) = (&held.lease, &self.identity.id);
+        tracing::info!(job, group, attempt, worker, files = task.inputs.len(), bytes, "attempt started");
+        let add = |counter: &AtomicU64, amount| _ = counter.fetch_add(amount, Ordering::Relaxed);
+        add(&self.vitals.busy, 1);
+        let result = self.rewrite(&held, task).await;
+        let (outcome, counter, cause) = match &result {
+            Outcome::Report(_) => ("reported", &self.vitals.reported, None),
+            Outcome::Failure(failure) => ("failed", &self.vitals.failed, Some(&failure.message)),
+            Outcome::HandedBack(_) => ("handed-back", &self.vitals.handed_back, None),
+        };
+        tracing::info!(job, group, attempt, worker, outcome, cause, "attempt ended");
+        add(counter, 1);
+        add(&self.vitals.rewritten_bytes, if outcome == "reported" { bytes } else { 0 });
+
+        let completion = Completion { attempt: attempt.clone(), job: job.clone(), result: Some(result) };
+        let send = self.insist(|| dispatcher.complete(completion.clone()));
+        let sent = tokio::select! {
+            sent = self.beating(&held, send) => sent,
+            () = async {
+                self.drained(Drain::HandBack).await;
+                sleep(WIND_DOWN).await;
+            } => Ok(()),
+        };
+        self.vitals.busy.fetch_sub(1, Ordering::Relaxed);
+        sent
+    }
+
+    /// Unless this returns a report, the attempt's files are deleted. That is safe because nothing
+    /// can refer to files that were never reported.
+    async fn rewrite(&self, held: &Held<'_>, task: sinter_proto::Task) -> Outcome {
+        let (engine, prefix) = (self.engine.clone(), held.lease.output_prefix.clone());
+        let mut run = tokio::spawn({
+            let (engine, prefix, progress) = (engine.clone(), prefix.clone(), held.progress.clone());
+            async move { engine.run(task, prefix, progress).await }
+        });
+        let ran = tokio::select! {
+            ran = &mut run => Some(ran.map_err(Error::invalid).flatten()),
+            () = self.keep_beating(held) => None,
+            () = self.drained(Drain::HandBack) => None,
+        };
+        let discard = async move { engine.storage().discard_folder(&prefix).await };
+        match ran {
+            // A job that has ended would never delete a late report's files, so ask once more.
+            Some(Ok(report)) => {
+                let is_wanted = tokio::select! {
+                    is_wanted = self.beat(held) => is_wanted == Ok(true),
+                    () = self.drained(Drain::HandBack) => false,
+                };
+                if is_wanted {
+                    return Outcome::Report(report);
+                }
+                let _ = timeout(WIND_DOWN, tokio::spawn(discard)).await;
+            }
+            Some(Err(error)) => {
+                let _ = timeout(WIND_DOWN, self.beating(held, tokio::spawn(discard))).await;
+                return Outcome::Failure(Failure {
+                    message: error.to_string(),
+                    retryable: error.is_retryable(),
+                });
+            }
+            // The engine may be stuck in a request. Its files are then deleted whenever that ends.
+            None => {
+                held.progress.cancel();
+                let stopped = tokio::spawn(async move {
+                    let _ = run.await;
+                    discard.await;
+                });
+                let _ = timeout(WIND_DOWN, stopped).await;
+            }
+        }
+        Outcome::HandedBack(Done {})
     }
 }

@@ -5,6 +5,8 @@
 mod codecs;
 mod engine;
 mod lease;
+mod vitals;
 
 pub use engine::{Engine, Progress, Resources};
-pub use lease::serve;
+pub use lease::Worker;
+pub use vitals::Vitals;

@@ -1,13 +1,14 @@
 //! `sinter.toml`. A key that Sinter does not know is an error, never ignored.
 
+mod access;
 pub mod pyiceberg;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
+pub use access::{Allow, read_secret};
 use sinter_common::storage::StorageSettings;
 use sinter_common::{Error, Properties, Result};
-use sinter_coordinator::Given;
 use sinter_formats::iceberg::CATALOG_KEYS;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -17,11 +18,24 @@ use crate::args::COMPACT_KEYS;
 const DEFAULT_FILE: &str = "sinter.toml";
 pub const CONDITIONAL_PUTS: &str = "conditional-puts";
 
+const SECTIONS: [&str; 5] = ["allow", "catalog", "compact", "storage", "token"];
+
+/// A value that the user gave, and where.
+#[derive(Clone, Debug)]
+pub struct Given<T> {
+    pub value: T,
+    /// Such as `--target-size`.
+    pub source: String,
+}
+
 #[derive(Default)]
 pub struct Config {
     pub catalogs: BTreeMap<String, Properties>,
     pub storage: Properties,
+    /// `None` without the section.
+    pub allow: Option<Allow>,
     compact: BTreeMap<String, Given<String>>,
+    tokens: BTreeMap<String, BTreeMap<String, Given<String>>>,
 }
 
 #[derive(Clone, Copy)]
@@ -29,6 +43,7 @@ pub enum Section {
     Catalog,
     Storage,
     Compact,
+    Token,
 }
 
 impl Section {
@@ -38,6 +53,7 @@ impl Section {
             Self::Catalog => CATALOG_KEYS.iter().copied().chain(StorageSettings::keys()).collect(),
             Self::Storage => StorageSettings::keys().collect(),
             Self::Compact => COMPACT_KEYS.to_vec(),
+            Self::Token => vec!["role", "secret", "secret-file"],
         };
         if known.contains(&key) { Ok(()) } else { Err(unknown_key(key, &known)) }
     }
@@ -70,28 +86,32 @@ fn read_text(path: &Path) -> Result<String> {
 }
 
 /// A value with its dotted path, and the offset of its key.
-type Entry = (Vec<String>, usize, Option<String>);
+type Entry<'a> = (Vec<String>, usize, &'a DeValue<'a>);
 
 /// Dotted and quoted keys mean the same: `s3.region` and `"s3.region"`.
-fn flatten(table: &DeTable<'_>, path: &[String], entries: &mut Vec<Entry>) {
+fn flatten<'a>(table: &'a DeTable<'a>, path: &[String], entries: &mut Vec<Entry<'a>>) {
     for (key, value) in table {
         let path = [path, &[key.get_ref().to_string()]].concat();
-        let text = match Spanned::get_ref(value) {
+        match Spanned::get_ref(value) {
             DeValue::Table(table)
                 if !table.is_empty() || ["catalog", "storage", "compact"].contains(&&path[0][..]) =>
             {
-                flatten(table, &path, entries);
-                continue;
+                flatten(table, &path, entries)
             }
-            DeValue::String(text) => Some(text.to_string()),
-            DeValue::Integer(number) => {
-                i64::from_str_radix(number.as_str(), number.radix()).ok().map(|number| number.to_string())
-            }
-            DeValue::Float(number) => Some(number.as_str().to_owned()),
-            DeValue::Boolean(value) => Some(value.to_string()),
-            _ => None,
-        };
-        entries.push((path, key.span().start, text));
+            value => entries.push((path, key.span().start, value)),
+        }
+    }
+}
+
+fn scalar(value: &DeValue<'_>) -> Option<String> {
+    match value {
+        DeValue::String(text) => Some(text.to_string()),
+        DeValue::Integer(number) => {
+            i64::from_str_radix(number.as_str(), number.radix()).ok().map(|number| number.to_string())
+        }
+        DeValue::Float(number) => Some(number.as_str().to_owned()),
+        DeValue::Boolean(value) => Some(value.to_string()),
+        _ => None,
     }
 }
 
@@ -112,8 +132,8 @@ impl Config {
         let malformed = |error: toml::de::Error| {
             Error::usage(error.message().trim()).context(place(error.span().map_or(0, |span| span.start)))
         };
-        let mut entries = Vec::new();
-        flatten(DeTable::parse(text).map_err(malformed)?.get_ref(), &[], &mut entries);
+        let (document, mut entries) = (DeTable::parse(text).map_err(malformed)?, Vec::new());
+        flatten(document.get_ref(), &[], &mut entries);
         let mut config = Self::default();
         for (path, offset, value) in entries {
             config.set(&path, value, place(offset)).map_err(|error| error.context(place(offset)))?;
@@ -121,9 +141,9 @@ impl Config {
         Ok(config)
     }
 
-    fn set(&mut self, path: &[String], value: Option<String>, source: String) -> Result<()> {
+    fn set(&mut self, path: &[String], raw: &DeValue<'_>, source: String) -> Result<()> {
         let value = || {
-            value.ok_or_else(|| {
+            scalar(raw).ok_or_else(|| {
                 Error::usage(format!("`{}` must be a string, a number, or true or false", path.join(".")))
             })
         };
@@ -144,10 +164,20 @@ impl Config {
             ("compact", rest) => {
                 _ = self.compact.insert(key(rest, Section::Compact)?, Given { value: value()?, source })
             }
+            ("allow", rest) => self.allow.get_or_insert_default().set(&rest.join("."), raw)?,
+            ("token", [name, rest @ ..]) if !rest.is_empty() => {
+                let (key, value) = (key(rest, Section::Token)?, value()?);
+                self.tokens.entry(name.clone()).or_default().insert(key, Given { value, source });
+            }
+            ("token", _) => {
+                return Err(Error::usage(
+                    "a token needs a name, a role and a secret; write them under [token.NAME]",
+                ));
+            }
             (other, []) if COMPACT_KEYS.contains(&other) => {
                 return Err(Error::usage(format!("`{other}` belongs under [compact]")));
             }
-            (other, _) => return Err(unknown_key(other, &["catalog", "compact", "storage"])),
+            (other, _) => return Err(unknown_key(other, &SECTIONS)),
         }
         Ok(())
     }

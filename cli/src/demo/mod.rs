@@ -3,22 +3,25 @@
 mod events;
 
 use std::path::Path;
-use std::process::ExitCode;
 
 use sinter_common::storage::Storage;
 use sinter_common::units::format_count;
 use sinter_common::{Error, Result};
+use sinter_coordinator::Target;
+use sinter_formats::Address;
 use sinter_formats::iceberg::sample::SampleTable;
+use sinter_proto::CompactRequest;
+use sinter_worker::Resources;
 
-use crate::compact::{self, Request};
+use crate::compact;
 use crate::output::{self, Bar};
-use crate::target::{Target, absolute};
+use crate::target::absolute;
 
 const COMMITS: u64 = 100;
 /// Each commit has a file from each of this many parallel writers.
 const WRITERS: u64 = 30;
 
-pub async fn run(dir: Option<&Path>, json: bool) -> Result<ExitCode> {
+pub async fn run(dir: Option<&Path>, json: bool) -> Result<u8> {
     let scratch =
         dir.is_none().then(|| tempfile::Builder::new().prefix("sinter-demo-").tempdir()).transpose();
     let scratch = scratch.map_err(|cause| {
@@ -41,7 +44,11 @@ pub async fn run(dir: Option<&Path>, json: bool) -> Result<ExitCode> {
         format_count(COMMITS * WRITERS)
     ))?;
     write_table(&location, Bar::new("writing", json)).await?;
-    let code = compact::run(&Target::local(location.clone()), &Request::default(), json).await?;
+    let address = Address::Path { location: location.clone(), conditional_puts: false };
+    let target = Target { address, storage: Storage::default(), branch: None };
+    let request = CompactRequest { all_or_nothing: true, ..CompactRequest::default() };
+    let job = compact::job(target.name(), request, None);
+    let code = compact::run_here(job, target, Resources::for_threads(None), json).await?;
     say(match dir {
         Some(_) => format!("\nThe table stays in {location}. Try: sinter files {location}"),
         None => "\nThe table was temporary. To keep one and read it with other engines: sinter demo DIR"

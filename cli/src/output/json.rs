@@ -1,55 +1,114 @@
 //! The JSON documents. Snapshot ids are strings, because many parsers round numbers that large.
 
-use std::time::Duration;
-
 use serde_json::{Value, json};
-use sinter_common::{Error, Group};
-use sinter_coordinator::job::Outcome;
-use sinter_coordinator::{Plan, Summary};
+use sinter_common::Error;
+use sinter_proto::{JobState, JobStatus, Preview, RunningAttempt, Tally, WorkerList, WorkerStatus};
+
+use super::{seconds, time, worker_state};
 
 pub fn failure(error: &Error) -> Value {
     json!({"outcome": "failed", "error": error.to_string()})
 }
 
-pub fn plan(table: &str, plan: &Plan) -> Value {
-    let group = |Group { label, task, .. }: &Group| {
-        json!({
-            "partition": label,
-            "data_files": task.inputs.len(),
-            "data_bytes": task.input_bytes(),
-            "delete_files": task.delete_files(),
-            "rows": task.input_rows(),
-        })
-    };
+pub fn plan(preview: &Preview) -> Value {
+    let plan = preview.plan.clone().unwrap_or_default();
     json!({
-        "table": table,
+        "table": preview.table,
         "outcome": "dry-run",
         "snapshot_before": plan.snapshot.map(|id| id.to_string()),
         "before": plan.before,
-        "plan": plan.groups.iter().map(group).collect::<Value>(),
+        "plan": preview.groups,
         "skipped": plan.skipped,
-        "settings": plan.settings,
+        "settings": preview.settings,
     })
 }
 
-pub fn summary(table: &str, summary: &Summary, elapsed: Duration) -> Value {
-    let snapshot_after =
-        if let Outcome::Committed(id) = summary.outcome { Some(id.to_string()) } else { None };
-    let (tally, ways) = (&summary.tally, summary.tally.bytes_by_way);
+fn commits(tally: &Tally) -> Value {
+    tally.commits.iter().map(|commit| commit.snapshot.to_string()).collect()
+}
+
+pub fn summary(job: &JobStatus) -> Value {
+    let (plan, tally) = (job.plan.clone().unwrap_or_default(), job.tally.clone().unwrap_or_default());
+    let (first, last) = (tally.commits.first(), tally.commits.last());
     json!({
-        "table": table,
-        "job": summary.job.to_string(),
-        "outcome": if snapshot_after.is_some() { "committed" } else { "nothing-to-do" },
-        "snapshot_before": summary.snapshot_before.map(|id| id.to_string()),
-        "snapshot_after": snapshot_after,
-        "before": summary.before,
-        "after": summary.after,
-        "groups": summary.groups,
+        "table": job.table,
+        "job": job.id(),
+        "outcome": job.state().name(),
+        "snapshot_before": first.map_or(plan.snapshot, |commit| commit.parent).map(|id| id.to_string()),
+        "snapshot_after": last.map(|commit| commit.snapshot.to_string()),
+        "commits": commits(&tally),
+        "before": plan.before,
+        "after": last.map_or(plan.before, |commit| commit.after),
+        "groups": {"planned": plan.groups, "committed": tally.groups_committed, "replanned": tally.replans},
         "given_up": tally.given_up,
         "attempts": tally.attempts,
-        "rows": tally.rows,
-        "bytes_by_way": {"copied": ways.copied, "spliced": ways.spliced, "recoded": ways.recoded},
-        "skipped": summary.skipped,
-        "seconds": elapsed.as_millis() as f64 / 1000.0,
+        "rows": tally.rows.unwrap_or_default(),
+        "bytes_by_way": tally.bytes_by_way.unwrap_or_default(),
+        "skipped": plan.skipped,
+        "seconds": seconds(job),
+    })
+}
+
+pub fn job(job: &JobStatus, with_attempts: bool) -> Value {
+    let tally = job.tally.clone().unwrap_or_default();
+    let attempt = |attempt: &RunningAttempt| {
+        json!({
+            "attempt": attempt.attempt,
+            "group": attempt.group,
+            "partition": attempt.partition,
+            "worker": attempt.worker,
+            "seconds": attempt.elapsed_ms as f64 / 1000.0,
+            "bytes_done": attempt.bytes_done,
+            "bytes_total": attempt.bytes_total,
+        })
+    };
+    let mut document = json!({
+        "job": job.id(),
+        "table": job.table,
+        "stage": "compact",
+        "state": job.state().name(),
+        "requested_by": job.requested_by,
+        "cancelled_by": job.cancelled_by,
+        "submitted_at": time(job.submitted_ms),
+        "ended_at": job.ended_ms.map(time),
+        "progress": {
+            "groups_waiting": tally.groups_waiting,
+            "groups_running": tally.groups_running,
+            "groups_done": tally.groups_done,
+            "bytes_done": tally.bytes_done,
+            "bytes_total": tally.bytes_total,
+        },
+        "attempts": tally.attempts,
+        "commits": commits(&tally),
+        "given_up": tally.given_up,
+        "error": job.error.as_ref().map(|fault| &fault.message),
+        "result": matches!(job.state(), JobState::Committed | JobState::NothingToDo).then(|| summary(job)),
+    });
+    if with_attempts {
+        document["running"] = job.running.iter().map(attempt).collect();
+    }
+    document
+}
+
+pub fn jobs(jobs: &[JobStatus]) -> Value {
+    json!({"jobs": jobs.iter().map(|status| job(status, false)).collect::<Value>()})
+}
+
+pub fn workers(list: &WorkerList) -> Value {
+    let worker = |status: &WorkerStatus| {
+        let worker = status.worker.clone().unwrap_or_default();
+        json!({
+            "id": worker.id,
+            "name": worker.name,
+            "version": worker.version,
+            "slots": worker.slots,
+            "running": status.running,
+            "state": worker_state(&worker),
+            "last_seen_seconds": status.silent_ms as f64 / 1000.0,
+        })
+    };
+    json!({
+        "leader": {"name": list.leader, "epoch": list.epoch},
+        "workers": list.workers.iter().map(worker).collect::<Value>(),
     })
 }

@@ -1,16 +1,17 @@
 //! What the commands print: text for people, or one JSON document.
 
 mod bar;
+mod cluster;
 mod json;
 mod text;
 
 use std::io::{self, Write};
-use std::time::Duration;
 
 pub use bar::Bar;
+use chrono::{DateTime, SecondsFormat};
 use sinter_common::storage::Location;
 use sinter_common::{Error, Result};
-use sinter_coordinator::{Plan, Summary};
+use sinter_proto::{Drain, JobStatus, Preview, Worker, WorkerList};
 
 /// Prints a line. A reader that has gone away, such as `head`, is no failure.
 pub fn line(text: impl std::fmt::Display) -> Result<()> {
@@ -42,14 +43,37 @@ pub fn files(paths: &[String], json: bool) -> Result<()> {
     }
 }
 
-pub fn plan(table: &str, plan: &Plan, json: bool) -> Result<()> {
-    if json { line(json::plan(table, plan)) } else { line(text::plan(table, plan)) }
+pub fn plan(preview: &Preview, json: bool) -> Result<()> {
+    if json { line(json::plan(preview)) } else { line(text::plan(preview)) }
 }
 
-pub fn summary(table: &str, summary: &Summary, elapsed: Duration, json: bool) -> Result<()> {
-    if json {
-        line(json::summary(table, summary, elapsed))
-    } else {
-        line(text::summary(table, summary, elapsed))
-    }
+/// Of a job that committed, or had nothing to do.
+pub fn summary(job: &JobStatus, json: bool) -> Result<()> {
+    if json { line(json::summary(job)) } else { line(text::summary(job)) }
+}
+
+pub fn job(job: &JobStatus, json: bool) -> Result<()> {
+    if json { line(json::job(job, true)) } else { line(cluster::job(job)) }
+}
+
+pub fn jobs(jobs: &[JobStatus], json: bool) -> Result<()> {
+    if json { line(json::jobs(jobs)) } else { line(cluster::jobs(jobs)) }
+}
+
+pub fn workers(list: &WorkerList, json: bool) -> Result<()> {
+    if json { line(json::workers(list)) } else { line(cluster::workers(list)) }
+}
+
+/// As in RFC 3339.
+fn time(ms: u64) -> String {
+    DateTime::from_timestamp_millis(ms as i64).unwrap_or_default().to_rfc3339_opts(SecondsFormat::Secs, true)
+}
+
+/// From a job's submission to its end.
+fn seconds(job: &JobStatus) -> f64 {
+    job.ended_ms.unwrap_or(0).saturating_sub(job.submitted_ms) as f64 / 1000.0
+}
+
+fn worker_state(worker: &Worker) -> &'static str {
+    if worker.drain() == Drain::None { "active" } else { "draining" }
 }

@@ -1,12 +1,7 @@
 //! Plans and summaries for people.
 
-use std::time::Duration;
-
-use sinter_common::Group;
 use sinter_common::units::{format_count, format_size};
-use sinter_coordinator::job::Outcome;
-use sinter_coordinator::{Plan, Summary};
-use sinter_formats::Skipped;
+use sinter_proto::{GroupFacts, JobStatus, Preview, Skipped};
 
 /// `--json` lists all groups.
 const GROUPS_SHOWN: usize = 50;
@@ -16,12 +11,12 @@ pub fn printable(text: &str) -> String {
     text.chars().flat_map(|c| if c.is_control() { c.escape_default().collect() } else { vec![c] }).collect()
 }
 
-fn counted(count: u64, noun: &str) -> String {
+pub(super) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", format_count(count), if count == 1 { "" } else { "s" })
 }
 
 /// Indented rows in columns. Those from `first_number` on are aligned to the right.
-fn columns<const N: usize>(rows: &[[String; N]], first_number: usize) -> Vec<String> {
+pub(super) fn columns<const N: usize>(rows: &[[String; N]], first_number: usize) -> Vec<String> {
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
     let cell = |(column, text): (usize, &String)| match (widths[column], column < first_number) {
@@ -46,7 +41,7 @@ fn skipped(skipped: &[Skipped]) -> impl Iterator<Item = String> {
     skipped.iter().map(line)
 }
 
-fn join(lines: Vec<String>) -> String {
+pub(super) fn join(lines: Vec<String>) -> String {
     lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
 }
 
@@ -54,49 +49,46 @@ fn snapshot(id: Option<i64>) -> String {
     id.map_or_else(|| "none".to_owned(), |id| id.to_string())
 }
 
-pub fn plan(table: &str, plan: &Plan) -> String {
+pub fn plan(Preview { table, plan, groups, settings }: &Preview) -> String {
+    let plan = plan.clone().unwrap_or_default();
+    let before = plan.before.unwrap_or_default();
     let mut lines = vec![
         format!("Dry run on {table}, at snapshot {}. Nothing was changed.", snapshot(plan.snapshot)),
         String::new(),
     ];
-    let (files, bytes) = plan.groups.iter().fold((0, 0), |(files, bytes), group| {
-        (files + group.task.inputs.len(), bytes + group.task.input_bytes())
-    });
-    if plan.groups.is_empty() {
+    let (files, bytes) = groups
+        .iter()
+        .fold((0, 0), |(files, bytes), group| (files + group.data_files, bytes + group.data_bytes));
+    if groups.is_empty() {
         lines.push(format!(
             "Nothing to do: no partition has enough to gain, among {}.",
-            counted(plan.before.data_files, "data file")
+            counted(before.data_files, "data file")
         ));
     } else {
-        let (all, groups) =
-            (counted(plan.before.data_files, "data file"), counted(plan.groups.len() as u64, "group"));
+        let (all, count) = (counted(before.data_files, "data file"), counted(groups.len() as u64, "group"));
         lines.push(format!(
-            "Would rewrite {} of {all} ({}), in {groups}:",
-            format_count(files as u64),
+            "Would rewrite {} of {all} ({}), in {count}:",
+            format_count(files),
             format_size(bytes)
         ));
-        let row = |Group { label, task, .. }: &Group| {
-            let [files, rows, deletes] =
-                [task.inputs.len() as u64, task.input_rows(), task.delete_files() as u64].map(format_count);
-            [label.clone(), files, format_size(task.input_bytes()), rows, deletes]
+        let row = |group: &GroupFacts| {
+            let [files, rows, deletes] = [group.data_files, group.rows, group.delete_files].map(format_count);
+            [group.partition.clone(), files, format_size(group.data_bytes), rows, deletes]
         };
         let heading = ["partition", "files", "size", "rows", "delete files"].map(str::to_owned);
         lines.extend(columns(
-            &std::iter::once(heading)
-                .chain(plan.groups.iter().take(GROUPS_SHOWN).map(row))
-                .collect::<Vec<_>>(),
+            &std::iter::once(heading).chain(groups.iter().take(GROUPS_SHOWN).map(row)).collect::<Vec<_>>(),
             1,
         ));
         lines.extend(
-            plan.groups
+            groups
                 .get(GROUPS_SHOWN)
-                .map(|_| format!("  and {} more, which --json lists", plan.groups.len() - GROUPS_SHOWN)),
+                .map(|_| format!("  and {} more, which --json lists", groups.len() - GROUPS_SHOWN)),
         );
     }
     lines.extend(skipped(&plan.skipped));
     lines.extend([String::new(), "Settings:".to_owned()]);
-    let settings: Vec<_> = plan
-        .settings
+    let settings: Vec<_> = settings
         .iter()
         .map(|setting| [setting.name.clone(), setting.value.clone(), setting.source.clone()])
         .collect();
@@ -104,10 +96,12 @@ pub fn plan(table: &str, plan: &Plan) -> String {
     join(lines)
 }
 
-pub fn summary(table: &str, summary: &Summary, elapsed: Duration) -> String {
-    let Summary { before, after, tally, .. } = summary;
-    let Outcome::Committed(committed) = summary.outcome else {
-        let why = match summary.groups.planned {
+pub fn summary(job: &JobStatus) -> String {
+    let (table, plan, tally) =
+        (&job.table, job.plan.clone().unwrap_or_default(), job.tally.clone().unwrap_or_default());
+    let before = plan.before.unwrap_or_default();
+    let Some((first, last)) = tally.commits.first().zip(tally.commits.last()) else {
+        let why = match plan.groups {
             0 => "No partition has enough to gain; --dry-run shows the thresholds",
             _ => "Other writers replaced the planned files",
         };
@@ -119,39 +113,44 @@ pub fn summary(table: &str, summary: &Summary, elapsed: Duration) -> String {
         );
         return join(
             std::iter::once(format!("Nothing to do on {table} ({state}). {why}."))
-                .chain(skipped(&summary.skipped))
+                .chain(skipped(&plan.skipped))
                 .collect(),
         );
     };
+    let (after, proved) = (last.after.unwrap_or_default(), tally.rows.unwrap_or_default());
+    let commits = match tally.commits.len() {
+        1 => "one commit".to_owned(),
+        count => counted(count as u64, "commit"),
+    };
     let mut lines =
-        vec![format!("Compacted {table} in {:.1} s, in one commit.", elapsed.as_secs_f64()), String::new()];
+        vec![format!("Compacted {table} in {:.1} s, in {commits}.", super::seconds(job)), String::new()];
     let row = |name: &str, before: String, after: String| [name.to_owned(), before, after];
     let rows = [
         row("", "before".to_owned(), "after".to_owned()),
         row("data files", format_count(before.data_files), format_count(after.data_files)),
         row("size", format_size(before.data_bytes), format_size(after.data_bytes)),
         row("delete files", format_count(before.delete_files), format_count(after.delete_files)),
-        row("snapshot", snapshot(summary.snapshot_before), committed.to_string()),
+        row("snapshot", snapshot(first.parent), last.snapshot.to_string()),
     ];
     lines.extend(columns(&rows, 1));
-    let [read, deleted] = [tally.rows.read, tally.rows.deleted].map(format_count);
-    let ways = tally.bytes_by_way;
+    let [read, deleted] = [proved.read, proved.deleted].map(format_count);
+    let ways = tally.bytes_by_way.unwrap_or_default();
     let [copied, spliced, recoded] = [ways.copied, ways.spliced, ways.recoded].map(format_size);
     lines.extend([
         String::new(),
         format!(
             "Proved {} by reading them back ({read} read, {deleted} deleted).",
-            counted(tally.rows.written, "row")
+            counted(proved.written, "row")
         ),
         format!("Copied {copied}, spliced {spliced}, recoded {recoded}."),
     ]);
-    if summary.groups.replanned > 0 {
+    if tally.replans > 0 {
         lines.push(format!(
             "Planned again {} after conflicts with other writers.",
-            counted(summary.groups.replanned, "time")
+            counted(tally.replans, "time")
         ));
     }
-    lines.extend(skipped(&summary.skipped));
+    lines.extend(skipped(&plan.skipped));
     lines.extend(
         tally
             .given_up

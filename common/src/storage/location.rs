@@ -52,10 +52,41 @@ impl Location {
         (self.root == Root::Local).then(|| PathBuf::from(format!("/{}", self.key)))
     }
 
+    /// The same place with symbolic links followed, as far as it exists on local disk.
+    #[must_use]
+    pub fn resolved(&self) -> Self {
+        let real = |path: PathBuf| {
+            let (known, real) =
+                path.ancestors().find_map(|known| Some((known, known.canonicalize().ok()?)))?;
+            Self::parse(real.join(path.strip_prefix(known).ok()?).to_str()?).ok()
+        };
+        self.local_path().and_then(real).unwrap_or_else(|| self.clone())
+    }
+
     /// Whether both name one place, following symbolic links on local disk.
     pub fn is_same_place(&self, other: &Self) -> bool {
-        let real = |location: &Self| location.local_path().and_then(|path| path.canonicalize().ok());
-        self == other || real(self).is_some_and(|path| Some(path) == real(other))
+        self.resolved() == other.resolved()
+    }
+
+    /// Whether it is `folder` or lies under it.
+    pub fn is_within(&self, folder: &Self) -> bool {
+        self.root == folder.root && self.key.prefix_matches(&folder.key)
+    }
+}
+
+/// One spelling for each place.
+impl std::fmt::Display for Location {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let key = &self.key;
+        match &self.root {
+            Root::Local => write!(f, "/{key}"),
+            Root::S3 { bucket } => write!(f, "s3://{bucket}/{key}"),
+            Root::Gcs { bucket } => write!(f, "gs://{bucket}/{key}"),
+            Root::Azure { container, account: None } => write!(f, "az://{container}/{key}"),
+            Root::Azure { container, account: Some(account) } => {
+                write!(f, "az://{container}@{account}/{key}")
+            }
+        }
     }
 }
 

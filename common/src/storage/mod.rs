@@ -34,6 +34,8 @@ pub type Layer = Arc<dyn Fn(Arc<dyn ObjectStore>) -> Arc<dyn ObjectStore> + Send
 pub struct Storage {
     settings: Arc<StorageSettings>,
     layer: Option<Layer>,
+    /// The only folders that may be reached, if there is such a limit.
+    allowed: Option<Arc<[Location]>>,
     stores: Arc<Mutex<HashMap<Root, Arc<dyn ObjectStore>>>>,
 }
 
@@ -46,7 +48,24 @@ impl Storage {
     /// The same storage, with `layer` around each store.
     #[must_use]
     pub fn with_layer(self, layer: Layer) -> Self {
-        Self { settings: self.settings, layer: Some(layer), stores: Arc::default() }
+        Self { layer: Some(layer), stores: Arc::default(), ..self }
+    }
+
+    /// The same storage, refusing whatever lies outside `folders`.
+    #[must_use]
+    pub fn confined_to(self, folders: &[Location]) -> Self {
+        Self { allowed: Some(folders.iter().map(Location::resolved).collect()), ..self }
+    }
+
+    /// Parses a name, and refuses one that this storage is confined from.
+    pub fn locate(&self, url: &str) -> Result<Location> {
+        let location = Location::parse(url)?;
+        let Some(folders) = &self.allowed else { return Ok(location) };
+        let real = location.resolved();
+        folders.iter().any(|folder| real.is_within(folder)).then_some(location).ok_or_else(|| {
+            Error::invalid(format!("{url} is not in a location that the coordinator allows"))
+                .remedy("add it to `locations` under [allow] in the coordinator's sinter.toml")
+        })
     }
 
     /// The endpoints and credentials in use.
@@ -55,7 +74,7 @@ impl Storage {
     }
 
     fn open(&self, url: &str) -> Result<(Arc<dyn ObjectStore>, Location)> {
-        let location = Location::parse(url)?;
+        let location = self.locate(url)?;
         let mut stores = self.stores.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(store) = stores.get(&location.root) {
             return Ok((store.clone(), location));
@@ -77,7 +96,7 @@ impl Storage {
 
     /// Reads several whole files at once.
     pub async fn get_all(&self, urls: &[&str]) -> Result<Vec<Bytes>> {
-        let locations = urls.iter().map(|url| Location::parse(url)).collect::<Result<Vec<_>>>()?;
+        let locations = urls.iter().map(|url| self.locate(url)).collect::<Result<Vec<_>>>()?;
         match locations.iter().map(Location::local_path).collect::<Option<Vec<_>>>() {
             // The local store changes threads twice for a file, which costs more than a tiny one's read.
             Some(paths) if self.layer.is_none() => {
@@ -325,6 +344,22 @@ mod tests {
         storage.put(&url, "abc".into()).await.unwrap();
         assert!(folder.path().join("p=a%2Fb c/f").exists());
         assert!(storage.get_range(&url, 1..9).await.unwrap_err().to_string().contains("truncated"));
+    }
+
+    #[tokio::test]
+    async fn confined_storage_reaches_nothing_outside_its_folders() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().to_str().unwrap();
+        Storage::default().put(&format!("{root}/lake2/f"), "abc".into()).await.unwrap();
+        let storage = Storage::default().confined_to(&[Location::parse(&format!("{root}/lake")).unwrap()]);
+        storage.put(&format!("file:{root}/lake/new/f"), "abc".into()).await.unwrap();
+        std::os::unix::fs::symlink(format!("{root}/lake2"), format!("{root}/lake/link")).unwrap();
+        for path in ["lake2/f", "lake/../lake2/f", "lake/link/f", "lake/link/new/f"] {
+            let url = format!("{root}/{path}");
+            for error in [storage.get(&url).await.err(), storage.get_all(&[&url]).await.err()] {
+                assert!(error.unwrap().to_string().contains("[allow]"), "{path}");
+            }
+        }
     }
 
     #[tokio::test]

@@ -1,127 +1,241 @@
 //! Handing out tasks, and taking in how their attempts ended.
 
-use sinter_common::{AttemptId, Error, GroupId};
-use sinter_proto::{Completion, Heartbeat, Lease, completion};
+use std::sync::Arc;
 
-use super::{Attempt, AttemptState, GivenUp, Job, Outcome, Phase, UnitState, audit};
+use sinter_common::units::format_duration;
+use sinter_common::{AttemptId, Error, Group, GroupId};
+use sinter_proto::{AttemptRecord, AttemptState, Heartbeat, Lease, Report, completion};
+
+use super::{Count, Job, Live, Unit, audit};
+use crate::pool::Pool;
+
+/// An attempt this many times slower than the job's finished ones gets a rival.
+const SLOW_FACTOR: u128 = 4;
+
+/// A lease without its task, which can be large enough to be better copied outside any lock.
+pub struct Grant(Lease, Arc<Group>);
+
+impl From<Grant> for Lease {
+    fn from(Grant(lease, group): Grant) -> Self {
+        Self { task: Some(group.task.clone()), ..lease }
+    }
+}
 
 impl Job {
-    /// Grants the next waiting task, if there is one. `attempt` must never have been used.
-    pub fn lease(&mut self, now_ms: u64, attempt: AttemptId) -> Option<Lease> {
-        let is_due = |state: &UnitState| matches!(state, UnitState::Waiting { not_before_ms } if *not_before_ms <= now_ms);
-        let (id, unit) = self
-            .units
-            .iter_mut()
-            .find(|(_, unit)| is_due(&unit.state))
-            .filter(|_| matches!(self.phase, Phase::Rewriting))?;
-        let prefix = format!("{}/sinter-{}/{attempt}/", unit.group.folder, self.id);
-        let deadline_ms = now_ms + self.limits.lease_ms;
-        unit.state = UnitState::Leased(attempt);
-        self.attempts.insert(
-            attempt,
-            Attempt {
-                unit: *id,
-                prefix: prefix.clone(),
-                deadline_ms,
-                bytes_done: 0,
-                state: AttemptState::Running,
-            },
-        );
-        Some(Lease {
-            job: self.id.to_string(),
-            group: id.0,
-            attempt: attempt.to_string(),
-            output_prefix: prefix,
-            ttl_ms: self.limits.lease_ms,
-            task: Some(unit.group.task.clone()),
-        })
+    fn is_leasing(&self) -> bool {
+        self.stop.is_none() && self.progress.ending.is_none()
     }
 
-    /// Renews a lease, and says whether the attempt is still wanted.
-    pub fn heartbeat(&mut self, now_ms: u64, heartbeat: &Heartbeat) -> bool {
-        let Some(attempt) = heartbeat.attempt.parse().ok().and_then(|id| self.attempts.get_mut(&id)) else {
-            return false;
+    /// Whether any worker could be given a task at once.
+    pub(crate) fn has_fresh_task(&self) -> bool {
+        self.is_leasing() && !self.fresh.is_empty()
+    }
+
+    /// Whether some worker could, now or after a pause.
+    pub(crate) fn has_task(&self) -> bool {
+        self.is_leasing() && !(self.fresh.is_empty() && self.retrying.is_empty() && self.slow.is_empty())
+    }
+
+    /// The waiting task that this worker should take. A retry goes first, and to a worker on which
+    /// it has not failed if there is one.
+    pub(crate) fn waiting_for(&self, now_ms: u64, worker: &String, pool: &Pool) -> Option<GroupId> {
+        let may_retry = |id: &&GroupId| {
+            let Unit { record, not_before_ms, .. } = &self.units[id];
+            *not_before_ms <= now_ms
+                && record.failed_on.len() < self.policy.attempts.tries as usize
+                && !record.hopeless_on.contains(worker)
+                && !(record.failed_on.contains(worker) && pool.has_other_than(&record.failed_on))
         };
-        // A revoked attempt that is still winding down is waited for, so that it leaves no files.
-        (attempt.deadline_ms, attempt.bytes_done) = (now_ms + self.limits.lease_ms, heartbeat.bytes_done);
-        attempt.state == AttemptState::Running
+        self.retrying.iter().find(may_retry).or(self.fresh.first()).copied().filter(|_| self.is_leasing())
+    }
+
+    /// A task that runs slowly on another worker.
+    pub(crate) fn slow_for(&self, worker: &String) -> Option<GroupId> {
+        let is_new_to = |id: &&GroupId| {
+            let unit = &self.units[id];
+            !unit.record.failed_on.contains(worker)
+                && unit.running.iter().all(|attempt| self.attempts[attempt].worker != *worker)
+        };
+        self.slow.iter().find(is_new_to).copied().filter(|_| self.is_leasing())
+    }
+
+    /// Starts an attempt, whose id this job must not know.
+    pub(crate) fn lease(&mut self, now_ms: u64, unit: GroupId, worker: &str, id: AttemptId) -> Option<Grant> {
+        let record = AttemptRecord {
+            id: id.to_string(),
+            unit: unit.0,
+            worker: worker.to_owned(),
+            prefix: format!("{}/sinter-{}/{id}/", self.units.get(&unit)?.group.folder, self.id),
+            ..AttemptRecord::default()
+        };
+        self.attempts.insert(id, record);
+        self.changes.attempts.insert(id);
+        self.live.insert(id, Live::new(now_ms, now_ms + self.policy.lease_ms));
+        self.edit_unit(unit, |unit| unit.running.push(id));
+        self.grant(id, worker)
+    }
+
+    pub(crate) fn knows(&self, attempt: AttemptId) -> bool {
+        self.attempts.contains_key(&attempt)
+    }
+
+    fn running(&self, id: AttemptId) -> Option<&AttemptRecord> {
+        self.attempts.get(&id).filter(|attempt| attempt.state() == AttemptState::Running)
+    }
+
+    pub(crate) fn is_running(&self, id: AttemptId) -> bool {
+        self.running(id).is_some()
+    }
+
+    /// The lease of an attempt, if this worker holds it.
+    pub(crate) fn grant(&self, id: AttemptId, worker: &str) -> Option<Grant> {
+        let attempt = self.running(id).filter(|attempt| attempt.worker == worker)?;
+        let lease = Lease {
+            job: self.id.to_string(),
+            group: attempt.unit,
+            attempt: attempt.id.clone(),
+            output_prefix: attempt.prefix.clone(),
+            ttl_ms: self.policy.lease_ms,
+            task: None,
+            heartbeat_ms: self.policy.heartbeat_ms.min(self.policy.lease_ms / 4),
+        };
+        Some(Grant(lease, self.units.get(&GroupId(attempt.unit))?.group.clone()))
+    }
+
+    /// Renews a lease, and says whether the attempt is still wanted. One that is not has the rest
+    /// of its lease to wind down in.
+    pub(crate) fn heartbeat(&mut self, now_ms: u64, id: AttemptId, heartbeat: &Heartbeat) -> bool {
+        let is_running = self.is_running(id);
+        if let Some(live) = self.live.get_mut(&id).filter(|_| is_running) {
+            live.deadline_ms = live.deadline_ms.max(now_ms + self.policy.lease_ms);
+            live.bytes_done = live.bytes_done.max(heartbeat.bytes_done);
+            if heartbeat.steps > live.steps {
+                (live.steps, live.advanced_ms) = (heartbeat.steps, now_ms);
+            }
+        }
+        is_running
     }
 
     /// Ends an attempt. One report for a task is accepted, and a repeat of it changes nothing.
-    pub fn complete(&mut self, now_ms: u64, completion: Completion) {
-        let Some((&id, attempt)) =
-            completion.attempt.parse().ok().and_then(|id| self.attempts.get_key_value(&id))
-        else {
+    pub(crate) fn complete(&mut self, now_ms: u64, id: AttemptId, result: completion::Result, pool: &Pool) {
+        match (self.attempts.get(&id).map(AttemptRecord::state), result) {
+            (None | Some(AttemptState::Accepted | AttemptState::Committed), _) => {}
+            // Its worker may have written more since the folder was last removed.
+            (Some(AttemptState::Revoked | AttemptState::Dead), _) => self.set_attempt(id, AttemptState::Dead),
+            (_, completion::Result::Report(report)) => self.take_report(now_ms, id, report, pool),
+            (_, completion::Result::Failure(failure)) => {
+                let error = if failure.retryable { Error::unavailable } else { Error::invalid };
+                self.fail(now_ms, id, "failed", &error(failure.message), pool);
+            }
+            (_, completion::Result::HandedBack(_)) => {
+                self.release(id, AttemptState::Dead, "handed-back");
+            }
+        }
+        self.advance(now_ms);
+    }
+
+    /// The attempts that a worker may be writing for.
+    pub(crate) fn held_by(&self, worker: &str) -> Vec<AttemptId> {
+        self.live.keys().filter(|id| self.attempts[id].worker == worker).copied().collect()
+    }
+
+    fn take_report(&mut self, now_ms: u64, id: AttemptId, report: Report, pool: &Pool) {
+        let attempt = &self.attempts[&id];
+        let Some(unit) = self.units.get(&GroupId(attempt.unit)) else { return };
+        if let Err(error) = audit::check(&unit.group.task, &attempt.prefix, &report) {
+            return self.fail(now_ms, id, "failed", &error, pool);
+        }
+        let took_ms = self.live.get(&id).map_or(0, |live| now_ms.saturating_sub(live.started_ms));
+        self.pace = (self.pace.0 + took_ms, self.pace.1 + unit.cost());
+        let rivals: Vec<_> = unit.running.iter().filter(|rival| **rival != id).copied().collect();
+        rivals.into_iter().for_each(|rival| _ = self.release(rival, AttemptState::Revoked, "revoked"));
+        let unit = self.release(id, AttemptState::Accepted, "accepted");
+        self.edit_unit(unit, |unit| unit.accepted = Some((id, report)));
+    }
+
+    /// Ends a running attempt, and returns its unit.
+    fn release(&mut self, id: AttemptId, state: AttemptState, outcome: &'static str) -> GroupId {
+        let unit = GroupId(self.attempts[&id].unit);
+        self.set_attempt(id, state);
+        self.counts.push(Count::Attempt(outcome));
+        self.edit_unit(unit, |unit| unit.running.retain(|running| *running != id));
+        unit
+    }
+
+    fn fail(&mut self, now_ms: u64, id: AttemptId, outcome: &'static str, error: &Error, pool: &Pool) {
+        // A stalled attempt's worker is alive, and gets the time to stop.
+        let state = if outcome == "stalled" { AttemptState::Revoked } else { AttemptState::Dead };
+        let (unit, retry) = (self.release(id, state, outcome), self.policy.attempts);
+        let worker = self.attempts[&id].worker.clone();
+        tracing::info!(job = %self.id, group = unit.0, attempt = %id, worker, cause = %error, "attempt failed");
+        self.edit_unit(unit, |Unit { record, not_before_ms, .. }| {
+            record.hopeless_on.extend((!error.is_retryable()).then(|| worker.clone()));
+            record.failed_on.push(worker);
+            record.failure = error.to_string();
+            *not_before_ms = now_ms + retry.pause_ms(record.failed_on.len() as u32);
+        });
+        self.judge(unit, pool);
+    }
+
+    /// Gives up on a waiting unit that has no try left, or no worker on which it could succeed.
+    fn judge(&mut self, id: GroupId, pool: &Pool) {
+        let Some(Unit { record, .. }) = self.units.get(&id).filter(|_| self.retrying.contains(&id)) else {
             return;
         };
-        match (attempt.state, self.units.get_mut(&attempt.unit)) {
-            (AttemptState::Accepted, _) => {}
-            (AttemptState::Running, Some(unit)) => {
-                let report = match completion.result {
-                    Some(completion::Result::Report(report)) => {
-                        audit::check(&unit.group.task, &attempt.prefix, &report).map(|()| report)
-                    }
-                    Some(completion::Result::Failure(failure)) if !failure.retryable => {
-                        Err(Error::invalid(failure.message))
-                    }
-                    Some(completion::Result::Failure(failure)) => Err(Error::unavailable(failure.message)),
-                    None => Err(Error::unavailable(
-                        "a worker ended its attempt with neither a report nor a failure",
-                    )),
-                };
-                match report {
-                    Ok(report) => {
-                        unit.state = UnitState::Reported(id, report);
-                        self.set_attempt(id, AttemptState::Accepted);
-                    }
-                    Err(error) => self.attempt_failed(now_ms, id, attempt.unit, error),
+        // An empty pool says nothing of the workers that are to come.
+        let is_hopeless = pool.has_other_than(&[]) && !pool.has_other_than(&record.hopeless_on);
+        if is_hopeless || record.failed_on.len() >= self.policy.attempts.tries as usize {
+            self.unit_failed(id, record.failure.clone());
+        }
+    }
+
+    /// Time has passed. For `absent_ms` of it, the leader could not have heard any heartbeat.
+    pub(crate) fn tick(&mut self, now_ms: u64, absent_ms: u64, pool: &Pool) {
+        let mut overdue = Vec::new();
+        for (id, live) in &mut self.live {
+            (live.deadline_ms, live.advanced_ms) =
+                (live.deadline_ms + absent_ms, live.advanced_ms + absent_ms);
+            let is_lapsed = live.deadline_ms <= now_ms;
+            if is_lapsed || live.advanced_ms + self.policy.stall_ms <= now_ms {
+                overdue.push((*id, is_lapsed));
+            }
+        }
+        for (id, is_lapsed) in overdue {
+            let worker = &self.attempts[&id].worker;
+            match (self.is_running(id), is_lapsed) {
+                (true, true) => {
+                    let error = Error::unavailable(format!("the worker {worker} stopped answering"));
+                    self.fail(now_ms, id, "lapsed", &error, pool);
                 }
-            }
-            // Its worker may have written more since the folder was last removed.
-            _ => self.set_attempt(id, AttemptState::Dead),
-        }
-        self.advance();
-    }
-
-    pub(super) fn expire_leases(&mut self, now_ms: u64) {
-        let is_lapsed = |attempt: &Attempt| {
-            matches!(attempt.state, AttemptState::Running | AttemptState::Revoked)
-                && attempt.deadline_ms <= now_ms
-        };
-        while let Some((&id, attempt)) = self.attempts.iter().find(|(_, attempt)| is_lapsed(attempt)) {
-            match attempt.state {
-                AttemptState::Running => self.attempt_failed(
-                    now_ms,
-                    id,
-                    attempt.unit,
-                    Error::unavailable("a worker stopped answering"),
-                ),
-                _ => self.set_attempt(id, AttemptState::Dead),
+                (true, false) => {
+                    let limit = format_duration(std::time::Duration::from_millis(self.policy.stall_ms));
+                    let error =
+                        Error::unavailable(format!("the worker {worker} made no progress for {limit}"));
+                    self.fail(now_ms, id, "stalled", &error, pool);
+                }
+                (false, true) => self.set_attempt(id, AttemptState::Dead),
+                (false, false) => {}
             }
         }
+        self.retrying.clone().into_iter().for_each(|id| self.judge(id, pool));
+        self.slow = self.live.iter().filter_map(|(id, live)| self.slow_unit(now_ms, *id, live)).collect();
+        self.advance(now_ms);
     }
 
-    fn attempt_failed(&mut self, now_ms: u64, attempt: AttemptId, id: GroupId, error: Error) {
-        self.set_attempt(attempt, AttemptState::Dead);
-        let Some(unit) = self.units.get_mut(&id) else { return };
-        unit.failures += 1;
-        unit.state =
-            UnitState::Waiting { not_before_ms: now_ms + self.limits.attempts.pause_ms(unit.failures) };
-        if error.is_retryable() && unit.failures < self.limits.attempts.tries {
-            tracing::info!(group = id.0, "an attempt failed, and will be repeated: {error}");
-        } else {
-            self.unit_failed(id, error);
-        }
+    fn slow_unit(&self, now_ms: u64, id: AttemptId, live: &Live) -> Option<GroupId> {
+        let elapsed_ms =
+            Some(now_ms.saturating_sub(live.started_ms)).filter(|ms| *ms >= self.policy.slow_ms)?;
+        let unit_id = GroupId(self.running(id)?.unit);
+        let unit = self.units.get(&unit_id)?;
+        let usual_ms = (u128::from(self.pace.0) * u128::from(unit.cost())).checked_div(self.pace.1.into())?;
+        let has_spare_try = unit.record.failed_on.len() + 1 < self.policy.attempts.tries as usize;
+        (unit.running.len() == 1 && has_spare_try && u128::from(elapsed_ms) > SLOW_FACTOR * usual_ms)
+            .then_some(unit_id)
     }
+}
 
-    /// A unit cannot be done. That ends the job, unless it is to keep going.
-    pub(super) fn unit_failed(&mut self, id: GroupId, error: Error) {
-        if !self.limits.keep_going {
-            let hint = "to commit the other groups meanwhile, pass --keep-going";
-            self.abandon(Outcome::Failed(if self.units.len() > 1 { error.remedy(hint) } else { error }));
-        } else if let Some(unit) = self.remove_unit(id).filter(|unit| unit.members.is_empty()) {
-            // Without a merge, by contrast, its members simply commit their own outputs.
-            self.given_up.push(GivenUp { partition: unit.group.label.clone(), reason: error.to_string() });
-        }
+impl Live {
+    pub(super) fn new(now_ms: u64, deadline_ms: u64) -> Self {
+        Self { started_ms: now_ms, deadline_ms, advanced_ms: now_ms, steps: 0, bytes_done: 0 }
     }
 }

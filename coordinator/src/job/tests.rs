@@ -1,20 +1,20 @@
-//! Stories of one job, and a seeded run of random ones against the rules that must always hold.
+//! Stories of one job. The simulator in `integration-tests` tells random ones.
 
-use std::collections::{BTreeSet, VecDeque};
-
-use sinter_common::{Base, PartitionKey};
+use sinter_common::{Base, Rewrite};
+use sinter_formats::{CommitOutcome, Settlement};
+use sinter_proto::commit_every::Amount;
 use sinter_proto::{
-    Completion, Failure, FileSizes, Heartbeat, Input, InputRows, Lease, Output, Proof, Task, completion,
+    CommitEvery, Failure, FileSizes, Heartbeat, Input, InputRows, Lease, Output, Proof, Report, Retry, Rows,
+    Task, Worker, completion,
 };
 use uuid::Uuid;
 
 use super::*;
+use crate::pool::Pool;
 
 const WELL_SIZED: u64 = 100;
-
-fn tries(tries: u32) -> Retry {
-    Retry { tries, first_ms: 1, most_ms: 1 }
-}
+const TWO_TRIES: Retry = Retry { tries: 2, first_ms: 0, most_ms: 0 };
+const POLICY: Policy = Policy { attempts: TWO_TRIES, ..Policy::IN_PROCESS };
 
 fn group(partition: u8, input: &str) -> Group {
     let inputs = vec![Input { path: input.to_owned(), size: 10, rows: 10, ..Input::default() }];
@@ -48,38 +48,73 @@ fn report(lease: &Lease, size: u64) -> Report {
 
 struct Story {
     job: Job,
+    pool: Pool,
     now_ms: u64,
-    next_attempt: u128,
 }
 
 impl Story {
-    fn new(groups: Vec<Group>, limits: Limits) -> Self {
-        Self { job: Job::new(JobId(Uuid::nil()), groups, limits), now_ms: 0, next_attempt: 0 }
+    fn new(groups: Vec<Group>, every: Option<Amount>) -> Self {
+        let limits = Limits {
+            commit: Some(TWO_TRIES),
+            settle: Some(Retry { tries: 10, ..TWO_TRIES }),
+            keep_going: true,
+            commit_every: Some(CommitEvery { amount: every }),
+        };
+        let plan = PlanRecord { limits: Some(limits), ..PlanRecord::default() };
+        let job = Job::new(JobId(Uuid::nil()), POLICY, 0, plan, groups, "groups");
+        Self { job, pool: Pool::new(&POLICY, 0), now_ms: 0 }
     }
 
-    fn lease(&mut self) -> Option<Lease> {
-        self.next_attempt += 1;
-        self.job.lease(self.now_ms, AttemptId(Uuid::from_u128(self.next_attempt)))
+    fn lease(&mut self, worker: &str) -> Option<Lease> {
+        let worker = Worker { id: worker.to_owned(), ..Worker::default() };
+        self.pool.hear(self.now_ms, &worker);
+        let unit =
+            self.job.waiting_for(self.now_ms, &worker.id, &self.pool).or(self.job.slow_for(&worker.id))?;
+        let attempt = AttemptId(Uuid::from_u128(self.job.attempts.len() as u128));
+        self.job.lease(self.now_ms, unit, &worker.id, attempt).map(Lease::from)
     }
 
     fn complete(&mut self, lease: &Lease, result: completion::Result) {
-        self.job.complete(self.now_ms, Completion { attempt: lease.attempt.clone(), result: Some(result) });
+        self.job.complete(self.now_ms, lease.attempt.parse().unwrap(), result, &self.pool);
+    }
+
+    fn succeed(&mut self, lease: &Lease, size: u64) {
+        self.complete(lease, completion::Result::Report(report(lease, size)));
+    }
+
+    fn fail(&mut self, lease: &Lease, retryable: bool) {
+        self.complete(lease, completion::Result::Failure(Failure { message: "fault".into(), retryable }));
+    }
+
+    fn beat(&mut self, lease: &Lease, steps: u64) -> bool {
+        self.job.heartbeat(
+            self.now_ms,
+            lease.attempt.parse().unwrap(),
+            &Heartbeat { steps, ..Heartbeat::default() },
+        )
+    }
+
+    fn wait(&mut self, ms: u64) {
+        self.now_ms += ms;
+        self.job.tick(self.now_ms, 0, &self.pool);
     }
 
     fn rewrite_all(&mut self, size: u64) {
-        while let Some(lease) = self.lease() {
-            self.complete(&lease, completion::Result::Report(report(&lease, size)));
+        while let Some(lease) = self.lease("w") {
+            self.succeed(&lease, size);
         }
     }
 
     /// The names of the effects, without pauses.
     fn effects(&mut self) -> Vec<String> {
-        let names = self
-            .job
-            .take_effects()
-            .into_iter()
-            .map(|effect| format!("{effect:?}").split('(').next().unwrap().to_owned());
-        names.filter(|name| name != "Pause").collect()
+        let name = |effect| format!("{effect:?}").split(['(', ' ']).next().unwrap().to_owned();
+        self.job.take_effects().into_iter().map(name).filter(|name| name != "Pause").collect()
+    }
+
+    /// How many groups and outputs each rewrite of the one commit that is due has.
+    fn due(&mut self) -> Vec<(usize, usize)> {
+        let [Effect::Prepare(rewrites)] = &self.job.take_effects()[..] else { panic!("expected one commit") };
+        rewrites.iter().map(|Rewrite { groups, outputs }| (groups.len(), outputs.len())).collect()
     }
 
     fn after(&mut self, event: Event) -> Vec<String> {
@@ -88,11 +123,20 @@ impl Story {
         self.effects()
     }
 
+    fn send(&mut self) {
+        assert_eq!(self.after(Event::Prepared(Arc::default(), String::new())), ["Send"]);
+    }
+
     fn sending() -> Self {
-        let mut story = Self::new(vec![group(0, "a")], Limits::default());
+        let mut story = Self::new(vec![group(0, "a")], None);
         story.rewrite_all(WELL_SIZED);
-        assert_eq!(story.after(Event::Prepared(Intent { snapshot: 7, ..Intent::default() })), ["Send"]);
+        story.send();
         story
+    }
+
+    fn outcome(&mut self) -> JobState {
+        self.job.step(self.now_ms, Event::Swept);
+        self.job.ending().unwrap().state()
     }
 }
 
@@ -102,20 +146,73 @@ fn unknown() -> Event {
 
 #[test]
 fn a_lapsed_lease_goes_to_another_attempt_and_the_late_report_is_discarded() {
-    let mut story = Story::new(vec![group(0, "a")], Limits::default());
-    let first = story.lease().unwrap();
-    story.now_ms = 30_000;
-    assert_eq!(story.after(Event::Tick), ["DiscardFolder"]);
-    assert!(!story.job.heartbeat(story.now_ms, &Heartbeat { attempt: first.attempt.clone(), bytes_done: 0 }));
-    story.now_ms += 1000;
-    let second = story.lease().unwrap();
+    let mut story = Story::new(vec![group(0, "a")], None);
+    let first = story.lease("w").unwrap();
+    story.wait(POLICY.lease_ms);
+    assert_eq!(story.effects(), ["DiscardFolder"]);
+    assert!(!story.beat(&first, 0));
+    let second = story.lease("w").unwrap();
     assert_ne!(first.output_prefix, second.output_prefix);
-    story.complete(&first, completion::Result::Report(report(&first, WELL_SIZED)));
+    story.succeed(&first, WELL_SIZED);
     assert_eq!(story.effects(), ["DiscardFolder"]);
     for expected in [&["Prepare"][..], &[]] {
-        story.complete(&second, completion::Result::Report(report(&second, WELL_SIZED)));
+        story.succeed(&second, WELL_SIZED);
         assert_eq!(story.effects(), expected);
     }
+}
+
+#[test]
+fn time_in_which_the_leader_was_stopped_counts_against_no_lease() {
+    let mut story = Story::new(vec![group(0, "a")], None);
+    let lease = story.lease("w").unwrap();
+    story.now_ms = 2 * POLICY.stall_ms;
+    story.job.tick(story.now_ms, story.now_ms, &story.pool);
+    assert!(story.beat(&lease, 0));
+}
+
+#[test]
+fn a_retry_waits_for_another_worker_and_a_lasting_fault_is_not_tried_twice_on_one() {
+    let mut story = Story::new(vec![group(0, "a")], None);
+    let lease = story.lease("bad").unwrap();
+    assert!(story.lease("good").is_none());
+    story.fail(&lease, true);
+    assert!(story.lease("bad").is_none() && story.lease("good").is_some());
+
+    let mut story = Story::new(vec![group(0, "a"), group(1, "b")], None);
+    let lease = story.lease("w").unwrap();
+    story.fail(&lease, false);
+    story.rewrite_all(WELL_SIZED);
+    assert_eq!((story.job.tally().attempts, story.job.tally().given_up.len()), (2, 1));
+}
+
+#[test]
+fn heartbeats_keep_a_slow_attempt_and_not_a_stuck_one() {
+    let mut story = Story::new(vec![group(0, "a"), group(1, "b")], None);
+    let [slow, stuck] = ["w", "w"].map(|worker| story.lease(worker).unwrap());
+    let mut wanted = [true; 2];
+    for step in 1..=21 {
+        story.wait(POLICY.stall_ms / 20);
+        wanted = [story.beat(&slow, step), story.beat(&stuck, 1)];
+    }
+    assert_eq!(wanted, [true, false]);
+}
+
+#[test]
+fn a_slow_attempt_gets_one_rival_on_another_worker_and_the_first_report_wins() {
+    let mut story = Story::new(vec![group(0, "a"), group(1, "b")], None);
+    let [slow, quick] = ["slow", "quick"].map(|worker| story.lease(worker).unwrap());
+    story.succeed(&quick, WELL_SIZED);
+    story.wait(POLICY.slow_ms - 1);
+    assert!(story.lease("quick").is_none());
+    story.wait(1);
+    assert!(story.lease("slow").is_none());
+    let rival = story.lease("quick").unwrap();
+    story.wait(1);
+    assert!(story.lease("third").is_none());
+    story.succeed(&rival, WELL_SIZED);
+    assert_eq!(story.due(), [(1, 1), (1, 1)]);
+    story.succeed(&slow, WELL_SIZED);
+    assert_eq!(story.effects(), ["DiscardFolder"]);
 }
 
 #[test]
@@ -131,15 +228,15 @@ fn a_report_that_does_not_add_up_is_never_prepared() {
         |report| report.outputs[0].proof.as_mut().unwrap().stored_fingerprint = vec![2],
     ];
     for (index, fault) in faults.into_iter().enumerate() {
-        let mut story = Story::new(vec![group(0, "a")], Limits { attempts: tries(1), ..Limits::default() });
-        let lease = story.lease().unwrap();
-        let mut report = report(&lease, WELL_SIZED);
-        fault(&mut report);
-        story.complete(&lease, completion::Result::Report(report));
-        assert_eq!(story.effects(), ["DiscardFolder"], "fault {index}");
-        assert!(
-            matches!(story.job.outcome(), Some(Outcome::Failed(error)) if error.to_string().contains("report was refused"))
-        );
+        let mut story = Story::new(vec![group(0, "a")], None);
+        while let Some(lease) = story.lease("w") {
+            let mut report = report(&lease, WELL_SIZED);
+            fault(&mut report);
+            story.complete(&lease, completion::Result::Report(report));
+        }
+        assert_eq!(story.effects(), ["DiscardFolder", "DiscardFolder", "Sweep"], "fault {index}");
+        assert_eq!(story.outcome(), JobState::Failed);
+        assert!(story.job.given_up[0].reason.contains("report was refused"));
     }
 }
 
@@ -149,187 +246,41 @@ fn a_refused_repeat_does_not_end_the_doubt() {
     assert_eq!(story.after(unknown()), ["Settle"]);
     assert_eq!(story.after(Event::Settled(Ok(Settlement::Pending))), ["Send"]);
     assert_eq!(story.after(Event::Sent(CommitOutcome::Lost)), ["Settle"]);
-    assert!(story.after(Event::Settled(Ok(Settlement::Committed))).is_empty());
-    assert_eq!(story.job.outcome(), Some(&Outcome::Committed(7)));
+    assert_eq!(story.after(Event::Settled(Ok(Settlement::Committed))), ["Sweep"]);
+    assert_eq!(story.outcome(), JobState::Committed);
 }
 
 #[test]
 fn a_cancel_after_sending_waits_for_the_settlement() {
     let mut story = Story::sending();
-    assert!(story.after(Event::Cancel).is_empty());
+    story.job.cancel(0);
+    assert!(story.effects().is_empty());
     assert_eq!(story.after(unknown()), ["Settle"]);
-    assert_eq!(story.after(Event::Settled(Ok(Settlement::Lost))), ["DiscardPrepared", "DiscardFolder"]);
-    assert_eq!(story.job.outcome(), Some(&Outcome::Cancelled));
+    assert_eq!(story.after(Event::Settled(Ok(Settlement::Lost))), ["DiscardIntent", "Sweep"]);
+    assert_eq!(story.outcome(), JobState::Cancelled);
 }
 
 #[test]
 fn undersized_outputs_of_one_partition_are_merged_and_then_deleted() {
-    let mut story = Story::new(vec![group(0, "a"), group(0, "b"), group(1, "c")], Limits::default());
+    let mut story = Story::new(vec![group(0, "a"), group(0, "b"), group(1, "c")], None);
     story.rewrite_all(5);
-    let [Effect::Prepare(rewrites)] = &story.job.take_effects()[..] else { panic!("expected one commit") };
-    assert_eq!(
-        rewrites.iter().map(|rewrite| (rewrite.groups.len(), rewrite.outputs.len())).collect::<Vec<_>>(),
-        [(1, 1), (2, 1)]
-    );
-    story.after(Event::Prepared(Intent::default()));
-    assert_eq!(story.after(Event::Sent(CommitOutcome::Committed)), ["DiscardFile", "DiscardFile"]);
-    assert_eq!(story.job.tally().rows, Rows { read: 30, deleted: 0, written: 30 });
-}
-
-/// Workers, a store and a catalog that fail at random.
-struct World {
-    story: Story,
-    random: fastrand::Rng,
-    running: Vec<Lease>,
-    effects: VecDeque<Effect>,
-    stored: BTreeSet<String>,
-    prepared: Vec<Rewrite>,
-    /// A sending whose answer was lost, and which the catalog may still apply.
-    is_in_flight: bool,
-    committed: Vec<Vec<Rewrite>>,
-}
-
-impl World {
-    fn work(&mut self) {
-        self.running.extend(self.story.lease());
-        if self.running.is_empty() {
-            return;
-        }
-        let lease = self.running.swap_remove(self.random.usize(..self.running.len()));
-        let report = report(&lease, if self.random.bool() { 5 } else { WELL_SIZED });
-        self.stored.insert(report.outputs[0].path.clone());
-        match self.random.u8(..10) {
-            0 => {}
-            1 => self.story.complete(
-                &lease,
-                completion::Result::Failure(Failure {
-                    message: "fault".into(),
-                    retryable: self.random.bool(),
-                }),
-            ),
-            repeats => (0..=repeats / 8)
-                .for_each(|_| self.story.complete(&lease, completion::Result::Report(report.clone()))),
-        }
-    }
-
-    fn land(&mut self) {
-        self.is_in_flight = false;
-        self.committed.push(self.prepared.clone());
-    }
-
-    fn answer(&mut self, effect: Effect) -> Event {
-        let (roll, fault) = (self.random.u8(..10), || Error::unavailable("fault"));
-        match effect {
-            Effect::Prepare(_) | Effect::Replan(_) if roll == 0 => Event::Failed(fault()),
-            Effect::Prepare(rewrites) if roll < 4 => Event::Conflicts(vec![Conflict {
-                group: rewrites[0].groups[0].0,
-                reason: String::new(),
-                is_final: roll == 3 && self.random.bool(),
-            }]),
-            Effect::Prepare(rewrites) => {
-                assert!(
-                    !self.is_in_flight && self.committed.is_empty(),
-                    "a new commit while another may land"
-                );
-                self.prepared = rewrites;
-                Event::Prepared(Intent::default())
-            }
-            Effect::Replan(groups) => {
-                Event::Replanned(groups.into_iter().map(|(id, group)| (id, vec![(*group).clone()])).collect())
-            }
-            Effect::Send if !self.committed.is_empty() || roll < 2 => Event::Sent(CommitOutcome::Lost),
-            Effect::Send if roll == 2 => Event::Sent(CommitOutcome::Rejected(Error::invalid("fault"))),
-            Effect::Send if roll < 8 => {
-                self.is_in_flight = true;
-                unknown()
-            }
-            Effect::Send => {
-                self.land();
-                Event::Sent(CommitOutcome::Committed)
-            }
-            Effect::Settle(_) if roll < 3 => Event::Settled(Err(fault())),
-            Effect::Settle(_) if !self.committed.is_empty() => Event::Settled(Ok(Settlement::Committed)),
-            Effect::Settle(_) if roll < 5 => {
-                self.is_in_flight = false;
-                Event::Settled(Ok(Settlement::Lost))
-            }
-            Effect::Settle(_) => Event::Settled(Ok(Settlement::Pending)),
-            Effect::DiscardFolder(path) | Effect::DiscardFile(path) => {
-                self.stored.retain(|stored| !stored.starts_with(&path));
-                Event::Tick
-            }
-            Effect::DiscardPrepared => {
-                assert!(
-                    !self.is_in_flight && self.committed.is_empty(),
-                    "metadata deleted while its commit may land"
-                );
-                Event::Tick
-            }
-            Effect::Pause(_) => Event::Tick,
-        }
-    }
-
-    fn step(&mut self) {
-        self.effects.extend(self.story.job.take_effects());
-        self.story.now_ms += self.random.u64(..4000);
-        let event = match self.random.u8(..200) {
-            0 => Event::Cancel,
-            1..20 if self.is_in_flight => return self.land(),
-            1..100 => return self.work(),
-            _ => self.effects.pop_front().map_or(Event::Tick, |effect| self.answer(effect)),
-        };
-        self.story.job.step(self.story.now_ms, event);
-    }
+    assert_eq!(story.due(), [(1, 1), (2, 1)]);
+    story.send();
+    story.job.step(0, Event::Sent(CommitOutcome::Committed));
+    let [Effect::Sweep { folders, files }] = &story.job.take_effects()[..] else {
+        panic!("expected a sweep")
+    };
+    assert_eq!((folders.len(), files.len()), (0, 2));
+    assert_eq!(story.job.tally().rows, Some(Rows { read: 30, deleted: 0, written: 30 }));
 }
 
 #[test]
-fn under_any_faults_there_is_at_most_one_whole_commit_and_no_stray_or_missing_file() {
-    let mut outcomes = BTreeSet::new();
-    for seed in 0..2000 {
-        let groups = vec![group(0, "a"), group(0, "b"), group(0, "c"), group(1, "d")];
-        let mut world = World {
-            story: Story::new(
-                groups,
-                Limits { keep_going: seed % 2 == 0, settle: tries(3), ..Limits::default() },
-            ),
-            random: fastrand::Rng::with_seed(seed),
-            running: Vec::new(),
-            effects: VecDeque::new(),
-            stored: BTreeSet::new(),
-            prepared: Vec::new(),
-            is_in_flight: false,
-            committed: Vec::new(),
-        };
-        let is_over =
-            |world: &World| world.story.job.is_over() && world.effects.is_empty() && world.running.is_empty();
-        let steps = (0..5000).take_while(|_| !is_over(&world) && (world.step(), true).1).count();
-        assert!(steps < 5000 && world.committed.len() <= 1, "seed {seed}");
-
-        let named: BTreeSet<_> = world
-            .prepared
-            .iter()
-            .flat_map(|rewrite| &rewrite.outputs)
-            .map(|output| output.path.clone())
-            .collect();
-        let outcome = world.story.job.outcome().unwrap();
-        match outcome {
-            Outcome::Committed(_) => {
-                assert_eq!((world.committed.len(), &world.stored), (1, &named), "seed {seed}")
-            }
-            Outcome::InDoubt(..) => assert!(named.is_subset(&world.stored), "seed {seed}"),
-            _ => assert!(
-                world.committed.is_empty() && !world.is_in_flight && world.stored.is_empty(),
-                "seed {seed}"
-            ),
-        }
-        for rewrite in world.committed.iter().flatten() {
-            assert_eq!(
-                rewrite.outputs.iter().map(|output| output.rows).sum::<u64>(),
-                10 * rewrite.groups.len() as u64,
-                "seed {seed}"
-            );
-        }
-        outcomes.insert(format!("{outcome:?}").split('(').next().unwrap().to_owned());
-    }
-    assert_eq!(Vec::from_iter(outcomes), ["Cancelled", "Committed", "Failed", "InDoubt"]);
+fn a_batch_holds_undersized_outputs_back_until_they_fill_a_file() {
+    let mut story = Story::new(["a", "b", "c"].map(|input| group(0, input)).into(), Some(Amount::Groups(1)));
+    let [a, b, _c] = ["w"; 3].map(|worker| story.lease(worker).unwrap());
+    story.succeed(&a, 60);
+    story.succeed(&b, 60);
+    assert!(story.effects().is_empty());
+    story.rewrite_all(120);
+    assert_eq!(story.due(), [(2, 1)]);
 }

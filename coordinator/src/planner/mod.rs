@@ -9,44 +9,60 @@ mod tests;
 use std::collections::HashSet;
 
 use sinter_common::{Group, Result};
-use sinter_formats::{FileFacts, Head, PartitionSurvey, Setting, Skipped, Totals};
+use sinter_formats::{FileFacts, Head, PartitionSurvey, Retry};
+use sinter_proto::{CompactRequest, GroupFacts, Limits, PlanFacts, PlanRecord, Preview, SettingFacts};
 
-use crate::CompactOptions;
-use crate::job::Limits;
-use crate::options::Rules;
+use crate::options::{self, Rules};
+
+/// Commits that may lose their race, and looks for one in doubt, unless the table says otherwise.
+const COMMIT: Retry = Retry { tries: 40, first_ms: 20, most_ms: 2000 };
+const SETTLE: Retry = Retry { tries: 10, first_ms: 100, most_ms: 10_000 };
 
 /// The exact files that a job will rewrite.
-pub struct Plan {
-    /// The frozen snapshot, unless the table was never written to.
-    pub snapshot: Option<i64>,
-    /// What is live in it.
-    pub before: Totals,
+pub(crate) struct Plan {
+    pub(crate) record: PlanRecord,
     /// No input is in two of them.
-    pub groups: Vec<Group>,
-    /// Files that were left alone for a reason other than being well sized.
-    pub skipped: Vec<Skipped>,
-    /// The settings in force, and where each came from.
-    pub settings: Vec<Setting<String>>,
-    /// The bounds on its retries.
-    pub limits: Limits,
-    pub(crate) rules: Rules,
+    pub(crate) groups: Vec<Group>,
+    settings: Vec<SettingFacts>,
 }
 
 impl Plan {
     /// Plans a compaction of `head` from its metadata alone.
-    pub fn new(head: &dyn Head, options: &CompactOptions, now_ms: i64) -> Result<Self> {
-        let (rules, settings) = options.resolve(head)?;
-        let mut survey = head.survey(options.filter.as_ref())?;
+    pub(crate) fn new(head: &dyn Head, request: &CompactRequest, now_ms: i64) -> Result<Self> {
+        let (rules, settings) = options::resolve(request, head)?;
+        let mut survey = head.survey(options::filter(request)?.as_ref())?;
         let chosen = select::choose(&survey.partitions, &rules, now_ms, &mut survey.skipped);
         let mut groups = Vec::new();
         for (partition, files) in chosen {
             groups.extend(make_groups(head, partition, files, &rules)?);
         }
-        let usual = Limits::default();
-        let (commit, settle) = head.retries(usual.commit, usual.settle)?;
-        let limits = Limits { commit, settle, keep_going: options.keep_going, ..usual };
-        let (snapshot, before) = (head.snapshot(), head.totals());
-        Ok(Self { snapshot, before, groups, skipped: survey.skipped, settings, limits, rules })
+        let (commit, settle) = head.retries(COMMIT, SETTLE)?;
+        let limits = Limits {
+            commit: Some(commit),
+            settle: Some(settle),
+            keep_going: !request.all_or_nothing,
+            commit_every: request.commit_every,
+        };
+        let facts = PlanFacts {
+            snapshot: head.snapshot(),
+            before: Some(head.totals()),
+            groups: groups.len() as u64,
+            skipped: survey.skipped,
+        };
+        let record = PlanRecord { facts: Some(facts), rules: Some(rules.into()), limits: Some(limits) };
+        Ok(Self { record, groups, settings })
+    }
+
+    pub(crate) fn preview(self, table: String) -> Preview {
+        let facts = |Group { label, task, .. }: Group| GroupFacts {
+            partition: label,
+            data_files: task.inputs.len() as u64,
+            data_bytes: task.input_bytes(),
+            delete_files: task.delete_files() as u64,
+            rows: task.input_rows(),
+        };
+        let groups = self.groups.into_iter().map(facts).collect();
+        Preview { table, plan: self.record.facts, groups, settings: self.settings }
     }
 }
 

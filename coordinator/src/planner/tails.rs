@@ -12,32 +12,37 @@ use sinter_proto::{Input, Output, Task};
 use super::pack::split_evenly;
 use crate::options::TARGETS_PER_GROUP;
 
-/// A finished group with its undersized outputs.
-type Member<'a> = (GroupId, &'a Group, Vec<&'a Output>);
+/// A group's undersized outputs.
+pub(crate) fn of<'a>(group: &Group, outputs: &'a [Output]) -> Vec<&'a Output> {
+    outputs.iter().filter(|output| output.size < group.task.sizes.unwrap_or_default().min).collect()
+}
 
-/// The merges that finished groups call for, each with the groups whose outputs it reads.
+/// The merges that one partition's finished groups call for, each with the groups that it reads.
 pub(crate) fn merges<'a>(
     finished: impl Iterator<Item = (GroupId, &'a Group, &'a [Output])>,
 ) -> Vec<(Vec<GroupId>, Group)> {
     // Outputs of different bases differ in the deletes that still apply to them.
-    let mut alike: BTreeMap<_, Vec<Member<'a>>> = BTreeMap::new();
-    for (id, group, outputs) in finished {
-        let tails: Vec<_> =
-            outputs.iter().filter(|output| output.size < group.task.sizes.unwrap_or_default().min).collect();
-        if !tails.is_empty() {
-            alike.entry((&group.partition, group.base)).or_default().push((id, group, tails));
-        }
+    let mut alike: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (id, group, outputs) in finished.filter(|(_, group, outputs)| !of(group, outputs).is_empty()) {
+        alike.entry(group.base).or_default().push((id, (group, outputs)));
     }
-    let split = |members: Vec<Member<'a>>| {
-        let limit = TARGETS_PER_GROUP * members[0].1.task.sizes.unwrap_or_default().target;
-        split_evenly(members, limit, |(.., tails)| tails.iter().map(|tail| tail.size).sum())
+    let split = |members: Vec<(GroupId, (&'a Group, &'a [Output]))>| {
+        let limit = TARGETS_PER_GROUP * members[0].1.0.task.sizes.unwrap_or_default().target;
+        split_evenly(members, limit, |(_, (group, outputs))| {
+            of(group, outputs).iter().map(|tail| tail.size).sum()
+        })
     };
-    alike.into_values().flat_map(split).filter_map(merge).collect()
+    let merged = |members: Vec<_>| {
+        let (ids, members): (Vec<_>, Vec<_>) = members.into_iter().unzip();
+        Some((ids, merge(&members)?))
+    };
+    alike.into_values().flat_map(split).filter_map(merged).collect()
 }
 
-fn merge(members: Vec<Member<'_>>) -> Option<(Vec<GroupId>, Group)> {
-    let Group { partition, label, folder, base, task } = members.first()?.1;
-    let input = |output: &&Output| Input {
+/// The task that merges the undersized outputs of these groups, if they have more than one.
+pub(crate) fn merge(members: &[(&Group, &[Output])]) -> Option<Group> {
+    let Group { partition, label, folder, base, task } = members.first()?.0;
+    let input = |output: &Output| Input {
         path: output.path.clone(),
         size: output.size,
         rows: output.rows,
@@ -50,7 +55,7 @@ fn merge(members: Vec<Member<'_>>) -> Option<(Vec<GroupId>, Group)> {
             .collect(),
         ..Input::default()
     };
-    let inputs: Vec<_> = members.iter().flat_map(|(.., tails)| tails).map(input).collect();
+    let inputs: Vec<_> = members.iter().flat_map(|(group, outputs)| of(group, outputs)).map(input).collect();
     let task = Task {
         version: task.version,
         fields: task.fields.clone(),
@@ -60,12 +65,11 @@ fn merge(members: Vec<Member<'_>>) -> Option<(Vec<GroupId>, Group)> {
         recode_only: task.recode_only,
         ..Task::default()
     };
-    let group = Group {
+    Some(Group {
         partition: partition.clone(),
         label: label.clone(),
         folder: folder.clone(),
         base: *base,
         task,
-    };
-    Some((members.iter().map(|(id, ..)| *id).collect(), group))
+    })
 }

@@ -20,10 +20,10 @@ use catalog::{Catalog, Loaded};
 use head::IcebergHead;
 use model::MAIN;
 use sinter_common::storage::Storage;
-use sinter_common::{Error, Result};
+use sinter_common::{Error, JobId, Result};
 use snapshot::ManifestCache;
 
-use crate::{Address, Head, Intent, Settlement, Table};
+use crate::{Address, Head, Intent, Prepared, Settlement, Table};
 
 /// One branch of a table. Clones share the catalog and the manifests already read.
 #[derive(Clone)]
@@ -85,5 +85,13 @@ impl Table for IcebergTable {
 
     async fn settle(&self, intent: &Intent) -> Result<Settlement> {
         commit::settle(self, intent).await
+    }
+
+    async fn resume(&self, intent: &Intent) -> Result<Arc<dyn Prepared>> {
+        Ok(Arc::new(commit::IcebergPrepared::resume(self, intent).await?))
+    }
+
+    async fn commits_of(&self, job: JobId) -> Result<Vec<i64>> {
+        Ok(commit::commits_of(&self.load().await?.metadata, job))
     }
 }

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, Int64Array, StructArray};
 use parquet::basic::Compression;
 use parquet::file::properties::{WriterProperties, WriterVersion};
-use sinter_coordinator::CompactOptions;
-use sinter_coordinator::job::Outcome;
 use sinter_formats::iceberg::sample::Role;
+use sinter_proto::CompactRequest;
 
 use crate::faults::{Fault, storage_with};
 use crate::fixture::*;
@@ -39,7 +38,7 @@ async fn a_missing_or_truncated_file_fails_the_job_unless_told_to_keep_going() {
         let message = table.refusal(&merge_any()).await;
         assert!(message.contains(&bad) && message.contains(expected), "{message}");
 
-        let summary = table.compact(&CompactOptions { keep_going: true, ..merge_any() }).await;
+        let summary = table.compact(&CompactRequest { all_or_nothing: false, ..merge_any() }).await;
         assert_eq!((summary.after.data_files, &summary.tally.given_up[0].partition[..]), (3, "part=0"));
     }
 }
@@ -120,10 +119,10 @@ async fn random_damage_is_refused_or_harmless_to_the_count_of_rows() {
             .await
             .unwrap();
         let before = table.listing();
-        match table.compact(&merge_any()).await.outcome {
-            Outcome::Failed(error) => {
+        match table.compact(&merge_any()).await.error {
+            Some(error) => {
                 assert!(
-                    table.listing() == before && !error.to_string().contains("fault of its own"),
+                    table.listing() == before && !error.contains("fault of its own"),
                     "seed {seed}: {error}"
                 );
                 refused += 1;

@@ -1,9 +1,11 @@
 //! Other writers commit between a job's plan and its commit.
 
 use std::fs;
+use std::time::Duration;
 
-use sinter_coordinator::CompactOptions;
-use sinter_coordinator::job::{Limits, Outcome};
+use sinter_coordinator::Policy;
+use sinter_proto::CompactRequest;
+use sinter_proto::JobState;
 
 use crate::deletes::{delete_key, delete_positions};
 use crate::faults::{Fault, storage_with};
@@ -11,7 +13,7 @@ use crate::fixture::*;
 
 /// Applies whatever deletes are left, so that the files alone tell the rows.
 async fn ids_after_deletes(table: &Fixture) -> Vec<i64> {
-    assert_committed(&table.compact(&CompactOptions { rewrite_all: true, ..merge_any() }).await);
+    assert_committed(&table.compact(&CompactRequest { rewrite_all: true, ..merge_any() }).await);
     table.ids().await
 }
 
@@ -22,10 +24,10 @@ async fn a_position_delete_or_vector_has_only_its_own_group_planned_again() {
         let paths = table.append(0, 2, 3).await;
         table.append(PARTITION, 2, 1).await;
         table.writer.commit(vec![delete_positions(&table, version, &paths[1], &[0])]).await.unwrap();
-        let job = table.plan(&merge_any(), Limits::default()).await;
+        let job = table.plan(&merge_any(), Policy::IN_PROCESS).await;
         table.writer.commit(vec![delete_positions(&table, version, &paths[1], &[0, 2])]).await.unwrap();
         let summary = job.run().await;
-        assert_eq!((summary.groups.replanned, summary.tally.attempts), (1, 3), "version {version}");
+        assert_eq!((summary.tally.replans, summary.tally.attempts), (1, 3), "version {version}");
         assert_eq!(table.ids().await, [0, 1, 2, 4, PARTITION, PARTITION + 1], "version {version}");
     }
 }
@@ -35,7 +37,7 @@ async fn appends_and_equality_deletes_cost_no_rework_and_still_apply() {
     let table = Fixture::simple(2).await;
     table.append(0, 2, 2).await;
     table.writer.commit(vec![delete_key(&table, 0)]).await.unwrap();
-    let job = table.plan(&merge_any(), Limits::default()).await;
+    let job = table.plan(&merge_any(), Policy::IN_PROCESS).await;
     table.writer.commit(vec![delete_key(&table, 2), table.data(4..5)]).await.unwrap();
     let summary = job.run().await;
     assert_eq!((summary.tally.attempts, summary.after.data_files, summary.after.delete_files), (1, 2, 1));
@@ -48,7 +50,7 @@ async fn groups_with_different_bases_keep_their_own_sequence_numbers() {
     let table = Fixture::simple(3).await;
     let paths = table.append(0, 2, 2).await;
     table.append(PARTITION, 2, 1).await;
-    let job = table.plan(&merge_any(), Limits::default()).await;
+    let job = table.plan(&merge_any(), Policy::IN_PROCESS).await;
     let changes = vec![
         delete_key(&table, 1),
         table.data(1..2),
@@ -57,7 +59,7 @@ async fn groups_with_different_bases_keep_their_own_sequence_numbers() {
     ];
     table.writer.commit(changes).await.unwrap();
     let summary = job.run().await;
-    assert_eq!((summary.groups.committed, summary.groups.replanned), (2, 1));
+    assert_eq!((summary.tally.groups_committed, summary.tally.replans), (2, 1));
     assert_eq!(ids_after_deletes(&table).await, [0, 1, 2, PARTITION + 1]);
 }
 
@@ -66,10 +68,13 @@ async fn a_group_out_of_replans_is_given_up_and_the_rest_commit() {
     let table = Fixture::simple(3).await;
     let paths = table.append(0, 2, 2).await;
     table.append(PARTITION, 2, 1).await;
-    let job = table.plan(&merge_any(), Limits { replans: 0, ..Limits::default() }).await;
+    let job = table.plan(&merge_any(), Policy { replans: 0, ..Policy::IN_PROCESS }).await;
     table.writer.commit(vec![delete_positions(&table, 3, &paths[0], &[0])]).await.unwrap();
     let summary = job.run().await;
-    assert_eq!((summary.groups.committed, summary.tally.given_up.len(), summary.after.data_files), (1, 1, 3));
+    assert_eq!(
+        (summary.tally.groups_committed, summary.tally.given_up.len(), summary.after.data_files),
+        (1, 1, 3)
+    );
     assert_eq!(ids_after_deletes(&table).await, [1, 2, 3, PARTITION, PARTITION + 1]);
 }
 
@@ -79,11 +84,11 @@ async fn of_two_rival_jobs_one_commits_and_the_other_leaves_no_trace() {
         let table = Fixture::simple(version).await;
         table.append(0, 3, 2).await;
         let jobs = (
-            table.plan(&merge_any(), Limits::default()).await,
-            table.plan(&merge_any(), Limits::default()).await,
+            table.plan(&merge_any(), Policy::IN_PROCESS).await,
+            table.plan(&merge_any(), Policy::IN_PROCESS).await,
         );
         let (first, second) = tokio::join!(jobs.0.run(), jobs.1.run());
-        assert_ne!(first.outcome == Outcome::NothingToDo, second.outcome == Outcome::NothingToDo);
+        assert_ne!(first.outcome == JobState::NothingToDo, second.outcome == JobState::NothingToDo);
         assert_eq!(table.ids().await, Vec::from_iter(0..6));
         assert_eq!(
             table
@@ -102,13 +107,13 @@ async fn a_rollback_brings_back_the_rows_that_the_plan_had_as_deleted() {
     table.append(0, 2, 2).await;
     let earlier = table.head().await.snapshot().unwrap();
     table.writer.commit(vec![delete_key(&table, 1)]).await.unwrap();
-    let job = table.plan(&merge_any(), Limits::default()).await;
+    let job = table.plan(&merge_any(), Policy::IN_PROCESS).await;
     let version = |number: u32| table.folder.path().join(format!("metadata/v{number}.metadata.json"));
     let mut metadata: serde_json::Value = serde_json::from_slice(&fs::read(version(3)).unwrap()).unwrap();
     (metadata["current-snapshot-id"], metadata["refs"]["main"]["snapshot-id"]) =
         (earlier.into(), earlier.into());
     fs::write(version(4), metadata.to_string()).unwrap();
-    assert_eq!(job.run().await.groups.replanned, 1);
+    assert_eq!(job.run().await.tally.replans, 1);
     assert_eq!(table.ids().await, [0, 1, 2, 3]);
 }
 
@@ -118,7 +123,8 @@ async fn a_commit_whose_answer_is_lost_is_found_and_keeps_its_files() {
     table.append(0, 2, 2).await;
     table.storage = storage_with(Fault::LoseCommitAnswer);
     let summary = table.compact(&merge_any()).await;
-    assert_eq!(summary.outcome, Outcome::Committed(table.head().await.snapshot().unwrap()));
+    assert_committed(&summary);
+    assert_eq!(Some(summary.tally.commits[0].snapshot), table.head().await.snapshot());
     assert_eq!((table.live().await.len(), table.ids().await), (1, vec![0, 1, 2, 3]));
     assert!(!table.folder.path().join("metadata/v4.metadata.json").exists());
 }
@@ -129,14 +135,14 @@ async fn a_cancel_during_the_rewrite_removes_what_the_job_wrote() {
     for partition in 0..6 {
         table.append(partition * PARTITION, 2, 5000).await;
     }
-    let (before, job) = (table.listing(), table.plan(&merge_any(), Limits::default()).await);
+    let (before, job) = (table.listing(), table.plan(&merge_any(), Policy::IN_PROCESS).await);
     let cancel = async {
-        while job.coordinator.tally().groups_done == 0 {
+        while job.status(Duration::ZERO).await.tally.unwrap().groups_done == 0 {
             tokio::task::yield_now().await;
         }
-        job.coordinator.cancel();
+        job.coordinator.cancel().await.unwrap();
     };
-    assert_eq!(tokio::join!(job.run(), cancel).0.outcome, Outcome::Cancelled);
+    assert_eq!(tokio::join!(job.run(), cancel).0.outcome, JobState::Cancelled);
     assert_eq!(table.listing(), before);
 }
 

@@ -7,8 +7,8 @@ use arrow_array::types::Int64Type;
 use arrow_array::{Int64Array, StringArray};
 use parquet::file::properties::WriterProperties;
 use roaring::RoaringTreemap;
-use sinter_coordinator::CompactOptions;
 use sinter_formats::iceberg::sample::{NewFile, Role};
+use sinter_proto::CompactRequest;
 use sinter_proto::DeletionVector;
 
 use crate::fixture::*;
@@ -58,8 +58,8 @@ async fn positions_and_row_ids_count_through_all_row_groups_of_a_large_file() {
             vec![delete_positions(&table, version, &large.file.path, &DELETED), delete_key(&table, 150_001)];
         table.writer.commit(vec![large]).await.unwrap();
         table.writer.commit(deletes).await.unwrap();
-        let summary = table.compact(&CompactOptions { target_size: given(8 << 20), ..merge_any() }).await;
-        assert!(summary.tally.bytes_by_way.copied > 12 << 20, "{:?}", summary.tally);
+        let summary = table.compact(&CompactRequest { target_size: Some(8 << 20), ..merge_any() }).await;
+        assert!(summary.tally.bytes_by_way.unwrap().copied > 12 << 20, "{:?}", summary.tally);
         let expected = (0..ROWS).filter(|id| *id != 150_001 && !DELETED.contains(&(*id as u64)));
         assert!(table.ids().await.into_iter().eq(expected), "version {version}");
         for batch in table.live().await.into_iter().flat_map(decode).filter(|_| version == 3) {

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
@@ -18,12 +19,12 @@ use parquet::file::metadata::PageIndexPolicy;
 use parquet::file::properties::WriterProperties;
 use serde_json::{Value as Json, json};
 use sinter_common::storage::Storage;
-use sinter_coordinator::job::{Limits, Outcome};
-use sinter_coordinator::{CompactOptions, Coordinator, Given, Plan, Summary};
+use sinter_coordinator::{InProcess, Policy, Source, Target};
 use sinter_formats::iceberg::sample::{Definition, NewFile, Role, SampleTable};
-use sinter_formats::{Address, Head, Retry, Table};
-use sinter_proto::Output;
-use sinter_worker::{Engine, Resources};
+use sinter_formats::{Address, Head, Retry};
+use sinter_proto::job_request::Stage;
+use sinter_proto::{CompactRequest, Drain, JobRequest, JobState, JobStatus, Output, Tally, Totals};
+use sinter_worker::{Engine, Resources, Worker};
 use tempfile::TempDir;
 
 pub struct Fixture {
@@ -36,16 +37,26 @@ pub struct Fixture {
 
 /// A job that is planned, and waits to be run.
 pub struct Planned {
-    pub coordinator: Coordinator,
-    engine: Engine,
+    pub coordinator: InProcess,
+    worker: Worker,
 }
 
-pub fn given<T>(value: T) -> Option<Given<T>> {
-    Some(Given { value, source: "the test".to_owned() })
+/// A job that has ended.
+pub struct Summary {
+    pub outcome: JobState,
+    pub error: Option<String>,
+    pub tally: Tally,
+    /// What its last commit left live.
+    pub after: Totals,
 }
 
-pub fn merge_any() -> CompactOptions {
-    CompactOptions { min_input_files: given(2), ..CompactOptions::default() }
+/// As on the command line.
+pub fn defaults() -> CompactRequest {
+    CompactRequest { all_or_nothing: true, ..CompactRequest::default() }
+}
+
+pub fn merge_any() -> CompactRequest {
+    CompactRequest { min_input_files: Some(2), ..defaults() }
 }
 
 pub fn field(id: i32, name: &str, data_type: DataType, nullable: bool) -> Field {
@@ -94,12 +105,12 @@ pub fn decode(content: Bytes) -> Vec<RecordBatch> {
 
 /// The message of a job that must have failed.
 pub fn failure(summary: &Summary) -> String {
-    let Outcome::Failed(error) = &summary.outcome else { panic!("the job ended as {:?}", summary.outcome) };
-    error.to_string()
+    assert_eq!(summary.outcome, JobState::Failed);
+    summary.error.clone().unwrap()
 }
 
 pub fn assert_committed(summary: &Summary) {
-    assert!(matches!(summary.outcome, Outcome::Committed(_)), "the job ended as {:?}", summary.outcome);
+    assert_eq!(summary.outcome, JobState::Committed, "{:?}", summary.error);
 }
 
 impl Fixture {
@@ -155,34 +166,31 @@ impl Fixture {
         paths
     }
 
-    async fn table(&self, storage: &Storage) -> Arc<dyn Table> {
+    fn target(&self, storage: Storage) -> Target {
         let address =
             Address::Path { location: self.folder.path().display().to_string(), conditional_puts: false };
-        sinter_formats::open(&address, storage, None).await.unwrap()
+        Target { address, storage, branch: None }
     }
 
     pub async fn head(&self) -> Box<dyn Head> {
-        self.table(&Storage::default()).await.head().await.unwrap()
+        self.target(Storage::default()).open().await.unwrap().head().await.unwrap()
     }
 
-    pub async fn plan(&self, options: &CompactOptions, limits: Limits) -> Planned {
-        let table = self.table(&self.storage).await;
-        let mut plan = Plan::new(&*table.head().await.unwrap(), options, 0).unwrap();
-        plan.limits = Limits { keep_going: options.keep_going, ..limits };
-        let engine =
-            Engine::new(self.storage.clone(), Resources { threads: 2, ..Resources::default() }).unwrap();
-        Planned { coordinator: Coordinator::new(table, self.storage.clone(), plan), engine }
+    pub async fn plan(&self, options: &CompactRequest, policy: Policy) -> Planned {
+        let target = self.target(self.storage.clone());
+        let (id, stage) = (format!("{:032x}", fastrand::u128(..)), Stage::Compact(options.clone()));
+        let request = JobRequest { id, table: Some(target.name()), stage: Some(stage) };
+        let engine = Engine::new(self.storage.clone(), Resources::for_threads(Some(2))).unwrap();
+        let coordinator = InProcess::start(request, Arc::new(target), policy).await.unwrap();
+        let job = Planned { coordinator, worker: Worker::new(engine, "test") };
+        while job.status(Duration::from_millis(1)).await.state() == JobState::Planning {}
+        job
     }
 
     /// Runs a job that makes one attempt at each group.
-    pub async fn compact(&self, options: &CompactOptions) -> Summary {
-        self.plan(
-            options,
-            Limits { attempts: Retry { tries: 1, first_ms: 0, most_ms: 0 }, ..Limits::default() },
-        )
-        .await
-        .run()
-        .await
+    pub async fn compact(&self, options: &CompactRequest) -> Summary {
+        let attempts = Retry { tries: 1, first_ms: 0, most_ms: 0 };
+        self.plan(options, Policy { attempts, ..Policy::IN_PROCESS }).await.run().await
     }
 
     /// The content of the live data files.
@@ -210,7 +218,7 @@ impl Fixture {
     }
 
     /// Runs a job that must fail and leave no trace, and returns its message.
-    pub async fn refusal(&self, options: &CompactOptions) -> String {
+    pub async fn refusal(&self, options: &CompactRequest) -> String {
         let before = self.listing();
         let message = failure(&self.compact(options).await);
         assert_eq!(self.listing(), before, "{message}");
@@ -219,10 +227,20 @@ impl Fixture {
 }
 
 impl Planned {
+    pub async fn status(&self, wait: Duration) -> JobStatus {
+        self.coordinator.status(wait).await.unwrap()
+    }
+
     pub async fn run(&self) -> Summary {
-        let (summary, served) =
-            tokio::join!(self.coordinator.run(), sinter_worker::serve(&self.engine, &self.coordinator));
+        let ended = async {
+            let status = self.status(Duration::from_secs(600)).await;
+            self.worker.drain(Drain::HandBack);
+            status
+        };
+        let (status, served) = tokio::join!(ended, self.worker.serve(self.coordinator.dispatcher()));
         served.unwrap();
-        summary
+        let tally = status.tally.clone().unwrap_or_default();
+        let after = tally.commits.last().and_then(|commit| commit.after).unwrap_or_default();
+        Summary { outcome: status.state(), error: status.error.map(|fault| fault.message), tally, after }
     }
 }

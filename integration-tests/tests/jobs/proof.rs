@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use arrow_array::{Int64Array, UInt32Array};
 use bytes::Bytes;
 use serde_json::json;
-use sinter_coordinator::CompactOptions;
-use sinter_coordinator::job::Limits;
+use sinter_coordinator::Policy;
 use sinter_formats::iceberg::sample::Role;
 use sinter_proto::ColumnStats;
+use sinter_proto::CompactRequest;
 
 use crate::faults::{Fault, storage_with};
 use crate::fixture::*;
@@ -22,7 +22,7 @@ const SPLICED: i64 = 3000;
 
 async fn refusal(
     rows: i64,
-    options: CompactOptions,
+    options: CompactRequest,
     tamper: impl Fn(Bytes) -> Vec<u8> + Send + Sync + 'static,
 ) -> String {
     let mut table = Fixture::simple(2).await;
@@ -60,7 +60,7 @@ fn with_rows(file: Bytes, rows: impl Iterator<Item = u32>) -> Vec<u8> {
 
 #[tokio::test]
 async fn a_flipped_byte_in_a_value_is_caught_in_each_way() {
-    let copy = CompactOptions { target_size: given(400_000), ..merge_any() };
+    let copy = CompactRequest { target_size: Some(400_000), ..merge_any() };
     for (rows, options, expected) in [
         (TINY, merge_any(), "values read back differ"),
         (SPLICED, merge_any(), "moved pages differ"),
@@ -137,7 +137,7 @@ async fn a_fault_that_passes_costs_one_attempt() {
         if is_first.swap(false, Ordering::Relaxed) { flip_a_value(file) } else { file.to_vec() }
     };
     table.storage = storage_with(Fault::Tamper(Arc::new(once)));
-    let summary = table.plan(&merge_any(), Limits::default()).await.run().await;
+    let summary = table.plan(&merge_any(), Policy::IN_PROCESS).await.run().await;
     assert_eq!((summary.tally.attempts, table.ids().await), (2, Vec::from_iter(0..300)));
     assert_eq!(
         table
@@ -212,6 +212,9 @@ async fn a_column_that_the_manifests_count_but_the_files_lack_fails_only_its_own
     table.writer.commit(files).await.unwrap();
     let message = table.refusal(&merge_any()).await;
     assert!(message.contains("`text` holds more nulls than the manifests count"), "{message}");
-    let summary = table.compact(&CompactOptions { keep_going: true, ..merge_any() }).await;
-    assert_eq!((summary.groups.committed, summary.tally.given_up.len(), summary.after.data_files), (1, 1, 3));
+    let summary = table.compact(&CompactRequest { all_or_nothing: false, ..merge_any() }).await;
+    assert_eq!(
+        (summary.tally.groups_committed, summary.tally.given_up.len(), summary.after.data_files),
+        (1, 1, 3)
+    );
 }

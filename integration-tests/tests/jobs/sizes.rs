@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int64Array, StringArray};
-use sinter_coordinator::CompactOptions;
-use sinter_coordinator::job::Outcome;
 use sinter_formats::iceberg::sample::Role;
+use sinter_proto::CompactRequest;
+use sinter_proto::JobState;
 
 use crate::fixture::*;
 
@@ -17,7 +17,7 @@ async fn check(codec: &str, file_rows: &[i64], target: u64, note: &str) {
     let mut total = 0;
     let files = file_rows.iter().map(|rows| table.data(total..(total += rows, total).1)).collect();
     table.writer.commit(files).await.unwrap();
-    let options = CompactOptions { target_size: given(target), ..merge_any() };
+    let options = CompactRequest { target_size: Some(target), ..merge_any() };
     table.compact(&options).await;
     assert_eq!(table.ids().await, Vec::from_iter(0..total), "{note}");
 
@@ -28,7 +28,7 @@ async fn check(codec: &str, file_rows: &[i64], target: u64, note: &str) {
         sizes[1..].iter().all(|size| *size >= 0.75) && sizes.iter().all(|size| *size <= 1.8),
         "{note}: {sizes:?}"
     );
-    assert_eq!(table.compact(&options).await.outcome, Outcome::NothingToDo, "{note}: {sizes:?}");
+    assert_eq!(table.compact(&options).await.outcome, JobState::NothingToDo, "{note}: {sizes:?}");
     let stored = table
         .listing()
         .iter()
@@ -82,9 +82,9 @@ async fn rows_of_very_uneven_size_come_to_rest() {
     let content =
         encode(&batch(vec![(1, "id", columns[0].clone()), (2, "text", columns[1].clone())]), plain());
     table.writer.commit(vec![table.store(&content, 20_000, Role::Data, Some(0))]).await.unwrap();
-    let options = |target| CompactOptions { target_size: given(target), ..merge_any() };
+    let options = |target| CompactRequest { target_size: Some(target), ..merge_any() };
     assert_committed(&table.compact(&options(250_000)).await);
-    assert_eq!(table.compact(&options(250_000)).await.outcome, Outcome::NothingToDo);
+    assert_eq!(table.compact(&options(250_000)).await.outcome, JobState::NothingToDo);
     assert_committed(&table.compact(&options(100_000)).await);
     assert_eq!(table.ids().await, Vec::from_iter(0..20_000));
 }

@@ -7,9 +7,9 @@ use parquet::arrow::arrow_reader::RowSelection;
 use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersion};
 use serde_json::json;
-use sinter_coordinator::CompactOptions;
 use sinter_formats::iceberg::sample::Role;
 use sinter_proto::BytesByWay;
+use sinter_proto::CompactRequest;
 
 use crate::fixture::*;
 use crate::random;
@@ -110,15 +110,15 @@ async fn every_way_keeps_the_rows_of_random_tables() {
 
         // A target that all inputs just fit makes the large ones worth copying.
         let fitting = 2 * inputs.iter().map(|input| input.len() as u64).sum::<u64>();
-        let options = CompactOptions {
-            target_size: given(fitting).filter(|_| seed % 3 == 0),
+        let options = CompactRequest {
+            target_size: Some(fitting).filter(|_| seed % 3 == 0),
             recode_only: seed % 10 == 1,
             rewrite_all: true,
             ..merge_any()
         };
         let summary = table.compact(&options).await;
         assert_committed(&summary);
-        let ways = summary.tally.bytes_by_way;
+        let ways = summary.tally.bytes_by_way.unwrap();
         assert!(!options.recode_only || ways.copied + ways.spliced == 0, "seed {seed}");
         total += ways;
 

@@ -37,13 +37,15 @@ pub struct Resources {
     pub threads: usize,
     /// Bytes to size buffers and the number of slots for.
     pub memory: u64,
+    /// Tasks at once. With `None`, as many as the memory and the threads make worthwhile.
+    pub slots: Option<usize>,
 }
 
-impl Default for Resources {
-    /// Every core, and 512 MiB for each.
-    fn default() -> Self {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { threads, memory: 512 * MIB * threads.max(2) as u64 }
+impl Resources {
+    /// This many threads or one for each core, and 512 MiB for each.
+    pub fn for_threads(threads: Option<usize>) -> Self {
+        let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+        Self { threads, memory: 512 * MIB * threads.max(2) as u64, slots: None }
     }
 }
 
@@ -68,6 +70,7 @@ pub struct Engine {
 #[derive(Debug, Default)]
 pub struct Progress {
     bytes_done: AtomicU64,
+    steps: AtomicU64,
     cancelled: AtomicBool,
 }
 
@@ -92,7 +95,8 @@ impl Engine {
             .build()
             .map_err(Error::unavailable)?;
         // With a second slot, even a single core has work while the first waits for storage.
-        let slots = ((resources.memory / COMFORTABLE_SLOT_BYTES) as usize).clamp(1, threads.max(2));
+        let fitting = ((resources.memory / COMFORTABLE_SLOT_BYTES) as usize).min(threads.max(2));
+        let slots = resources.slots.unwrap_or(fitting).max(1);
         let share = resources.memory / slots as u64;
         let budget =
             Budget { wave_bytes: (share / 16).clamp(MIB, 32 * MIB), row_group_bytes: (share / 3).max(MIB) };
@@ -147,6 +151,11 @@ impl Progress {
         self.bytes_done.load(Ordering::Relaxed)
     }
 
+    /// Grows with every piece of work, also while deletes are loaded and outputs are read back.
+    pub fn steps(&self) -> u64 {
+        self.steps.load(Ordering::Relaxed)
+    }
+
     /// Makes the attempt fail soon.
     pub fn cancel(&self) {
         self.cancelled.store(true, Ordering::Relaxed);
@@ -156,7 +165,9 @@ impl Progress {
         self.bytes_done.fetch_max(bytes, Ordering::Relaxed);
     }
 
+    /// Call it before each piece of work.
     fn check(&self) -> Result<()> {
+        self.steps.fetch_add(1, Ordering::Relaxed);
         if self.cancelled.load(Ordering::Relaxed) {
             Err(Error::unavailable("the attempt was cancelled"))
         } else {

@@ -8,6 +8,7 @@ mod sql;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use sinter_common::storage::Storage;
 use sinter_common::{Error, Properties, Result};
@@ -46,6 +47,7 @@ pub(super) struct Loaded {
 }
 
 /// A new snapshot at the tip of a branch.
+#[derive(Deserialize, Serialize)]
 pub(super) struct Update {
     pub(super) commit: Uuid,
     pub(super) branch: String,

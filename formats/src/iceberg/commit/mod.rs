@@ -12,10 +12,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 pub(super) use outputs::OutputDescriber;
-pub(super) use settle::settle;
+pub(super) use prepared::IcebergPrepared;
+pub(super) use settle::{by_history, settle};
 use sinter_common::{JobId, Result, Rewrite};
 pub(super) use stage::{Change, stage};
-pub(super) use summary::TARGET_SIZE;
+pub(super) use summary::{TARGET_SIZE, commits_of};
 use uuid::Uuid;
 
 use super::head::IcebergHead;
@@ -29,6 +30,19 @@ pub(super) async fn prepare(
     commit: Uuid,
     rewrites: &[Rewrite],
 ) -> Result<Preparation> {
+    Ok(match decide(head, job, commit, rewrites)? {
+        Ok(change) => Preparation::Ready(Arc::new(stage(head, change).await?)),
+        Err(conflicts) => Preparation::Conflicts(conflicts),
+    })
+}
+
+/// What the rewrites do to the head's live files, or why some of them no longer fit.
+pub(super) fn decide(
+    head: &IcebergHead,
+    job: JobId,
+    commit: Uuid,
+    rewrites: &[Rewrite],
+) -> Result<Result<Change, Vec<Conflict>>> {
     let describer = OutputDescriber::new(head.metadata())?;
     let (mut conflicts, mut inputs, mut added): (_, Vec<&Entry>, _) = (Vec::new(), Vec::new(), Vec::new());
     for rewrite in rewrites {
@@ -61,7 +75,7 @@ pub(super) async fn prepare(
         );
     }
     if !conflicts.is_empty() {
-        return Ok(Preparation::Conflicts(conflicts));
+        return Ok(Err(conflicts));
     }
     let mut removed: HashSet<usize> = inputs.iter().copied().map(identity).collect();
     if removed.len() < inputs.len() {
@@ -75,6 +89,5 @@ pub(super) async fn prepare(
     let dead_deletes = head.live.dead_deletes(&removed, &added);
     removed.extend(dead_deletes.into_iter().filter(can_rewrite).map(identity));
     let notes = summary::proof_notes(job, commit, rewrites);
-    let prepared = stage(head, Change { commit, operation: "replace", added, removed, notes }).await?;
-    Ok(Preparation::Ready(Arc::new(prepared)))
+    Ok(Ok(Change { commit, operation: "replace", added, removed, notes }))
 }

@@ -60,14 +60,7 @@ pub(crate) async fn stage(head: &IcebergHead, change: Change) -> Result<IcebergP
     let update = Update { commit: change.commit, branch: head.table.0.branch.clone(), snapshot };
     let written = stager.files.iter().map(|(path, _)| path.clone()).collect();
     let outputs = change.added.iter().map(|entry| entry.file.path.clone()).collect();
-    let prepared = IcebergPrepared {
-        table: head.table.clone(),
-        base: head.loaded.clone(),
-        update,
-        written,
-        outputs,
-        totals,
-    };
+    let prepared = IcebergPrepared::new(&head.table, &head.loaded, update, written, outputs, totals)?;
     let storage = &head.table.0.storage;
     let writes =
         stream::iter(stager.files).map(|(path, bytes)| async move { storage.put(&path, bytes).await });

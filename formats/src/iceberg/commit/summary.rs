@@ -7,9 +7,11 @@ use sinter_common::{JobId, Properties, Rewrite};
 use uuid::Uuid;
 
 use crate::iceberg::manifest::{Content, DataFile};
+use crate::iceberg::model::Metadata;
 
 /// The key under which a summary has the size that its job aimed for.
 pub(crate) const TARGET_SIZE: &str = "sinter.target-size";
+pub(crate) const JOB_ID: &str = "sinter.job-id";
 const TOTALS: [&str; 6] =
     ["records", "files-size", "data-files", "delete-files", "position-deletes", "equality-deletes"];
 
@@ -57,6 +59,15 @@ pub(super) fn to_json(operation: &str, summary: Properties) -> Json {
     std::iter::once(("operation".to_owned(), operation.to_owned())).chain(summary).collect()
 }
 
+pub(crate) fn commits_of(metadata: &Metadata, job: JobId) -> Vec<i64> {
+    let job = job.to_string();
+    metadata
+        .snapshots()
+        .filter(|snapshot| snapshot.summary[JOB_ID] == job)
+        .map(|snapshot| snapshot.id)
+        .collect()
+}
+
 /// Which job made the commit, and what it proved.
 pub(super) fn proof_notes(job: JobId, commit: Uuid, rewrites: &[Rewrite]) -> Properties {
     let read: u64 =
@@ -70,7 +81,7 @@ pub(super) fn proof_notes(job: JobId, commit: Uuid, rewrites: &[Rewrite]) -> Pro
     [
         ("engine-name", "sinter".to_owned()),
         ("engine-version", env!("CARGO_PKG_VERSION").to_owned()),
-        ("sinter.job-id", job.to_string()),
+        (JOB_ID, job.to_string()),
         ("sinter.commit-id", commit.to_string()),
         (TARGET_SIZE, sizes.unwrap_or_default().target.to_string()),
         ("sinter.proof.rows-read", read.to_string()),

@@ -111,6 +111,11 @@ impl Metadata {
         }
     }
 
+    /// In no particular order.
+    pub(crate) fn snapshots(&self) -> impl Iterator<Item = &Snapshot> {
+        self.snapshots.values()
+    }
+
     pub(crate) fn uuid(&self) -> Option<&str> {
         self.json["table-uuid"].as_str()
     }

@@ -1,0 +1,242 @@
+//! The flags of coordinators, of workers, and of the commands that talk to them.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use clap::{Args, Subcommand};
+use sinter_common::Result;
+use sinter_common::rpc::{Client, ClientSettings, TlsFiles};
+use sinter_common::units::parse_duration;
+
+use super::values::{count, few, memory, socket, timeout};
+use crate::config::read_secret;
+
+const USUAL_ADDRESS: &str = "127.0.0.1:7450";
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct ClientArgs {
+    /// The coordinators' addresses, separated by commas
+    #[arg(long, global = true, env = "SINTER_COORDINATOR", value_name = "URL,URL", value_delimiter = ',')]
+    coordinator: Vec<String>,
+    /// The token to send; prefer the variable or a file
+    #[arg(long, global = true, env = "SINTER_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// A file that holds the token
+    #[arg(long, global = true, env = "SINTER_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// The authority that signed the coordinators' certificates [default: the system's]
+    #[arg(long, global = true, env = "SINTER_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// A client certificate
+    #[arg(long, global = true, env = "SINTER_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, global = true, env = "SINTER_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+}
+
+impl ClientArgs {
+    /// An empty variable counts as none.
+    pub fn is_given(&self) -> bool {
+        self.coordinator.iter().any(|address| !address.is_empty())
+    }
+
+    pub fn client(&self) -> Result<Client> {
+        Client::new(&ClientSettings {
+            addresses: if self.is_given() {
+                self.coordinator.clone()
+            } else {
+                vec![USUAL_ADDRESS.to_owned()]
+            },
+            token: self.token_file.as_deref().map(read_secret).transpose()?.or_else(|| self.token.clone()),
+            tls: TlsFiles {
+                ca: self.tls_ca.clone(),
+                identity: self.tls_cert.clone().zip(self.tls_key.clone()),
+            },
+        })
+    }
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Patience {
+    /// How long to wait for a leader to answer [default: 5m while following a job, else 20s]
+    #[arg(long, global = true, env = "SINTER_WAIT_FOR_LEADER", value_name = "TIME", value_parser = parse_duration)]
+    wait_for_leader: Option<Duration>,
+}
+
+impl Patience {
+    pub fn at_first(self) -> Duration {
+        self.wait_for_leader.unwrap_or(Duration::from_secs(20))
+    }
+
+    pub fn while_following(self) -> Duration {
+        self.wait_for_leader.unwrap_or(Duration::from_secs(300))
+    }
+}
+
+#[derive(Subcommand)]
+pub enum JobsCommand {
+    /// List the jobs that the cluster remembers, newest first
+    List,
+    /// Show one job with its running attempts
+    Show {
+        /// Its id, or a unique start of it
+        id: String,
+    },
+    /// Stop a job, and wait until its files are removed
+    Cancel {
+        /// Its id, or a unique start of it
+        id: String,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum WorkersCommand {
+    /// List the leader's workers
+    List,
+    /// Have workers finish their tasks and exit, and wait until they have gone
+    Drain {
+        /// Ids or names
+        #[arg(required = true, value_name = "WORKER")]
+        workers: Vec<String>,
+        /// Hand the tasks back instead of finishing them
+        #[arg(long, env = "SINTER_NOW", value_parser = BoolishValueParser::new())]
+        now: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct WorkerArgs {
+    /// Its name in logs and lists [default: the host name]
+    #[arg(long, env = "SINTER_NAME")]
+    pub name: Option<String>,
+    /// Threads that decode and encode [default: one for each core]
+    #[arg(long, env = "SINTER_THREADS", value_name = "N", value_parser = few)]
+    pub threads: Option<u16>,
+    /// Tasks at once [default: as the memory allows, up to the threads or 2]
+    #[arg(long, env = "SINTER_SLOTS", value_name = "N", value_parser = few)]
+    pub slots: Option<u16>,
+    /// The memory to size buffers and slots for [default: 512 MiB for each thread, at least 1 GiB]
+    #[arg(long, env = "SINTER_MEMORY_LIMIT", value_name = "SIZE", value_parser = memory)]
+    pub memory_limit: Option<u64>,
+    /// How long it may go on after SIGTERM before it hands its tasks back
+    #[arg(long, env = "SINTER_GRACE", value_name = "TIME", default_value = "25s", value_parser = parse_duration)]
+    pub grace: Duration,
+    /// An address for /metrics, /healthz and /readyz
+    #[arg(long, env = "SINTER_HTTP", value_name = "ADDRESS", value_parser = socket)]
+    pub http: Option<SocketAddr>,
+    #[command(flatten)]
+    pub cluster: ClientArgs,
+}
+
+#[derive(Args)]
+pub struct CoordinatorArgs {
+    /// The address for gRPC
+    #[arg(long, env = "SINTER_LISTEN", value_name = "ADDRESS", default_value = USUAL_ADDRESS, value_parser = socket)]
+    pub listen: SocketAddr,
+    /// The address for /metrics, /healthz and /readyz
+    #[arg(long, env = "SINTER_HTTP", value_name = "ADDRESS", default_value = "127.0.0.1:7451", value_parser = socket)]
+    pub http: SocketAddr,
+    /// Its name in logs and lists [default: the host name]
+    #[arg(long, env = "SINTER_NAME")]
+    pub name: Option<String>,
+    /// A folder or URL for plans and reports, the same for all coordinators [default without --etcd: ./sinter-work]
+    #[arg(long, env = "SINTER_WORK_DIR", value_name = "URL")]
+    pub work_dir: Option<String>,
+    #[command(flatten)]
+    pub etcd: EtcdArgs,
+    #[command(flatten)]
+    pub policy: PolicyArgs,
+    #[command(flatten)]
+    pub access: AccessArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Failover")]
+pub struct EtcdArgs {
+    /// etcd's endpoints, separated by commas [default: none, and the coordinator runs alone]
+    #[arg(long, env = "SINTER_ETCD", value_name = "URL,URL", value_delimiter = ',')]
+    pub etcd: Vec<String>,
+    /// The start of this cluster's keys
+    #[arg(long, env = "SINTER_ETCD_PREFIX", value_name = "PREFIX", default_value = "/sinter")]
+    pub etcd_prefix: String,
+    /// A user who may read and write under the prefix
+    #[arg(long, env = "SINTER_ETCD_USER", value_name = "NAME", requires = "etcd_password")]
+    pub etcd_user: Option<String>,
+    /// The user's password; prefer the variable
+    #[arg(
+        long,
+        env = "SINTER_ETCD_PASSWORD",
+        hide_env_values = true,
+        value_name = "PASSWORD",
+        requires = "etcd_user"
+    )]
+    pub etcd_password: Option<String>,
+    /// The authority that signed etcd's certificates [default: the system's]
+    #[arg(long, env = "SINTER_ETCD_CA", value_name = "FILE")]
+    pub etcd_ca: Option<PathBuf>,
+    /// A client certificate for etcd
+    #[arg(long, env = "SINTER_ETCD_CERT", value_name = "FILE", requires = "etcd_key")]
+    pub etcd_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, env = "SINTER_ETCD_KEY", value_name = "FILE", requires = "etcd_cert")]
+    pub etcd_key: Option<PathBuf>,
+    /// A leader that is silent this long is replaced
+    #[arg(long, env = "SINTER_ELECTION_TTL", value_name = "TIME", default_value = "5s", value_parser = timeout)]
+    pub election_ttl: Duration,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Jobs")]
+pub struct PolicyArgs {
+    /// A task whose worker is silent this long goes to another
+    #[arg(long, env = "SINTER_LEASE_TTL", value_name = "TIME", default_value = "10s", value_parser = timeout)]
+    pub lease_ttl: Duration,
+    /// Tries at a group before the job gives it up
+    #[arg(long, env = "SINTER_ATTEMPTS", value_name = "N", default_value = "5", value_parser = few)]
+    pub attempts: u16,
+    /// An attempt that makes no progress for this long is stopped
+    #[arg(long, env = "SINTER_STALL_AFTER", value_name = "TIME", default_value = "10m", value_parser = timeout)]
+    pub stall_after: Duration,
+    /// An attempt this old that is 4 times slower than the others gets a rival
+    #[arg(long, env = "SINTER_SLOW_AFTER", value_name = "TIME", default_value = "30s", value_parser = timeout)]
+    pub slow_after: Duration,
+    /// Jobs that run at once
+    #[arg(long, env = "SINTER_MAX_JOBS", value_name = "N", default_value = "64", value_parser = few)]
+    pub max_jobs: u16,
+    /// How many finished jobs are remembered
+    #[arg(long, env = "SINTER_KEEP_JOBS", value_name = "N", default_value = "1000", value_parser = count)]
+    pub keep_jobs: u64,
+    /// For how long
+    #[arg(long, env = "SINTER_KEEP_FOR", value_name = "TIME", default_value = "7d", value_parser = timeout)]
+    pub keep_for: Duration,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Security")]
+pub struct AccessArgs {
+    /// The token that workers send; prefer the variable
+    #[arg(long, env = "SINTER_WORKER_TOKEN", hide_env_values = true, value_name = "TOKEN")]
+    pub worker_token: Option<String>,
+    /// The token that lets its holder submit, cancel and drain
+    #[arg(long, env = "SINTER_OPERATOR_TOKEN", hide_env_values = true, value_name = "TOKEN")]
+    pub operator_token: Option<String>,
+    /// The token that lets its holder list and show
+    #[arg(long, env = "SINTER_VIEWER_TOKEN", hide_env_values = true, value_name = "TOKEN")]
+    pub viewer_token: Option<String>,
+    /// The certificate to serve gRPC with
+    #[arg(long, env = "SINTER_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, env = "SINTER_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// Require client certificates from this authority
+    #[arg(long, env = "SINTER_TLS_CLIENT_CA", value_name = "FILE", requires = "tls_cert")]
+    pub tls_client_ca: Option<PathBuf>,
+    /// Listen beyond loopback with neither tokens nor client certificates
+    #[arg(long, env = "SINTER_ALLOW_UNAUTHENTICATED", value_parser = BoolishValueParser::new())]
+    pub allow_unauthenticated: bool,
+}

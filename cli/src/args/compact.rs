@@ -1,0 +1,176 @@
+//! The flags of `sinter compact`, and the request that they make with the config file.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args};
+use sinter_common::units::{parse_duration, parse_size};
+use sinter_common::{Error, JobId, Result};
+use sinter_formats::Filter;
+use sinter_proto::{CommitEvery, CompactRequest};
+
+use super::values::{commit_every, count, memory, positive_size, share};
+use super::{ClientArgs, Patience};
+use crate::config::{Config, Given};
+
+#[derive(Args)]
+pub struct CompactArgs {
+    /// A table's folder or URL, or catalog.namespace.table
+    pub table: String,
+    /// Show the plan and where each setting came from, and change nothing
+    #[arg(long, env = "SINTER_DRY_RUN", value_parser = BoolishValueParser::new())]
+    pub dry_run: bool,
+    /// Only files that may hold matching rows, such as "ts >= '2025-01-01'"
+    #[arg(long = "where", env = "SINTER_WHERE", value_name = "FILTER", allow_hyphen_values = true)]
+    filter: Option<String>,
+    /// The branch to compact [default: main]
+    #[arg(long, env = "SINTER_BRANCH", value_name = "NAME")]
+    pub branch: Option<String>,
+    /// The size of the new files [default: the table's, or 512 MiB]
+    #[arg(long, env = "SINTER_TARGET_SIZE", value_name = "SIZE", value_parser = positive_size)]
+    target_size: Option<u64>,
+    /// Rewrite files smaller than this [default: 0.75 x target]
+    #[arg(long, env = "SINTER_MIN_FILE_SIZE", value_name = "SIZE", value_parser = parse_size)]
+    min_file_size: Option<u64>,
+    /// Rewrite files larger than this [default: 1.8 x target]
+    #[arg(long, env = "SINTER_MAX_FILE_SIZE", value_name = "SIZE", value_parser = positive_size)]
+    max_file_size: Option<u64>,
+    /// Merge a partition's small files from this many on, or once they exceed the target [default: 5]
+    #[arg(long, env = "SINTER_MIN_INPUT_FILES", value_name = "N", value_parser = count)]
+    min_input_files: Option<u64>,
+    /// Rewrite any file to which this many delete files apply
+    #[arg(long, env = "SINTER_DELETE_FILE_THRESHOLD", value_name = "N", value_parser = count)]
+    delete_file_threshold: Option<u64>,
+    /// Rewrite any file with this share of its rows deleted [default: 0.3]
+    #[arg(long, env = "SINTER_DELETE_RATIO_THRESHOLD", value_name = "SHARE", value_parser = share)]
+    delete_ratio_threshold: Option<f64>,
+    /// The most input in one group [default: 4 x target]
+    #[arg(long, env = "SINTER_MAX_GROUP_SIZE", value_name = "SIZE", value_parser = positive_size)]
+    max_group_size: Option<u64>,
+    /// Rewrite every file, whatever its size
+    #[arg(long, env = "SINTER_REWRITE_ALL", value_parser = BoolishValueParser::new())]
+    rewrite_all: bool,
+    /// Leave partitions alone that were written to within this time, such as 90m
+    #[arg(long, env = "SINTER_COLD_FOR", value_name = "AGE", value_parser = parse_duration)]
+    cold_for: Option<Duration>,
+    /// Rewrite at most this much input, the smallest files first
+    #[arg(long, env = "SINTER_MAX_BYTES", value_name = "SIZE", value_parser = parse_size)]
+    max_bytes: Option<u64>,
+    /// The memory to size buffers and parallel groups for [default: 512 MiB for each core]
+    #[arg(long, env = "SINTER_MEMORY_LIMIT", value_name = "SIZE", value_parser = memory)]
+    memory_limit: Option<u64>,
+    /// Decode and encode every value, instead of copying or splicing pages
+    #[arg(long, env = "SINTER_RECODE_ONLY", value_parser = BoolishValueParser::new())]
+    recode_only: bool,
+    /// When a group cannot be rewritten, commit the others instead of failing [default: on in a cluster]
+    #[arg(long, env = "SINTER_KEEP_GOING", value_parser = BoolishValueParser::new())]
+    keep_going: bool,
+    /// Commit in batches: of this many groups, this much input (500GB), or this much time (15min)
+    #[arg(long, env = "SINTER_COMMIT_EVERY", value_name = "N|SIZE|TIME", value_parser = commit_every)]
+    commit_every: Option<CommitEvery>,
+    #[command(flatten)]
+    pub cluster: ClientArgs,
+    /// A UUID for the job, which makes the command safe to repeat
+    #[arg(long, env = "SINTER_JOB_ID", value_name = "UUID", value_parser = JobId::from_str)]
+    pub job_id: Option<JobId>,
+    /// Print the job's id and return, instead of following the job
+    #[arg(long, env = "SINTER_DETACH", value_parser = BoolishValueParser::new())]
+    pub detach: bool,
+    #[command(flatten)]
+    pub patience: Patience,
+}
+
+/// The settings that `[compact]` in the config file may hold.
+pub const COMPACT_KEYS: &[&str] = &[
+    "target-size",
+    "min-file-size",
+    "max-file-size",
+    "min-input-files",
+    "delete-file-threshold",
+    "delete-ratio-threshold",
+    "max-group-size",
+    "cold-for",
+    "max-bytes",
+    "memory-limit",
+    "recode-only",
+    "keep-going",
+    "commit-every",
+];
+
+/// Takes each setting from its flag, or else its variable, or else the config file.
+struct Sources<'a> {
+    matches: &'a ArgMatches,
+    config: &'a Config,
+    /// Where each was found.
+    found: BTreeMap<String, String>,
+}
+
+impl Sources<'_> {
+    fn get<T>(&mut self, name: &str, flag: Option<T>, parse: fn(&str) -> Result<T>) -> Result<Option<T>> {
+        let configured = self.config.compact_setting(name, parse)?;
+        let id = name.replace('-', "_");
+        let source = match self.matches.value_source(&id) {
+            Some(ValueSource::EnvVariable) => format!("SINTER_{}", id.to_uppercase()),
+            _ => format!("--{name}"),
+        };
+        let Some(given) = flag.map(|value| Given { value, source }).or(configured) else { return Ok(None) };
+        self.found.insert(name.to_owned(), given.source);
+        Ok(Some(given.value))
+    }
+
+    fn switch(&mut self, name: &str, flag: bool) -> Result<Option<bool>> {
+        let is_given = self.matches.value_source(&name.replace('-', "_")) != Some(ValueSource::DefaultValue);
+        let parse = |text: &str| {
+            text.to_lowercase().parse().map_err(|_| Error::usage(format!("`{text}` is not true or false")))
+        };
+        self.get(name, is_given.then_some(flag), parse)
+    }
+}
+
+impl CompactArgs {
+    /// The request, and the memory limit of a run in this process.
+    pub fn request(
+        &self,
+        matches: &ArgMatches,
+        config: &Config,
+    ) -> Result<(CompactRequest, Option<Given<u64>>)> {
+        self.filter.as_deref().map(Filter::from_str).transpose()?;
+        let mut sources = Sources { matches, config, found: BTreeMap::new() };
+        let memory_limit =
+            sources.get("memory-limit", self.memory_limit, memory)?.zip(sources.found.pop_first());
+        let request = CompactRequest {
+            filter: self.filter.clone(),
+            target_size: sources.get("target-size", self.target_size, positive_size)?,
+            min_file_size: sources.get("min-file-size", self.min_file_size, parse_size)?,
+            max_file_size: sources.get("max-file-size", self.max_file_size, positive_size)?,
+            min_input_files: sources.get("min-input-files", self.min_input_files, count)?,
+            delete_file_threshold: sources.get("delete-file-threshold", self.delete_file_threshold, count)?,
+            delete_ratio_threshold: sources.get(
+                "delete-ratio-threshold",
+                self.delete_ratio_threshold,
+                share,
+            )?,
+            max_group_size: sources.get("max-group-size", self.max_group_size, positive_size)?,
+            cold_for_ms: sources
+                .get("cold-for", self.cold_for, parse_duration)?
+                .map(|age| age.as_millis() as u64),
+            max_bytes: sources.get("max-bytes", self.max_bytes, parse_size)?,
+            rewrite_all: self.rewrite_all,
+            recode_only: sources.switch("recode-only", self.recode_only)?.unwrap_or(false),
+            all_or_nothing: !sources
+                .switch("keep-going", self.keep_going)?
+                .unwrap_or(self.cluster.is_given()),
+            commit_every: sources.get("commit-every", self.commit_every, commit_every)?,
+            sources: sources.found,
+        };
+        Ok((request, memory_limit.map(|(value, (_, source))| Given { value, source })))
+    }
+
+    /// The flag, if it is given, that only a run in this process can use.
+    pub fn local_flag(&self) -> Option<&'static str> {
+        self.memory_limit.map(|_| "--memory-limit")
+    }
+}

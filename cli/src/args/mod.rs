@@ -1,0 +1,118 @@
+//! The command line.
+
+mod cluster;
+mod compact;
+mod values;
+
+use std::path::PathBuf;
+
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+pub use cluster::{ClientArgs, CoordinatorArgs, JobsCommand, Patience, WorkerArgs, WorkersCommand};
+pub use compact::{COMPACT_KEYS, CompactArgs};
+
+/// Merges the small files of lakehouse tables, and proves each rewrite before it commits.
+#[derive(Parser)]
+#[command(name = "sinter", version, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write a table of a few thousand tiny files, compact it, and show before and after
+    Demo {
+        /// A new or empty folder to keep the table in [default: a temporary one, removed afterwards]
+        dir: Option<PathBuf>,
+    },
+    /// Merge a table's small files and apply its deletes, in one commit
+    #[command(
+        after_help = "Exit codes: 0 done or nothing to do, 1 failed, 2 bad usage, 3 committed but some groups gave up."
+    )]
+    Compact(Box<CompactArgs>),
+    /// Print a table's live data files, one path a line
+    Files {
+        /// A table's folder or URL, or catalog.namespace.table
+        table: String,
+        /// A branch or tag [default: main]
+        #[arg(long, env = "SINTER_BRANCH", value_name = "NAME")]
+        branch: Option<String>,
+    },
+    /// Plan and commit a cluster's jobs
+    Coordinator(Box<CoordinatorArgs>),
+    /// Rewrite files for a cluster
+    Worker(Box<WorkerArgs>),
+    /// List, show and cancel a cluster's jobs
+    Jobs {
+        #[command(subcommand)]
+        command: JobsCommand,
+        #[command(flatten)]
+        cluster: ClientArgs,
+        #[command(flatten)]
+        patience: Patience,
+    },
+    /// List and drain a cluster's workers
+    Workers {
+        #[command(subcommand)]
+        command: WorkersCommand,
+        #[command(flatten)]
+        cluster: ClientArgs,
+        #[command(flatten)]
+        patience: Patience,
+    },
+    /// Exit with 0 if a URL answers 200, for health checks in an image that has no curl
+    Probe {
+        /// Such as http://127.0.0.1:7451/readyz
+        url: String,
+    },
+}
+
+#[derive(Clone, Copy, Eq, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// Print one JSON document
+    #[arg(long, global = true, env = "SINTER_JSON", value_parser = BoolishValueParser::new())]
+    pub json: bool,
+    /// The config file [default: ./sinter.toml, if there is one]
+    #[arg(long, global = true, env = "SINTER_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The address of the table's catalog: an HTTP URL, or a SQLite or PostgreSQL URI
+    #[arg(long, global = true, env = "SINTER_CATALOG_URI", hide_env_values = true, value_name = "URI")]
+    pub catalog_uri: Option<String>,
+    /// A setting of the table's catalog, such as warehouse=lake; may be repeated
+    #[arg(
+        long,
+        global = true,
+        env = "SINTER_CATALOG_PROPERTY",
+        hide_env_values = true,
+        value_name = "KEY=VALUE"
+    )]
+    pub catalog_property: Vec<String>,
+    /// A storage setting, such as s3.endpoint=https://host; may be repeated
+    #[arg(
+        long,
+        global = true,
+        env = "SINTER_STORAGE_PROPERTY",
+        hide_env_values = true,
+        value_name = "KEY=VALUE"
+    )]
+    pub storage_property: Vec<String>,
+    /// Declare that every writer of a file-system table on object storage commits with conditional puts
+    #[arg(long, global = true, env = "SINTER_CONDITIONAL_PUTS", value_parser = BoolishValueParser::new())]
+    pub conditional_puts: bool,
+    /// Log conflicts and retries; twice for more
+    #[arg(short, long, global = true, env = "SINTER_VERBOSE", action = ArgAction::Count)]
+    pub verbose: u8,
+    /// How log lines are written to standard error
+    #[arg(long, global = true, env = "SINTER_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+}

@@ -1,0 +1,33 @@
+//! The commands that run a cluster or talk to one.
+
+pub mod coordinator;
+pub mod operate;
+mod remote;
+pub mod worker;
+
+use std::time::Duration;
+
+pub use remote::Remote;
+use sinter_common::{Error, Result, describe};
+
+const PROBE_PATIENCE: Duration = Duration::from_secs(5);
+
+fn name_or_host(name: Option<&str>) -> String {
+    name.map_or_else(|| gethostname::gethostname().to_string_lossy().into_owned(), str::to_owned)
+}
+
+/// `sinter probe`. It goes through no proxy, because it asks after a process next to it.
+pub async fn probe(url: &str) -> Result<()> {
+    let client =
+        reqwest::Client::builder().no_proxy().tls_built_in_root_certs(false).timeout(PROBE_PATIENCE).build();
+    let answer = async { client?.get(url).send().await }.await.map_err(|cause| match cause.is_builder() {
+        true => Error::usage(format!("`{url}` is not a URL; write it like http://127.0.0.1:7451/readyz")),
+        false => Error::unavailable(describe(&cause)),
+    })?;
+    match answer.status() {
+        reqwest::StatusCode::OK => Ok(()),
+        status => {
+            Err(Error::unavailable(format!("{status}: {}", answer.text().await.unwrap_or_default().trim())))
+        }
+    }
+}

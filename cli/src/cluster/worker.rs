@@ -1,0 +1,47 @@
+//! `sinter worker`.
+
+use sinter_common::{Error, Result, monitor};
+use sinter_proto::Drain;
+use sinter_worker::{Engine, Resources, Worker};
+
+use crate::args::{Global, WorkerArgs};
+use crate::config::Config;
+use crate::interrupts::Interrupts;
+use crate::target::Resolver;
+
+pub async fn run(args: &WorkerArgs, global: &Global) -> Result<()> {
+    if !args.cluster.is_given() {
+        return Err(Error::usage("a worker needs the coordinators' addresses; pass --coordinator HOST:PORT"));
+    }
+    let (client, mut interrupts) = (args.cluster.client()?, Interrupts::listen()?);
+    let storage = Resolver::new(global, Config::load(global.config.as_deref())?)?.storage();
+    let usual = Resources::for_threads(args.threads.map(usize::from));
+    let resources = Resources {
+        memory: args.memory_limit.unwrap_or(usual.memory),
+        slots: args.slots.map(usize::from),
+        ..usual
+    };
+    let worker = Worker::new(Engine::new(storage, resources)?, &super::name_or_host(args.name.as_deref()));
+
+    let watched = async {
+        let Some(address) = args.http else { return std::future::pending().await };
+        let (listener, http) = monitor::listen(address, "--http").await?;
+        tracing::info!(%http, "listening");
+        Err(monitor::serve(listener, worker.vitals()).await)
+    };
+    let stopped = async {
+        interrupts.next().await;
+        tracing::info!("draining");
+        worker.drain(Drain::Finish);
+        // Whichever comes first: another signal, or the end of the grace.
+        let _ = tokio::time::timeout(args.grace, interrupts.next()).await;
+        worker.drain(Drain::HandBack);
+        std::future::pending().await
+    };
+    tokio::select! {
+        biased;
+        failed = watched => failed,
+        never = stopped => never,
+        served = worker.serve(&client) => served,
+    }
+}

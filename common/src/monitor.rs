@@ -1,0 +1,95 @@
+//! The HTTP routes that probes and Prometheus read, for coordinators and workers alike.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+
+use crate::{Error, Result};
+
+/// A process that can be watched.
+pub trait Monitored: Send + Sync {
+    /// Why it cannot do its work just now, if so.
+    fn readiness(&self) -> Result<(), &'static str>;
+
+    /// Adds its metrics as they are now.
+    fn describe(&self, metrics: &mut Metrics);
+}
+
+/// One reading of a process's metrics. Names get `sinter_` in front, and counters `_total` behind.
+pub struct Metrics(pub Registry);
+
+type Label = [(&'static str, &'static str); 1];
+
+impl Metrics {
+    /// A value that goes up and down.
+    pub fn gauge(&mut self, name: &str, help: &str, value: u64) {
+        self.0.register(name, help, ConstGauge::new(value as i64));
+    }
+
+    /// A value that only grows.
+    pub fn counter(&mut self, name: &str, help: &str, value: u64) {
+        self.0.register(name, help, ConstCounter::new(value));
+    }
+
+    /// A gauge for each value of one label.
+    pub fn gauges(&mut self, name: &str, help: &str, label: &'static str, values: &[(&'static str, u64)]) {
+        let family = Family::<Label, Gauge>::default();
+        values.iter().for_each(|(key, value)| _ = family.get_or_create(&[(label, *key)]).set(*value as i64));
+        self.0.register(name, help, family);
+    }
+
+    /// A counter for each value of the label `outcome`.
+    pub fn outcomes(&mut self, name: &str, help: &str, values: &[(&'static str, u64)]) {
+        let family = Family::<Label, Counter>::default();
+        values.iter().for_each(|(key, value)| _ = family.get_or_create(&[("outcome", *key)]).inc_by(*value));
+        self.0.register(name, help, family);
+    }
+}
+
+/// Opens a port, and says which it is. `flag` is where the address was given.
+pub async fn listen(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAddr)> {
+    let bind = async {
+        let listener = TcpListener::bind(address).await?;
+        listener.local_addr().map(|bound| (listener, bound))
+    };
+    bind.await.map_err(|cause| {
+        Error::invalid(format!("cannot listen on {address}: {cause}; give another address with {flag}"))
+    })
+}
+
+/// Serves `/healthz`, `/readyz` and `/metrics`. It returns only when that fails.
+pub async fn serve(listener: TcpListener, process: Arc<dyn Monitored>) -> Error {
+    let routes = Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(metrics))
+        .with_state(process);
+    let cause = axum::serve(listener, routes).await.err();
+    Error::unavailable(format!("the HTTP server stopped: {cause:?}"))
+}
+
+async fn readiness(State(process): State<Arc<dyn Monitored>>) -> impl IntoResponse {
+    match process.readiness() {
+        Ok(()) => (StatusCode::OK, "ready\n".to_owned()),
+        Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
+    }
+}
+
+async fn metrics(State(process): State<Arc<dyn Monitored>>) -> Result<impl IntoResponse, StatusCode> {
+    let (mut metrics, mut text) = (Metrics(Registry::with_prefix("sinter")), String::new());
+    process.describe(&mut metrics);
+    prometheus_client::encoding::text::encode(&mut text, &metrics.0)
+        .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
+}

@@ -1,0 +1,126 @@
+//! Certificates and keys as the flags name them, and the addresses that they go with.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tonic::transport::{Certificate, ClientTlsConfig, Identity, ServerTlsConfig};
+use url::Url;
+use x509_parser::pem::Pem;
+
+use crate::{Error, Result};
+
+const HANDSHAKE: Duration = Duration::from_secs(5);
+
+/// PEM files for one end of a connection.
+#[derive(Clone, Debug, Default)]
+pub struct TlsFiles {
+    /// The authority that must have signed the other end's certificate.
+    pub ca: Option<PathBuf>,
+    /// This end's certificate chain, and its private key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+}
+
+/// The TLS library passes over what is not PEM, and would then blame the other end.
+fn read_pem(path: &Path, kind: &str) -> Result<String> {
+    let text = std::fs::read(path)
+        .map_err(|cause| Error::usage(format!("cannot read {}: {cause}; check the path", path.display())))?;
+    String::from_utf8(text).ok().filter(|text| text.contains(&format!("{kind}-----"))).ok_or_else(|| {
+        Error::usage(format!(
+            "{} holds no {} in PEM form; give a file that does",
+            path.display(),
+            kind.to_lowercase()
+        ))
+    })
+}
+
+fn read_certificates(path: &Path) -> Result<String> {
+    let text = read_pem(path, "CERTIFICATE")?;
+    let is_damaged = |block: Pem| block.label == "CERTIFICATE" && block.parse_x509().is_err();
+    match Pem::iter_from_buffer(text.as_bytes()).any(|block| block.map_or(true, is_damaged)) {
+        true => Err(Error::usage(format!("{} holds a damaged certificate; copy it again", path.display()))),
+        false => Ok(text),
+    }
+}
+
+impl TlsFiles {
+    /// Whether any file is named.
+    pub fn is_set(&self) -> bool {
+        self.ca.is_some() || self.identity.is_some()
+    }
+
+    fn authority(&self) -> Result<Option<Certificate>> {
+        self.ca.as_deref().map(|path| read_certificates(path).map(Certificate::from_pem)).transpose()
+    }
+
+    fn own(&self) -> Result<Option<Identity>> {
+        let Some((certificate, key)) = &self.identity else { return Ok(None) };
+        Ok(Some(Identity::from_pem(read_certificates(certificate)?, read_pem(key, "PRIVATE KEY")?)))
+    }
+
+    /// Without an authority, a client trusts the system's.
+    pub fn for_client(&self) -> Result<ClientTlsConfig> {
+        let config = ClientTlsConfig::new().timeout(HANDSHAKE);
+        let config = match self.authority()? {
+            Some(authority) => config.ca_certificate(authority),
+            None => config.with_native_roots(),
+        };
+        Ok(self.own()?.into_iter().fold(config, ClientTlsConfig::identity))
+    }
+
+    /// `None` without a certificate. With an authority, clients need certificates too.
+    pub fn for_server(&self) -> Result<Option<ServerTlsConfig>> {
+        let Some(identity) = self.own()? else { return Ok(None) };
+        let config = ServerTlsConfig::new().identity(identity).timeout(HANDSHAKE);
+        Ok(Some(self.authority()?.into_iter().fold(config, ServerTlsConfig::client_ca_root)))
+    }
+}
+
+/// Reads `host:port` or a URL as `scheme://host:port`. Any TLS file makes `https` the default.
+pub fn url_of(address: &str, tls: &TlsFiles, default_port: u16) -> Result<String> {
+    let address = address.trim();
+    let scheme = if tls.is_set() { "https" } else { "http" };
+    let (scheme, rest) = address.split_once("://").unwrap_or((scheme, address));
+    // Under a scheme that it does not know, the parser keeps ports 80 and 443.
+    let url = Url::parse(&format!("grpc://{rest}")).ok().filter(|url| {
+        matches!(scheme, "http" | "https") && matches!(url.path(), "" | "/") && url.query().is_none()
+    });
+    if rest.contains('@') {
+        return Err(Error::usage(
+            "an address must not hold a user or password; pass them with their own flags",
+        ));
+    }
+    let Some((host, port)) = url.as_ref().and_then(|url| Some((url.host_str()?, url.port()))) else {
+        return Err(Error::usage(format!(
+            "`{address}` is not an address; write host:port or https://host:port"
+        )));
+    };
+    if scheme == "http" && tls.is_set() {
+        return Err(Error::usage(format!(
+            "TLS files are given, but {address} is not encrypted; write https://"
+        )));
+    }
+    Ok(format!("{scheme}://{host}:{}", port.unwrap_or(default_port)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_are_completed_and_mistakes_refused() {
+        let (plain, tls) = (TlsFiles::default(), TlsFiles { ca: Some("ca.pem".into()), identity: None });
+        for (address, files, expected) in [
+            (" node ", &plain, Some("http://node:7450")),
+            ("[::1]:80", &plain, Some("http://[::1]:80")),
+            ("https://node:443/", &plain, Some("https://node:443")),
+            ("node:1", &tls, Some("https://node:1")),
+            ("http://node:1", &tls, None),
+            ("ftp://node", &plain, None),
+            ("node:port", &plain, None),
+            ("http://me:secret@node", &plain, None),
+            ("", &plain, None),
+        ] {
+            assert_eq!(url_of(address, files, 7450).ok().as_deref(), expected, "{address}");
+        }
+    }
+}

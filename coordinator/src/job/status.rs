@@ -1,0 +1,80 @@
+//! What a job tells of itself.
+
+use sinter_common::GroupId;
+use sinter_proto::{AttemptState, JobState, JobStatus, RunningAttempt, Tally};
+
+use super::{Job, Phase, Unit};
+
+impl Unit {
+    /// Merges count as work, but their rows are not counted twice.
+    pub(super) fn count_in(&self, tally: &mut Tally) {
+        tally.bytes_total += self.bytes;
+        match &self.accepted {
+            None if self.running.is_empty() => tally.groups_waiting += 1,
+            None => tally.groups_running += 1,
+            Some(_) if self.is_merge() => tally.bytes_done += self.bytes,
+            Some((_, report)) => {
+                tally.bytes_done += self.bytes;
+                tally.groups_done += 1;
+                *tally.rows.get_or_insert_default() += report.rows();
+                *tally.bytes_by_way.get_or_insert_default() += report.bytes_by_way.unwrap_or_default();
+            }
+        }
+    }
+}
+
+impl Job {
+    pub(crate) fn state(&self) -> JobState {
+        match self.phase {
+            Phase::Idle | Phase::Replanning => JobState::Rewriting,
+            Phase::Preparing | Phase::Sending { looks: 0, .. } => JobState::Committing,
+            Phase::Sending { .. } | Phase::Settling { .. } => JobState::Settling,
+            Phase::Ending | Phase::Sweeping | Phase::Over => JobState::Cleaning,
+        }
+    }
+
+    /// Fills in what the job knows.
+    pub(crate) fn describe(&self, status: &mut JobStatus) {
+        status.set_state(self.state());
+        status.plan.clone_from(&self.plan.facts);
+        status.tally = Some(self.tally());
+    }
+
+    pub(crate) fn tally(&self) -> Tally {
+        let mut tally = Tally {
+            replans: self.progress.replans,
+            attempts: self.attempts.len() as u64,
+            given_up: self.given_up.clone(),
+            commits: self.commits.clone(),
+            ..self.progress.committed.clone().unwrap_or_default()
+        };
+        for unit in self.units.values() {
+            unit.count_in(&mut tally);
+            let furthest =
+                unit.running.iter().filter_map(|id| self.live.get(id)).map(|live| live.bytes_done).max();
+            tally.bytes_done += furthest.unwrap_or(0).min(unit.bytes);
+        }
+        tally
+    }
+
+    /// How many of the pool's slots it takes up.
+    pub(crate) fn slots_held(&self) -> usize {
+        self.live.len()
+    }
+
+    pub(crate) fn running_attempts(&self, now_ms: u64) -> impl Iterator<Item = RunningAttempt> {
+        self.live.iter().filter_map(move |(id, live)| {
+            let attempt = self.attempts.get(id).filter(|attempt| attempt.state() == AttemptState::Running)?;
+            let unit = self.units.get(&GroupId(attempt.unit))?;
+            Some(RunningAttempt {
+                attempt: attempt.id.clone(),
+                group: attempt.unit,
+                partition: unit.group.label.clone(),
+                worker: attempt.worker.clone(),
+                elapsed_ms: now_ms.saturating_sub(live.started_ms),
+                bytes_done: live.bytes_done.min(unit.bytes),
+                bytes_total: unit.bytes,
+            })
+        })
+    }
+}

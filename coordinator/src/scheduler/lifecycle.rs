@@ -1,0 +1,199 @@
+//! A job from its request to its being forgotten.
+
+use sinter_common::{Error, ErrorKind, JobId, Result};
+use sinter_proto::job_request::Stage as Asked;
+use sinter_proto::{Ending, Fault, JobRecord, JobRequest, JobState, JobStatus};
+
+use super::{Scheduler, Stage, ended_ms};
+use crate::job::{Count, Job};
+use crate::{Effect, Event, options};
+
+/// Bounds what a runaway script can put into etcd.
+const MOST_QUEUED: usize = 10_000;
+
+/// What makes two requests the same, apart from their table.
+fn essence(request: &JobRequest) -> impl PartialEq + use<> {
+    let stage = request.stage.clone().map(|Asked::Compact(mut compact)| {
+        compact.sources.clear();
+        compact
+    });
+    (stage, request.table.as_ref().and_then(|table| table.branch.clone()))
+}
+
+impl Scheduler {
+    /// Queues a job, unless its id is known. `table_key` is the same for every name of the table.
+    pub fn submit(
+        &mut self,
+        now_ms: u64,
+        request: JobRequest,
+        table_key: String,
+        who: &str,
+    ) -> Result<JobId> {
+        let id: JobId = request.id.parse()?;
+        let (Some(table), Some(Asked::Compact(compact))) = (&request.table, &request.stage) else {
+            return Err(Error::usage(
+                "the request names no table or no known stage; upgrade the coordinator",
+            ));
+        };
+        options::check(compact)?;
+        if let Some(known) = self.records.get(&id) {
+            let asked = known.status.as_ref().and_then(|status| status.request.as_ref());
+            return match known.table_key == table_key && asked.map(essence) == Some(essence(&request)) {
+                true => Ok(id),
+                false => Err(Error::usage(format!(
+                    "the job {id} exists, with another table or other settings; give each job an id of its own"
+                ))),
+            };
+        }
+        if self.queue.len() >= MOST_QUEUED {
+            return Err(Error::invalid(format!(
+                "{MOST_QUEUED} jobs are waiting; cancel some, or add workers"
+            )));
+        }
+        let status = JobStatus {
+            table: table.to_string(),
+            request: Some(JobRequest { id: id.to_string(), ..request }),
+            requested_by: who.to_owned(),
+            submitted_ms: now_ms,
+            ..JobStatus::default()
+        };
+        tracing::info!(job = %id, table = status.table, "job submitted");
+        self.records.insert(id, JobRecord { status: Some(status), number: self.next_number, table_key });
+        self.next_number += 1;
+        self.changed_records.insert(id);
+        self.queue.push_back(id);
+        self.start_queued(now_ms);
+        Ok(id)
+    }
+
+    /// Stops a job that has not ended.
+    pub fn cancel(&mut self, now_ms: u64, id: JobId, who: &str) {
+        let status = self.records.get_mut(&id).and_then(|record| record.status.as_mut());
+        let Some(status) = status.filter(|status| status.ended_ms.is_none() && status.cancelled_by.is_none())
+        else {
+            return;
+        };
+        status.cancelled_by = Some(who.to_owned());
+        self.changed_records.insert(id);
+        match self.active.get_mut(&id) {
+            Some(Stage::Running { job, .. }) => job.cancel(now_ms),
+            Some(_) => {}
+            None => return self.start_queued(now_ms),
+        }
+        self.effects.push((id, Effect::Interrupt));
+    }
+
+    fn is_cancelled(&self, id: JobId) -> bool {
+        self.records[&id].status.as_ref().is_some_and(|status| status.cancelled_by.is_some())
+    }
+
+    /// Starts each waiting job whose table is free, while there is room.
+    pub(super) fn start_queued(&mut self, now_ms: u64) {
+        for id in std::mem::take(&mut self.queue) {
+            let is_rival = |other: &JobId| self.records[other].table_key == self.records[&id].table_key;
+            if self.is_cancelled(id) {
+                self.close(now_ms, id, cancelled());
+            } else if self.active.len() >= self.policy.max_jobs || self.active.keys().any(is_rival) {
+                self.queue.push_back(id);
+            } else {
+                self.active.insert(id, Stage::Planning);
+                self.effects.push((id, Effect::Plan));
+            }
+        }
+    }
+
+    /// Takes in the answer to one of a job's effects.
+    pub fn step(&mut self, now_ms: u64, id: JobId, event: Event) {
+        let is_cancelled = self.active.contains_key(&id) && self.is_cancelled(id);
+        let (Some(stage), policy) = (self.active.get_mut(&id), self.policy) else { return };
+        let ending = match (&mut *stage, event) {
+            (Stage::Planning, _) if is_cancelled => Some(cancelled()),
+            (Stage::Planning, Event::Planned(plan, groups, file)) => {
+                tracing::info!(job = %id, groups = groups.len(), "job planned");
+                let job = Box::new(Job::new(id, policy, now_ms, plan, groups, &file));
+                *stage = Stage::Running { job, entries: 0 };
+                None
+            }
+            (Stage::Planning, Event::Failed(error)) => {
+                let fault = Fault { message: error.to_string(), is_usage: error.kind() == ErrorKind::Usage };
+                Some(Ending { state: JobState::Failed.into(), error: Some(fault) })
+            }
+            (Stage::Resuming { journal, .. }, Event::Resumed(recalled)) => {
+                match Job::restore(id, policy, now_ms, journal, recalled) {
+                    Ok(mut job) => {
+                        tracing::info!(job = %id, "job resumed");
+                        if is_cancelled {
+                            job.cancel(now_ms);
+                            self.effects.push((id, Effect::Interrupt));
+                        }
+                        *stage = Stage::Running { job: Box::new(job), entries: journal.entries };
+                        None
+                    }
+                    Err(error) => Some(journal.ending_after(error)),
+                }
+            }
+            (Stage::Resuming { journal, errors }, Event::Failed(error)) => {
+                *errors += 1;
+                if error.kind() == ErrorKind::Unavailable && *errors < policy.outage.tries {
+                    tracing::info!(job = %id, cause = %error, "the job cannot be resumed yet");
+                    let again =
+                        [Effect::Pause(policy.outage.pause_ms(*errors)), Effect::Resume(journal.clone())];
+                    self.effects.extend(again.map(|effect| (id, effect)));
+                    None
+                } else {
+                    Some(journal.ending_after(error))
+                }
+            }
+            (Stage::Running { job, .. }, event) => {
+                job.step(now_ms, event);
+                job.ending().cloned()
+            }
+            _ => None,
+        };
+        if let Some(ending) = ending {
+            self.close(now_ms, id, ending);
+            self.start_queued(now_ms);
+        }
+    }
+
+    /// The job's record takes the place of its journal.
+    fn close(&mut self, now_ms: u64, id: JobId, ending: Ending) {
+        let Some(status) = self.records.get_mut(&id).and_then(|record| record.status.as_mut()) else {
+            return;
+        };
+        match self.active.remove(&id) {
+            Some(Stage::Running { mut job, .. }) => {
+                job.describe(status);
+                self.effects.extend(job.take_effects().into_iter().map(|effect| (id, effect)));
+                job.take_counts().into_iter().for_each(|count| *self.counts.entry(count).or_default() += 1);
+            }
+            Some(Stage::Resuming { journal, .. }) => journal.describe(status),
+            _ => {}
+        }
+        let error = ending.error.as_ref().map(|fault| &fault.message);
+        tracing::info!(job = %id, outcome = ending.state().name(), error, "job ended");
+        *self.counts.entry(Count::Ended(ending.state())).or_default() += 1;
+        (status.state, status.error, status.ended_ms) = (ending.state, ending.error, Some(now_ms));
+        self.changed_records.insert(id);
+        self.spent_journals.push(id);
+        self.ended.push_back(id);
+        self.effects.push((id, Effect::Close));
+    }
+
+    pub(super) fn prune(&mut self, now_ms: u64) {
+        while let Some(&id) = self.ended.front() {
+            let age_ms = now_ms.saturating_sub(ended_ms(&self.records[&id]).unwrap_or(0));
+            if self.ended.len() <= self.policy.keep_jobs && age_ms < self.policy.keep_ms {
+                return;
+            }
+            self.ended.pop_front();
+            self.records.remove(&id);
+            self.changed_records.insert(id);
+            self.effects.push((id, Effect::Forget));
+        }
+    }
+}
+
+fn cancelled() -> Ending {
+    Ending { state: JobState::Cancelled.into(), error: None }
+}

@@ -1,0 +1,158 @@
+//! All that a leader decides: which jobs run, and who gets which task. Like a job, it does no I/O
+//! and reads no clock.
+//!
+//! Whoever drives it keeps one rule: a [`Batch`]'s writes are stored, under the leader's epoch,
+//! before any of its effects is carried out and before any call that led to it is answered. So a
+//! deposed leader deletes and commits nothing that its successor does not know of.
+
+mod lifecycle;
+mod view;
+mod workers;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use sinter_common::JobId;
+use sinter_proto::{JobRecord, JournalEntry};
+
+use crate::job::{Count, Job};
+use crate::pool::Pool;
+use crate::{Effect, Journal, Policy};
+
+/// Ticks further apart than this mean that the leader itself was stopped.
+const LONGEST_TICK_MS: u64 = 1000;
+
+/// A change of the stored state.
+#[derive(Clone, Debug)]
+pub enum Write {
+    /// Stores a job's record.
+    Job(JobId, Box<JobRecord>),
+    /// Adds the entry with this number to a job's journal.
+    Entry(JobId, u64, Box<JournalEntry>),
+    /// Removes a job's journal.
+    DropJournal(JobId),
+    /// Removes a job's record.
+    DropJob(JobId),
+}
+
+/// What has come up since the last batch.
+#[derive(Debug, Default)]
+pub struct Batch {
+    /// To be stored in this order. They need not be stored all at once.
+    pub writes: Vec<Write>,
+    /// To be carried out afterwards.
+    pub effects: Vec<(JobId, Effect)>,
+}
+
+/// What earlier leaders stored.
+#[derive(Clone, Debug, Default)]
+pub struct Recovered {
+    /// Every job that is remembered.
+    pub records: BTreeMap<JobId, JobRecord>,
+    /// Of those that were planned and have not ended.
+    pub journals: BTreeMap<JobId, Journal>,
+}
+
+/// One leader's state.
+pub struct Scheduler {
+    policy: Policy,
+    records: BTreeMap<JobId, JobRecord>,
+    /// Each job is in one of these three.
+    queue: VecDeque<JobId>,
+    active: BTreeMap<JobId, Stage>,
+    ended: VecDeque<JobId>,
+    next_number: u64,
+    pool: Pool,
+    last_tick_ms: u64,
+    counts: BTreeMap<Count, u64>,
+    changed_records: BTreeSet<JobId>,
+    spent_journals: Vec<JobId>,
+    effects: Vec<(JobId, Effect)>,
+}
+
+enum Stage {
+    Planning,
+    Resuming { journal: Arc<Journal>, errors: u32 },
+    Running { job: Box<Job>, entries: u64 },
+}
+
+impl Scheduler {
+    /// Takes over from earlier leaders.
+    pub fn new(policy: Policy, now_ms: u64, Recovered { records, mut journals }: Recovered) -> Self {
+        let mut scheduler = Self {
+            policy,
+            records: BTreeMap::new(),
+            queue: VecDeque::new(),
+            active: BTreeMap::new(),
+            ended: VecDeque::new(),
+            next_number: records.values().map(|record| record.number + 1).max().unwrap_or(0),
+            pool: Pool::new(&policy, now_ms),
+            last_tick_ms: now_ms,
+            counts: BTreeMap::new(),
+            changed_records: BTreeSet::new(),
+            spent_journals: Vec::new(),
+            effects: Vec::new(),
+        };
+        let mut in_order: Vec<_> =
+            records.iter().map(|(id, record)| (ended_ms(record), record.number, *id)).collect();
+        in_order.sort_unstable();
+        for (ended_ms, _, id) in in_order {
+            if ended_ms.is_some() {
+                scheduler.ended.push_back(id);
+            } else if let Some(journal) = journals.remove(&id).map(Arc::new) {
+                scheduler.effects.push((id, Effect::Resume(journal.clone())));
+                scheduler.active.insert(id, Stage::Resuming { journal, errors: 0 });
+            } else {
+                scheduler.queue.push_back(id);
+            }
+        }
+        scheduler.spent_journals.extend(journals.into_keys());
+        scheduler.records = records;
+        scheduler.start_queued(now_ms);
+        scheduler
+    }
+
+    /// Time has passed. Call it several times a second.
+    pub fn tick(&mut self, now_ms: u64) {
+        let since_ms = now_ms.saturating_sub(std::mem::replace(&mut self.last_tick_ms, now_ms));
+        let absent_ms = if since_ms > LONGEST_TICK_MS { since_ms } else { 0 };
+        self.pool.tick(now_ms, absent_ms);
+        for stage in self.active.values_mut() {
+            if let Stage::Running { job, .. } = stage {
+                job.tick(now_ms, absent_ms, &self.pool);
+            }
+        }
+        self.prune(now_ms);
+    }
+
+    /// What must be stored and done.
+    pub fn take_batch(&mut self) -> Batch {
+        let record = |id| match self.records.get(&id) {
+            Some(record) => Write::Job(id, Box::new(record.clone())),
+            None => Write::DropJob(id),
+        };
+        let mut writes: Vec<_> = std::mem::take(&mut self.changed_records).into_iter().map(record).collect();
+        writes.extend(self.spent_journals.drain(..).map(Write::DropJournal));
+        for (id, stage) in &mut self.active {
+            let Stage::Running { job, entries } = stage else { continue };
+            if let Some(entry) = job.take_entry() {
+                writes.push(Write::Entry(*id, *entries, Box::new(entry)));
+                *entries += 1;
+            }
+            self.effects.extend(job.take_effects().into_iter().map(|effect| (*id, effect)));
+            job.take_counts().into_iter().for_each(|count| *self.counts.entry(count).or_default() += 1);
+        }
+        Batch { writes, effects: std::mem::take(&mut self.effects) }
+    }
+
+    fn jobs(&self) -> impl Iterator<Item = (JobId, &Job)> {
+        self.active.iter().filter_map(|(id, stage)| match stage {
+            Stage::Running { job, .. } => Some((*id, &**job)),
+            _ => None,
+        })
+    }
+}
+
+fn ended_ms(record: &JobRecord) -> Option<u64> {
+    record.status.as_ref()?.ended_ms
+}

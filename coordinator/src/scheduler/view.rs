@@ -1,0 +1,121 @@
+//! What a leader tells of its jobs and workers.
+
+use std::collections::BTreeMap;
+
+use sinter_common::monitor::Metrics;
+use sinter_common::{Error, JobId, Result};
+use sinter_proto::{JobRequest, JobState, JobStatus, WorkerStatus};
+
+use super::{Scheduler, Stage};
+use crate::job::Count;
+
+const ATTEMPT_OUTCOMES: [&str; 6] = ["accepted", "failed", "lapsed", "stalled", "handed-back", "revoked"];
+
+impl Scheduler {
+    /// The one job whose id starts so.
+    pub fn find(&self, start: &str) -> Result<JobId> {
+        let digits = start.trim().replace('-', "").to_ascii_lowercase();
+        if let Some(id) = digits.parse().ok().filter(|id| self.records.contains_key(id)) {
+            return Ok(id);
+        }
+        let mut matches = self.records.keys().filter(|id| id.0.simple().to_string().starts_with(&digits));
+        match (matches.next(), matches.next()) {
+            _ if digits.is_empty() => Err(Error::usage("no job is named; give its id")),
+            (Some(id), None) => Ok(*id),
+            (Some(_), Some(_)) => {
+                Err(Error::usage(format!("several jobs' ids start with {start}; give more of it")))
+            }
+            (None, _) => Err(Error::not_found(format!(
+                "the cluster knows no job {start}; check the id. Finished jobs are forgotten in time, and all are \
+                 if the cluster's state is lost"
+            ))),
+        }
+    }
+
+    /// What was asked of a job.
+    pub fn request(&self, id: JobId) -> Option<&JobRequest> {
+        self.records.get(&id)?.status.as_ref()?.request.as_ref()
+    }
+
+    /// Whether a job has ended, or is not known.
+    pub fn has_ended(&self, id: JobId) -> bool {
+        self.records.get(&id).is_none_or(|record| super::ended_ms(record).is_some())
+    }
+
+    /// A job as it is now. With the time, its running attempts are listed too.
+    pub fn status(&self, id: JobId, attempts_at_ms: Option<u64>) -> Option<JobStatus> {
+        let mut status = self.records.get(&id)?.status.clone()?;
+        match self.active.get(&id) {
+            Some(Stage::Planning) => status.set_state(JobState::Planning),
+            Some(Stage::Resuming { journal, .. }) => journal.describe(&mut status),
+            Some(Stage::Running { job, .. }) => {
+                job.describe(&mut status);
+                status
+                    .running
+                    .extend(attempts_at_ms.into_iter().flat_map(|now_ms| job.running_attempts(now_ms)));
+            }
+            None => {}
+        }
+        Some(status)
+    }
+
+    /// Every job, newest first.
+    pub fn statuses(&self) -> Vec<JobStatus> {
+        let mut ids: Vec<_> = self.records.keys().copied().collect();
+        ids.sort_by_key(|id| std::cmp::Reverse(self.records[id].number));
+        ids.into_iter().filter_map(|id| self.status(id, None)).collect()
+    }
+
+    /// The workers, or those with this id or name.
+    pub fn workers(&self, now_ms: u64, name: Option<&str>) -> Vec<WorkerStatus> {
+        let mut running: BTreeMap<String, u32> = BTreeMap::new();
+        let attempts = self.jobs().flat_map(|(_, job)| job.running_attempts(now_ms));
+        attempts.for_each(|attempt| *running.entry(attempt.worker).or_default() += 1);
+        let members = self.pool.present().filter(|member| name.is_none_or(|name| member.answers_to(name)));
+        members
+            .map(|member| WorkerStatus {
+                worker: Some(member.worker.clone()),
+                running: running.get(&member.worker.id).copied().unwrap_or(0),
+                silent_ms: now_ms.saturating_sub(member.seen_ms),
+            })
+            .collect()
+    }
+
+    pub(crate) fn describe(&self, now_ms: u64, metrics: &mut Metrics) {
+        let tallies: Vec<_> = self.jobs().map(|(_, job)| job.tally()).collect();
+        let tasks = tallies.iter().map(|tally| tally.groups_waiting + tally.groups_running).sum();
+        metrics.gauge("backlog_tasks", "Tasks that wait or run", tasks);
+        let bytes = tallies.iter().map(|tally| tally.bytes_total - tally.bytes_done).sum();
+        metrics.gauge("backlog_bytes", "Input that is not yet rewritten", bytes);
+        let running = self.jobs().flat_map(|(_, job)| job.running_attempts(now_ms)).count();
+        metrics.gauge("running_attempts", "Leases in force", running as u64);
+        metrics.gauge("workers", "Workers that take tasks", self.pool.active().count() as u64);
+        metrics.gauge(
+            "worker_slots",
+            "Their slots",
+            self.pool.active().map(|worker| u64::from(worker.slots)).sum(),
+        );
+
+        let state_of = |stage: &Stage| match stage {
+            Stage::Planning => JobState::Planning,
+            Stage::Resuming { .. } => JobState::Resuming,
+            Stage::Running { job, .. } => job.state(),
+        };
+        let jobs_in = |state: JobState| match state {
+            JobState::Queued => self.queue.len(),
+            _ => self.active.values().filter(|stage| state_of(stage) == state).count(),
+        };
+        let count = |what| self.counts.get(&what).copied().unwrap_or(0);
+        let (ended, open): (Vec<_>, Vec<_>) = JobState::all().partition(|state| state.is_final());
+        let open: Vec<_> = open.into_iter().map(|state| (state.name(), jobs_in(state) as u64)).collect();
+        metrics.gauges("jobs", "Jobs that have not ended", "state", &open);
+        let ended: Vec<_> =
+            ended.into_iter().map(|state| (state.name(), count(Count::Ended(state)))).collect();
+        metrics.outcomes("jobs_ended", "Jobs that have ended", &ended);
+        let attempts = ATTEMPT_OUTCOMES.map(|outcome| (outcome, count(Count::Attempt(outcome))));
+        metrics.outcomes("attempts", "Attempts that have ended", &attempts);
+        metrics.counter("commits", "Commits that landed", count(Count::Commit));
+        metrics.counter("conflicts", "Groups that were planned again", count(Count::Conflict));
+        metrics.counter("groups_given_up", "Groups that were left out", count(Count::GivenUp));
+    }
+}

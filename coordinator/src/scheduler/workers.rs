@@ -1,0 +1,99 @@
+//! What workers ask of the leader.
+
+use sinter_common::{AttemptId, Error, JobId, Result};
+use sinter_proto::{Completion, Done, Drain, Heartbeat, HeartbeatReply, Worker, completion};
+
+use super::{Scheduler, Stage};
+use crate::Grant;
+
+impl Scheduler {
+    /// Grants a task of the job that holds the fewest slots. The same `attempt` gets the same lease.
+    pub fn lease(&mut self, now_ms: u64, worker: &Worker, attempt: AttemptId) -> (Option<Grant>, Drain) {
+        match self.pool.hear(now_ms, worker) {
+            Drain::None => (self.grant(now_ms, &worker.id, attempt), Drain::None),
+            drain => (None, drain),
+        }
+    }
+
+    fn grant(&mut self, now_ms: u64, worker: &String, attempt: AttemptId) -> Option<Grant> {
+        for stage in self.active.values() {
+            match stage {
+                Stage::Running { job, .. } if job.knows(attempt) => return job.grant(attempt, worker),
+                Stage::Resuming { journal, .. } if journal.attempts.contains_key(&attempt) => return None,
+                _ => {}
+            }
+        }
+        let mut jobs: Vec<_> = self.jobs().filter(|(_, job)| job.has_task()).collect();
+        jobs.sort_by_key(|(id, job)| (job.slots_held(), self.records[id].number));
+        let waiting =
+            jobs.iter().find_map(|(id, job)| Some((*id, job.waiting_for(now_ms, worker, &self.pool)?)));
+        let (id, unit) =
+            waiting.or_else(|| jobs.iter().find_map(|(id, job)| Some((*id, job.slow_for(worker)?))))?;
+        let Stage::Running { job, .. } = self.active.get_mut(&id)? else { return None };
+        job.lease(now_ms, unit, worker, attempt)
+    }
+
+    /// Whether any worker that asks would be given a task.
+    pub fn has_fresh_task(&self) -> bool {
+        self.jobs().any(|(_, job)| job.has_fresh_task())
+    }
+
+    /// Whether some worker might.
+    pub fn has_task(&self) -> bool {
+        self.jobs().any(|(_, job)| job.has_task())
+    }
+
+    /// Renews a lease. This changes nothing that is stored.
+    pub fn heartbeat(&mut self, now_ms: u64, heartbeat: &Heartbeat) -> Result<HeartbeatReply> {
+        let drain = heartbeat.worker.as_ref().map_or(Drain::None, |worker| self.pool.hear(now_ms, worker));
+        let wanted = match self.active.get_mut(&heartbeat.job.parse()?) {
+            Some(Stage::Running { job, .. }) => job.heartbeat(now_ms, heartbeat.attempt.parse()?, heartbeat),
+            Some(Stage::Resuming { .. }) => true,
+            _ => false,
+        };
+        Ok(HeartbeatReply { wanted, drain: drain.into() })
+    }
+
+    /// Whether this attempt's report could be accepted, and so must be stored first.
+    pub fn wants_report(&self, job: JobId, attempt: AttemptId) -> Result<bool> {
+        match self.active.get(&job) {
+            Some(Stage::Running { job, .. }) => Ok(job.is_running(attempt)),
+            Some(Stage::Resuming { .. }) => Err(resuming()),
+            _ => Ok(false),
+        }
+    }
+
+    /// Ends an attempt. A report that [`Scheduler::wants_report`] must be in the work folder.
+    pub fn complete(&mut self, now_ms: u64, completion: Completion) -> Result<()> {
+        let result = completion.result.ok_or_else(|| Error::usage("the attempt's end has no result"))?;
+        match self.active.get_mut(&completion.job.parse()?) {
+            Some(Stage::Running { job, .. }) => {
+                job.complete(now_ms, completion.attempt.parse()?, result, &self.pool)
+            }
+            Some(Stage::Resuming { .. }) => return Err(resuming()),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// A worker has stopped writing, and hands back whatever it still holds.
+    pub fn leave(&mut self, now_ms: u64, worker: &Worker) {
+        self.pool.leave(now_ms, worker);
+        tracing::info!(worker = worker.id, "worker left");
+        for stage in self.active.values_mut() {
+            let Stage::Running { job, .. } = stage else { continue };
+            for attempt in job.held_by(&worker.id) {
+                job.complete(now_ms, attempt, completion::Result::HandedBack(Done {}), &self.pool);
+            }
+        }
+    }
+
+    /// Asks every worker with this id or name to drain.
+    pub fn drain(&mut self, name: &str, drain: Drain) {
+        self.pool.drain(name, drain);
+    }
+}
+
+fn resuming() -> Error {
+    Error::unavailable("the leader is still resuming the job")
+}

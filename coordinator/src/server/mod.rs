@@ -1,0 +1,153 @@
+//! A coordinator as a process of its own: gRPC, the HTTP routes, and the election.
+
+mod access;
+mod grpc;
+mod node;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use access::Access;
+pub use access::{Role, Token};
+use grpc::Service;
+use node::Node;
+use sinter_common::rpc::TlsFiles;
+use sinter_common::storage::{Location, Storage};
+use sinter_common::{Error, Result, describe, monitor};
+use sinter_proto::control_server::ControlServer;
+use sinter_proto::work_server::WorkServer;
+use tokio::runtime::Handle;
+use tonic::Request;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+
+use crate::store::{Etcd, EtcdSettings, Lone, Store};
+use crate::{Policy, Tables};
+
+/// Frees the connections of machines that have vanished.
+const PING_EVERY: Duration = Duration::from_secs(30);
+
+/// All that a coordinator is started with. It has no `Debug`, because it holds secrets.
+pub struct Settings {
+    /// Stands for it in logs.
+    pub name: String,
+    /// For gRPC.
+    pub listen: SocketAddr,
+    /// For metrics and probes.
+    pub http: SocketAddr,
+    /// Without it, the coordinator runs alone and keeps its state in the work folder.
+    pub etcd: Option<EtcdSettings>,
+    /// An absolute path or a URL.
+    pub work_dir: String,
+    /// Reaches the work folder.
+    pub storage: Storage,
+    /// Reaches the tables.
+    pub tables: Arc<dyn Tables>,
+    /// The bounds on jobs.
+    pub policy: Policy,
+    /// If there is any, every call needs one.
+    pub tokens: Vec<Token>,
+    /// For the gRPC port.
+    pub tls: TlsFiles,
+    /// Lets it listen beyond loopback with neither tokens nor client certificates.
+    pub allow_unauthenticated: bool,
+}
+
+fn open_store(settings: &Settings) -> Result<Box<dyn Store>> {
+    let folder =
+        Location::parse(&settings.work_dir).map_err(|error| Error::usage(error).context("--work-dir"))?;
+    match (&settings.etcd, folder.local_path()) {
+        (Some(etcd), _) => Ok(Box::new(Etcd::new(etcd)?)),
+        (None, Some(folder)) => Ok(Box::new(Lone::open(&folder)?)),
+        (None, None) => {
+            Err(Error::usage("without --etcd, the state is kept in --work-dir; give a local folder"))
+        }
+    }
+}
+
+fn check_exposure(settings: &Settings, access: &Access) -> Result<()> {
+    if settings.listen.ip().is_loopback() {
+        return Ok(());
+    }
+    if !access.has_tokens() && settings.tls.ca.is_none() && !settings.allow_unauthenticated {
+        return Err(Error::usage(format!(
+            "anyone who reaches {} could start jobs; set SINTER_WORKER_TOKEN and SINTER_OPERATOR_TOKEN, or pass \
+             --tls-client-ca or --allow-unauthenticated",
+            settings.listen
+        )));
+    }
+    if !settings.tls.is_set() {
+        tracing::warn!("without TLS, tokens and tasks cross the network in the clear; see --tls-cert");
+    }
+    Ok(())
+}
+
+/// Runs until `stop` is ready, and then gives up the leadership. Jobs are planned and committed on
+/// `heavy`, which should be a runtime of its own.
+pub async fn run(settings: Settings, heavy: Handle, stop: impl Future<Output = ()>) -> Result<()> {
+    let access = Access::new(settings.tokens.clone())?;
+    check_exposure(&settings, &access)?;
+    let mut server = Server::builder().http2_keepalive_interval(Some(PING_EVERY));
+    if let Some(tls) = settings.tls.for_server()? {
+        server = server.tls_config(tls).map_err(|cause| {
+            Error::usage(format!(
+                "cannot use the TLS files: {}; check --tls-cert and --tls-key",
+                describe(&cause)
+            ))
+        })?;
+    }
+    let store = open_store(&settings)?;
+    let (grpc_listener, grpc) = monitor::listen(settings.listen, "--listen").await?;
+    let (http_listener, http) = monitor::listen(settings.http, "--http").await?;
+
+    let (health, health_service) = tonic_health::server::health_reporter();
+    let Settings { name, tables, policy, storage, work_dir, .. } = settings;
+    let (leader, is_ready) = Default::default();
+    let node = Arc::new(Node {
+        name,
+        access,
+        tables,
+        heavy,
+        policy,
+        store,
+        storage,
+        work_dir,
+        health,
+        leader,
+        is_ready,
+    });
+    node.announce(false, None).await;
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(sinter_proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let service = Service(node.clone());
+    let work = WorkServer::new(service.clone()).max_decoding_message_size(usize::MAX);
+    let gate = node.clone();
+    let workers_only =
+        move |request: Request<()>| gate.access.check(&request, Role::Worker).map(|()| request);
+    let serve = server
+        .add_service(InterceptedService::new(work, workers_only))
+        .add_service(ControlServer::new(service))
+        .add_service(health_service)
+        .add_service(reflection().build_v1().map_err(Error::invalid)?)
+        .add_service(reflection().build_v1alpha().map_err(Error::invalid)?)
+        .serve_with_incoming(TcpIncoming::from(grpc_listener).with_nodelay(Some(true)));
+    tracing::info!(%grpc, %http, "listening");
+
+    let ended = tokio::select! {
+        () = stop => Ok(()),
+        error = node.take_part() => Err(error),
+        error = monitor::serve(http_listener, node.clone()) => Err(error),
+        stopped = serve => Err(Error::unavailable(format!("the gRPC server stopped: {stopped:?}"))),
+    };
+    if let Ok(leader) = node.leader() {
+        tracing::info!(epoch = leader.epoch(), "no longer leading");
+    }
+    node.announce(false, None).await;
+    node.store.resign().await;
+    ended
+}

@@ -1,0 +1,145 @@
+//! One coordinator: it stands by, leads when elected, and stands by again.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
+
+use sinter_common::monitor::{Metrics, Monitored};
+use sinter_common::storage::Storage;
+use sinter_common::{Error, ErrorKind, Result};
+use sinter_proto::{LeaderRecord, control_server, work_server};
+use tokio::runtime::Handle;
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+use uuid::Uuid;
+
+use super::access::Access;
+use crate::leader::{Durable, Leader};
+use crate::store::{self, Election, Store, Term};
+use crate::{Policy, Recovered, Tables, WorkFolder};
+
+const BETWEEN_CAMPAIGNS: Duration = Duration::from_millis(250);
+
+pub(super) struct Node {
+    pub(super) name: String,
+    pub(super) access: Access,
+    pub(super) tables: Arc<dyn Tables>,
+    /// For planning and committing, which would hold up leases and the renewal of the leadership.
+    pub(super) heavy: Handle,
+    pub(super) policy: Policy,
+    pub(super) store: Box<dyn Store>,
+    pub(super) storage: Storage,
+    pub(super) work_dir: String,
+    pub(super) health: HealthReporter,
+    pub(super) leader: RwLock<Option<Arc<Leader>>>,
+    pub(super) is_ready: AtomicBool,
+}
+
+impl Node {
+    pub(super) fn leader(&self) -> Result<Arc<Leader>> {
+        let leader = self.leader.read().unwrap_or_else(PoisonError::into_inner).clone();
+        leader.ok_or_else(|| match self.is_ready.load(Ordering::Relaxed) {
+            true => Error::unavailable("it is not the leader"),
+            false => Error::unavailable("it is not the leader, and cannot take part in an election"),
+        })
+    }
+
+    pub(super) async fn announce(&self, is_ready: bool, leader: Option<Arc<Leader>>) {
+        let status = |is_up| if is_up { ServingStatus::Serving } else { ServingStatus::NotServing };
+        let leads = status(leader.is_some());
+        *self.leader.write().unwrap_or_else(PoisonError::into_inner) = leader;
+        self.is_ready.store(is_ready, Ordering::Relaxed);
+        self.health.set_service_status("", status(is_ready)).await;
+        for service in [work_server::SERVICE_NAME, control_server::SERVICE_NAME] {
+            self.health.set_service_status(service, leads).await;
+        }
+    }
+
+    /// Returns only with a fault that waiting will not cure.
+    pub(super) async fn take_part(&self) -> Error {
+        let (mut work_id, mut last_trouble) = (None, None);
+        loop {
+            match self.round(&mut work_id).await {
+                Ok(()) => last_trouble = None,
+                Err(error) if error.kind() != ErrorKind::Unavailable => return error,
+                Err(error) => {
+                    if last_trouble.replace(error.clone()).is_none() {
+                        tracing::warn!(cause = %error, "cannot take part in the election");
+                    }
+                    self.announce(false, None).await;
+                }
+            }
+            tokio::time::sleep(BETWEEN_CAMPAIGNS).await;
+        }
+    }
+
+    async fn round(&self, known_work_id: &mut Option<String>) -> Result<()> {
+        let work_id = match known_work_id {
+            Some(id) => id.clone(),
+            None => known_work_id.insert(self.work_id().await?).clone(),
+        };
+        let session = Uuid::new_v4().simple().to_string();
+        match self
+            .store
+            .campaign(&LeaderRecord { name: self.name.clone(), session, work_folder: work_id.clone() })
+            .await?
+        {
+            Election::Lost(LeaderRecord { name, work_folder, .. }) => {
+                // The folder may have been made anew since it was read.
+                let differs = |id: &String| !work_folder.is_empty() && work_folder != *id;
+                if differs(&work_id) && differs(known_work_id.insert(self.work_id().await?)) {
+                    return Err(Error::invalid(format!(
+                        "{} is not the work folder of the leader, {name}; give all coordinators the same --work-dir. \
+                         If it was emptied, restart the leader",
+                        self.work_dir
+                    )));
+                }
+                self.announce(true, None).await;
+                Ok(())
+            }
+            Election::Won(term) => {
+                let cause = tokio::select! {
+                    cause = term.hold() => cause,
+                    Err(cause) = self.lead(term.clone()) => cause,
+                };
+                tracing::info!(epoch = term.epoch(), %cause, "no longer leading");
+                self.announce(false, None).await;
+                self.store.resign().await;
+                if cause.kind() == ErrorKind::Unavailable { Ok(()) } else { Err(cause) }
+            }
+        }
+    }
+
+    async fn lead(&self, term: Arc<dyn Term>) -> Result<()> {
+        let work = WorkFolder::new(Arc::new(self.storage.clone()), &self.work_dir);
+        let recovered = store::recover(term.load().await?, &work).await?;
+        let leader = Leader::new(self.policy, self.tables.clone(), Some(Durable { term, work }), recovered);
+        tracing::info!(epoch = leader.epoch(), "leading");
+        self.announce(true, Some(leader.clone())).await;
+        Err(leader.run(&self.heavy).await)
+    }
+
+    /// Tells one work folder from another, however it is spelled or mounted.
+    async fn work_id(&self) -> Result<String> {
+        let url = format!("{}/id", self.work_dir.trim_end_matches('/'));
+        let read = async {
+            if self.storage.get(&url).await.is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+                self.storage.create(&url, Uuid::new_v4().simple().to_string().into()).await?;
+            }
+            self.storage.get(&url).await
+        };
+        let content = read.await.map_err(|error| error.context("cannot use --work-dir"))?;
+        Ok(String::from_utf8_lossy(&content).into_owned())
+    }
+}
+
+impl Monitored for Node {
+    fn readiness(&self) -> Result<(), &'static str> {
+        self.is_ready.load(Ordering::Relaxed).then_some(()).ok_or("it does not reach etcd or its work folder")
+    }
+
+    fn describe(&self, metrics: &mut Metrics) {
+        let idle = |_| Leader::new(self.policy, self.tables.clone(), None, Recovered::default());
+        self.leader().unwrap_or_else(idle).describe(metrics);
+    }
+}

@@ -1,0 +1,103 @@
+//! Calls to whichever member of etcd answers. The client library would keep sending a dead member
+//! its share of them.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use etcd_client::{Client, ConnectOptions};
+use sinter_common::rpc::{TlsFiles, url_of};
+use sinter_common::{Error, Result, describe};
+
+const DEFAULT_PORT: u16 = 2379;
+/// What etcd says when waiting will not help.
+const REFUSALS: [&str; 4] =
+    ["authentication failed", "authentication is not enabled", "permission denied", "user name is empty"];
+
+/// How to reach etcd. It has no `Debug`, because it holds a secret.
+#[derive(Clone)]
+pub struct EtcdSettings {
+    /// Of the members.
+    pub endpoints: Vec<String>,
+    /// Every key starts with it.
+    pub prefix: String,
+    /// A user's name and password.
+    pub user: Option<(String, String)>,
+    /// For `https` endpoints.
+    pub tls: TlsFiles,
+    /// A leader that is silent this long is replaced.
+    pub ttl: Duration,
+}
+
+pub(super) struct Members {
+    endpoints: Vec<(String, ConnectOptions)>,
+    /// How many members have been given up on, and the connection to the next.
+    cursor: Mutex<(usize, Option<Client>)>,
+}
+
+impl Members {
+    pub(super) fn new(settings: &EtcdSettings) -> Result<Self> {
+        let endpoint = |address: &String| {
+            let url =
+                url_of(address, &settings.tls, DEFAULT_PORT).map_err(|error| error.context("--etcd"))?;
+            let mut options = ConnectOptions::new().with_require_leader(true);
+            if let Some((name, password)) = &settings.user {
+                options = options.with_user(name, password);
+            }
+            if url.starts_with("https") {
+                options = options.with_tls(settings.tls.for_client()?);
+            }
+            Ok((url, options))
+        };
+        let endpoints = settings.endpoints.iter().map(endpoint).collect::<Result<_>>()?;
+        Ok(Self { endpoints, cursor: Mutex::default() })
+    }
+
+    fn cursor(&self) -> MutexGuard<'_, (usize, Option<Client>)> {
+        self.cursor.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Makes a call at each member at most once, and gives each this long. A call that failed may
+    /// still take effect.
+    pub(super) async fn call<T, F>(&self, patience: Duration, send: impl Fn(Client) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T, etcd_client::Error>>,
+    {
+        let mut causes = Vec::new();
+        // One more than there are members, because the first try may have had a stale token.
+        for _ in 0..=self.endpoints.len() {
+            let (turn, known) = self.cursor().clone();
+            let (url, options) = &self.endpoints[turn % self.endpoints.len()];
+            let call = async {
+                let client = match known {
+                    Some(client) => client,
+                    None => Client::connect([url], Some(options.clone())).await?,
+                };
+                self.move_cursor(turn, (turn, Some(client.clone())));
+                send(client).await
+            };
+            let cause = match tokio::time::timeout(patience, call).await {
+                Ok(Ok(answer)) => return Ok(answer),
+                Ok(Err(etcd_client::Error::GRpcStatus(status))) => Error::from(status).to_string(),
+                Ok(Err(cause)) => describe(&cause),
+                Err(_) => "no answer in time".to_owned(),
+            };
+            if REFUSALS.iter().any(|refusal| cause.contains(refusal)) {
+                return Err(Error::invalid(format!("etcd at {url} refused: {cause}")).remedy(
+                    "check --etcd-user and --etcd-password, and that the user may read and write under --etcd-prefix",
+                ));
+            }
+            causes.push(format!("{url}: {cause}"));
+            self.move_cursor(turn, (turn + 1, None));
+        }
+        causes.truncate(self.endpoints.len());
+        Err(Error::unavailable(format!("etcd does not answer ({})", causes.join("; "))))
+    }
+
+    /// Calls that fail together move on only once.
+    fn move_cursor(&self, from: usize, to: (usize, Option<Client>)) {
+        let mut cursor = self.cursor();
+        if cursor.0 == from {
+            *cursor = to;
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Where a leader is elected and its state is kept: etcd, or a local database for one coordinator.
+
+mod etcd;
+mod etcd_members;
+mod lone;
+pub(crate) mod record;
+mod state;
+mod work;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+pub(crate) use etcd::Etcd;
+pub use etcd_members::EtcdSettings;
+pub(crate) use lone::Lone;
+use sinter_common::{Error, Result};
+use sinter_proto::LeaderRecord;
+pub use state::{Change, encode, recover};
+pub use work::WorkFolder;
+
+pub(crate) enum Election {
+    Won(Arc<dyn Term>),
+    Lost(LeaderRecord),
+}
+
+#[async_trait]
+pub(crate) trait Store: Send + Sync {
+    /// Makes one try at the leadership.
+    async fn campaign(&self, candidate: &LeaderRecord) -> Result<Election>;
+
+    /// Gives up any leadership that it may hold, as far as the store can be reached.
+    async fn resign(&self);
+}
+
+/// One leadership.
+#[async_trait]
+pub(crate) trait Term: Send + Sync {
+    /// Greater than that of every earlier leader.
+    fn epoch(&self) -> u64;
+
+    /// The records of jobs and journals, in the order of their keys.
+    async fn load(&self) -> Result<Vec<(String, Vec<u8>)>>;
+
+    /// Stores changes in order, and only while no other leader has been elected. One call at a
+    /// time; after an error, the term is over.
+    async fn write(&self, changes: Vec<Change>) -> Result<()>;
+
+    /// Keeps the leadership, and returns why it was lost.
+    async fn hold(&self) -> Error;
+}

@@ -1,0 +1,62 @@
+//! The wrapping of everything that is stored: a version and a checksum.
+
+use prost::Message;
+use sinter_common::{Error, ErrorKind, Result};
+use sinter_proto::stored::Content;
+use sinter_proto::{STATE_VERSION, Stored};
+
+pub(crate) fn seal(message: &impl Message) -> Vec<u8> {
+    let value = message.encode_to_vec();
+    Stored { version: STATE_VERSION, checksum: crc32fast::hash(&value), content: Some(Content::Value(value)) }
+        .encode_to_vec()
+}
+
+/// A record that says only which file holds it.
+pub(super) fn pointer(file: String) -> Vec<u8> {
+    Stored { version: STATE_VERSION, checksum: 0, content: Some(Content::File(file)) }.encode_to_vec()
+}
+
+pub(super) fn pointed_at(bytes: &[u8]) -> Option<String> {
+    match Stored::decode(bytes) {
+        Ok(Stored { version: ..=STATE_VERSION, content: Some(Content::File(file)), .. }) => Some(file),
+        _ => None,
+    }
+}
+
+/// Damage is `Unreadable`, and a newer release's record is `Invalid`.
+pub(crate) fn open<M: Message + Default>(bytes: &[u8], name: &str) -> Result<M> {
+    let damaged = || Error::new(ErrorKind::Unreadable, format!("the stored record {name} is damaged"));
+    match Stored::decode(bytes).map_err(|_| damaged())? {
+        Stored { version, .. } if version > STATE_VERSION => Err(Error::invalid(format!(
+            "the stored record {name} has version {version}, and this release reads up to {STATE_VERSION}; upgrade \
+             this coordinator"
+        ))),
+        Stored { content: Some(Content::Value(value)), checksum, .. }
+            if crc32fast::hash(&value) == checksum =>
+        {
+            M::decode(&value[..]).map_err(|_| damaged())
+        }
+        _ => Err(damaged()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sinter_proto::LeaderRecord;
+
+    use super::*;
+
+    #[test]
+    fn no_flipped_bit_or_cut_gives_another_record() {
+        let record = LeaderRecord { name: "one".into(), session: "two".into(), work_folder: "three".into() };
+        let sealed = seal(&record);
+        assert_eq!(open(&sealed, "r"), Ok(record.clone()));
+        for bit in 0..8 * sealed.len() {
+            let mut flipped = sealed.clone();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            for bytes in [&flipped[..], &sealed[..bit / 8]] {
+                assert!(open::<LeaderRecord>(bytes, "r").ok().is_none_or(|read| read == record), "bit {bit}");
+            }
+        }
+    }
+}

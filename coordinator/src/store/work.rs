@@ -1,0 +1,92 @@
+//! The work folder, which holds what is too large for etcd. No file in it is ever changed.
+
+use std::sync::Arc;
+
+use prost::Message;
+use sinter_common::{AttemptId, Base, Group, JobId, PartitionKey, Result};
+use sinter_proto::{GroupList, GroupRecord, Report};
+
+use super::record;
+use crate::Files;
+
+/// Files are named relative to their job's folder, so that the whole can be moved.
+#[derive(Clone)]
+pub struct WorkFolder {
+    files: Arc<dyn Files>,
+    root: String,
+}
+
+impl WorkFolder {
+    /// `root` is an absolute path or a URL.
+    pub fn new(files: Arc<dyn Files>, root: &str) -> Self {
+        Self { files, root: root.trim_end_matches('/').to_owned() }
+    }
+
+    fn url(&self, job: JobId, file: &str) -> String {
+        format!("{}/{job}/{file}", self.root)
+    }
+
+    pub(super) async fn put_sealed(&self, job: JobId, file: &str, sealed: Vec<u8>) -> Result<()> {
+        self.files.put(&self.url(job, file), sealed.into()).await
+    }
+
+    pub(crate) async fn put(&self, job: JobId, file: &str, message: &impl Message) -> Result<()> {
+        self.put_sealed(job, file, record::seal(message)).await
+    }
+
+    pub(crate) async fn get<M: Message + Default>(&self, job: JobId, file: &str) -> Result<M> {
+        let url = self.url(job, file);
+        record::open(&self.files.get(&url).await?, &url)
+    }
+
+    /// Stores a report, before its job is told of it.
+    pub async fn put_report(&self, job: JobId, attempt: AttemptId, report: &Report) -> Result<()> {
+        self.put(job, &report_file(attempt), report).await
+    }
+
+    pub(crate) async fn get_report(&self, job: JobId, attempt: AttemptId) -> Result<Report> {
+        self.get(job, &report_file(attempt)).await
+    }
+
+    pub(crate) async fn put_groups(
+        &self,
+        job: JobId,
+        file: &str,
+        groups: impl Iterator<Item = &Group>,
+    ) -> Result<()> {
+        let record = |group: &Group| GroupRecord {
+            partition: group.partition.0.clone(),
+            label: group.label.clone(),
+            folder: group.folder.clone(),
+            base_snapshot: group.base.snapshot,
+            base_sequence: group.base.sequence,
+            task: Some(group.task.clone()),
+        };
+        let list = GroupList { groups: groups.map(record).collect() };
+        if list.groups.is_empty() { Ok(()) } else { self.put(job, file, &list).await }
+    }
+
+    pub(crate) async fn get_groups(&self, job: JobId, file: &str) -> Result<Vec<Group>> {
+        let group = |record: GroupRecord| Group {
+            partition: PartitionKey(record.partition),
+            label: record.label,
+            folder: record.folder,
+            base: Base { snapshot: record.base_snapshot, sequence: record.base_sequence },
+            task: record.task.unwrap_or_default(),
+        };
+        Ok(self.get::<GroupList>(job, file).await?.groups.into_iter().map(group).collect())
+    }
+
+    /// Deletes what only a running job needs.
+    pub(crate) async fn close(&self, job: JobId) {
+        self.files.discard_folder(&self.url(job, "run/")).await;
+    }
+
+    pub(crate) async fn forget(&self, job: JobId) {
+        self.files.discard_folder(&self.url(job, "")).await;
+    }
+}
+
+fn report_file(attempt: AttemptId) -> String {
+    format!("run/report-{attempt}")
+}

@@ -1,0 +1,83 @@
+//! What a worker shows to probes and to Prometheus.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use sinter_common::Error;
+use sinter_common::monitor::{Metrics, Monitored};
+use sinter_proto::Drain;
+use tokio::sync::watch;
+
+/// A worker's counters, and whether it reaches a leader.
+pub struct Vitals {
+    slots: u64,
+    drain: watch::Receiver<Drain>,
+    has_leader: AtomicBool,
+    /// Whether the log already says that there is none.
+    has_complained: AtomicBool,
+    pub(crate) busy: AtomicU64,
+    pub(crate) reported: AtomicU64,
+    pub(crate) failed: AtomicU64,
+    pub(crate) handed_back: AtomicU64,
+    pub(crate) rewritten_bytes: AtomicU64,
+}
+
+impl Vitals {
+    pub(crate) fn new(slots: usize, drain: watch::Receiver<Drain>) -> Self {
+        let (has_leader, has_complained, busy, reported, failed, handed_back, rewritten_bytes) =
+            Default::default();
+        let slots = slots as u64;
+        Self {
+            slots,
+            drain,
+            has_leader,
+            has_complained,
+            busy,
+            reported,
+            failed,
+            handed_back,
+            rewritten_bytes,
+        }
+    }
+
+    pub(crate) fn heard(&self) {
+        self.has_leader.store(true, Ordering::Relaxed);
+        if self.has_complained.swap(false, Ordering::Relaxed) {
+            tracing::info!("found the leader");
+        }
+    }
+
+    pub(crate) fn missed(&self, cause: &Error) {
+        self.has_leader.store(false, Ordering::Relaxed);
+        if !self.has_complained.swap(true, Ordering::Relaxed) {
+            tracing::info!(%cause, "waiting for a leader");
+        }
+    }
+}
+
+impl Monitored for Vitals {
+    fn readiness(&self) -> Result<(), &'static str> {
+        match (*self.drain.borrow(), self.has_leader.load(Ordering::Relaxed)) {
+            (Drain::None, true) => Ok(()),
+            (Drain::None, false) => Err("no leader answers"),
+            _ => Err("it is draining"),
+        }
+    }
+
+    fn describe(&self, metrics: &mut Metrics) {
+        let read = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
+        metrics.gauge("slots", "Tasks that it can run at once", self.slots);
+        metrics.gauge("busy_slots", "Tasks that it runs", read(&self.busy));
+        let ended =
+            [("reported", &self.reported), ("failed", &self.failed), ("handed-back", &self.handed_back)];
+        metrics.outcomes(
+            "tasks",
+            "Tasks that have ended",
+            &ended.map(|(outcome, count)| (outcome, read(count))),
+        );
+        metrics.counter(
+            "rewritten_bytes",
+            "The input of the tasks that it reported",
+            read(&self.rewritten_bytes),
+        );
+    }
+}
