@@ -135,6 +135,11 @@ def markdown(races: list[Race]) -> str:
     return "\n".join(lines)
 
 
+def usual_warehouse(scale: float) -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return cache / f"sinter/bench/scale-{scale:g}"
+
+
 def parse_arguments() -> argparse.Namespace:
     cases = "\n".join(f"  {name:<10} {fill.__doc__}" for name, fill in WORKLOADS.items())
     parser = argparse.ArgumentParser(
@@ -166,8 +171,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_arguments()
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    warehouse = (options.warehouse or cache / f"sinter/bench/scale-{options.scale:g}").resolve()
+    warehouse = (options.warehouse or usual_warehouse(options.scale)).resolve()
     spark = start_spark(
         warehouse, {"spark.driver.memory": "8g", "spark.sql.shuffle.partitions": "4"}
     )

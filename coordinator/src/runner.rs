@@ -61,6 +61,10 @@ fn admit(Group { folder, task, .. }: &Group, files: &dyn Files) -> Result<()> {
     inputs.chain(vectors).chain(deletes).chain([folder]).try_for_each(|url| files.admit(url))
 }
 
+fn intent_file(intent: &Intent) -> String {
+    format!("run/intent-{}", intent.snapshot)
+}
+
 impl Runner {
     /// Once `interrupted` is true, it no longer waits for the table to load.
     pub fn new(
@@ -106,10 +110,16 @@ impl Runner {
             (Effect::Pause(most_ms), _) => {
                 tokio::time::sleep(Duration::from_millis(fastrand::u64(most_ms / 2..=most_ms))).await
             }
-            (Effect::DiscardIntent(intent), _) => match self.prepared(&intent).await {
-                Ok(prepared) => prepared.discard().await,
-                Err(error) => tracing::warn!(job = %self.id, "left unused metadata behind: {error}"),
-            },
+            (Effect::DiscardIntent(intent), work) => {
+                // This first, so that state from a backup cannot send a commit whose files are gone.
+                if let Some(work) = work {
+                    work.discard(self.id, &intent_file(&intent)).await;
+                }
+                match self.prepared(&intent).await {
+                    Ok(prepared) => prepared.discard().await,
+                    Err(error) => tracing::warn!(job = %self.id, "left unused metadata behind: {error}"),
+                }
+            }
             (Effect::DiscardFolder(folder), _) => self.discard(vec![folder], Vec::new()).await,
             (Effect::Close, Some(work)) => work.close(self.id).await,
             (Effect::Forget, Some(work)) => work.forget(self.id).await,
@@ -193,7 +203,8 @@ impl Runner {
             Preparation::Ready(prepared) => prepared,
             Preparation::Conflicts(conflicts) => return Ok(Event::Conflicts(conflicts)),
         };
-        let (intent, file) = (prepared.intent(), format!("run/intent-{}", commit.simple()));
+        let intent = prepared.intent();
+        let file = intent_file(&intent);
         if let Some(work) = &self.work
             && let Err(error) = work.put(self.id, &file, &intent).await
         {
@@ -244,7 +255,8 @@ impl Runner {
         };
 
         // State from a backup would take committed files for those of dead attempts.
-        let intent = journal.progress.intent.as_ref();
+        let (intent, base) =
+            (journal.progress.intent.as_ref(), journal.plan.facts.as_ref().and_then(|facts| facts.snapshot));
         let known: Vec<_> = journal
             .commits
             .iter()
@@ -252,7 +264,7 @@ impl Runner {
             .chain(intent.map(|intent| intent.snapshot))
             .collect();
         if let Some(snapshot) =
-            self.table().await?.commits_of(id).await?.iter().find(|id| !known.contains(id))
+            self.table().await?.commits_of(id, base).await?.iter().find(|id| !known.contains(id))
         {
             return Err(Error::invalid(format!(
                 "the table has its commit {snapshot} and the stored state does not, as when etcd is restored from a backup"

@@ -29,8 +29,9 @@ pub trait Table: Send + Sync {
     /// own base only.
     async fn resume(&self, intent: &Intent) -> Result<Arc<dyn Prepared>>;
 
-    /// The snapshots in the table's history that a job committed.
-    async fn commits_of(&self, job: JobId) -> Result<Vec<i64>>;
+    /// The snapshots that a job, planned from the snapshot `base`, has committed, as far as their
+    /// files can still be read.
+    async fn commits_of(&self, job: JobId, base: Option<i64>) -> Result<Vec<i64>>;
 }
 
 /// A table frozen at one snapshot.

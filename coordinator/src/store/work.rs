@@ -77,6 +77,10 @@ impl WorkFolder {
         Ok(self.get::<GroupList>(job, file).await?.groups.into_iter().map(group).collect())
     }
 
+    pub(crate) async fn discard(&self, job: JobId, file: &str) {
+        self.files.discard(&self.url(job, file)).await;
+    }
+
     /// Deletes what only a running job needs.
     pub(crate) async fn close(&self, job: JobId) {
         self.files.discard_folder(&self.url(job, "run/")).await;

@@ -6,6 +6,8 @@ mod commit;
 mod head;
 mod live;
 mod manifest;
+#[cfg(feature = "simulation")]
+pub mod memory;
 mod model;
 mod plan;
 mod properties;
@@ -91,7 +93,11 @@ impl Table for IcebergTable {
         Ok(Arc::new(commit::IcebergPrepared::resume(self, intent).await?))
     }
 
-    async fn commits_of(&self, job: JobId) -> Result<Vec<i64>> {
-        Ok(commit::commits_of(&self.load().await?.metadata, job))
+    async fn commits_of(&self, job: JobId, base: Option<i64>) -> Result<Vec<i64>> {
+        let loaded = self.load().await?;
+        match commit::commits_since(&loaded, &self.0.branch, job, base)? {
+            Some(commits) => Ok(commits),
+            None => Ok(commit::commits_with_files(&IcebergHead::new(self.clone(), loaded).await?, job)),
+        }
     }
 }

@@ -13,10 +13,12 @@ use std::sync::Arc;
 
 pub(super) use outputs::OutputDescriber;
 pub(super) use prepared::IcebergPrepared;
-pub(super) use settle::{by_history, settle};
+#[cfg(feature = "simulation")]
+pub(super) use settle::{by_files, by_history};
+pub(super) use settle::{commits_since, commits_with_files, settle};
 use sinter_common::{JobId, Result, Rewrite};
 pub(super) use stage::{Change, stage};
-pub(super) use summary::{TARGET_SIZE, commits_of};
+pub(super) use summary::TARGET_SIZE;
 use uuid::Uuid;
 
 use super::head::IcebergHead;

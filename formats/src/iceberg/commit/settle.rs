@@ -1,12 +1,14 @@
 //! Finds out from a table's history what became of a commit whose answer was lost.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
-use sinter_common::Result;
+use sinter_common::{JobId, Result};
 
+use super::summary::JOB_ID;
 use crate::iceberg::IcebergTable;
 use crate::iceberg::catalog::Loaded;
 use crate::iceberg::head::IcebergHead;
+use crate::iceberg::model::Metadata;
 use crate::{Intent, Settlement};
 
 pub(crate) async fn settle(table: &IcebergTable, intent: &Intent) -> Result<Settlement> {
@@ -14,12 +16,16 @@ pub(crate) async fn settle(table: &IcebergTable, intent: &Intent) -> Result<Sett
     if let Some(settlement) = by_history(&loaded, &table.0.branch, intent)? {
         return Ok(settlement);
     }
+    Ok(by_files(&IcebergHead::new(table.clone(), loaded).await?, intent))
+}
+
+/// Without the history, only success can be shown.
+pub(crate) fn by_files(head: &IcebergHead, intent: &Intent) -> Settlement {
     let outputs: HashSet<&str> = intent.outputs.iter().map(String::as_str).collect();
-    let head = IcebergHead::new(table.clone(), loaded).await?;
     let is_live = head.live.data().any(|entry| outputs.contains(&entry.file.path[..]));
     let is_listed =
         head.manifests.iter().any(|manifest| manifest.listed.added_snapshot_id == Some(intent.snapshot));
-    Ok(if is_live || is_listed { Settlement::Committed } else { Settlement::Unknowable })
+    if is_live || is_listed { Settlement::Committed } else { Settlement::Unknowable }
 }
 
 /// `None` if the snapshots that would tell are gone.
@@ -38,4 +44,29 @@ pub(crate) fn by_history(loaded: &Loaded, branch: &str, intent: &Intent) -> Resu
     }
     // Only another commit as the base's successor proves that this one failed.
     Ok(metadata.ancestry(tip).any(|snapshot| snapshot.parent == intent.parent).then_some(Settlement::Lost))
+}
+
+fn listed_commits(metadata: &Metadata, job: JobId) -> impl Iterator<Item = i64> {
+    let job = job.to_string();
+    metadata.snapshots().filter(move |snapshot| snapshot.summary[JOB_ID] == job).map(|snapshot| snapshot.id)
+}
+
+/// A job's snapshots. `None` if some may have expired since its base.
+pub(crate) fn commits_since(
+    loaded: &Loaded,
+    branch: &str,
+    job: JobId,
+    base: Option<i64>,
+) -> Result<Option<Vec<i64>>> {
+    let metadata = &loaded.metadata;
+    let is_whole = metadata.ancestry(metadata.tip(branch)?).any(|snapshot| Some(snapshot.id) == base);
+    Ok(is_whole.then(|| listed_commits(metadata, job).collect()))
+}
+
+/// A job's snapshots that are listed, or that added a file which is still live.
+pub(crate) fn commits_with_files(head: &IcebergHead, job: JobId) -> Vec<i64> {
+    let folder = format!("/sinter-{job}/");
+    let live =
+        head.live.data().filter(|entry| entry.file.path.contains(&folder)).map(|entry| entry.snapshot_id);
+    live.chain(listed_commits(head.metadata(), job)).collect::<BTreeSet<_>>().into_iter().collect()
 }

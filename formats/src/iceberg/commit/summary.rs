@@ -7,11 +7,10 @@ use sinter_common::{JobId, Properties, Rewrite};
 use uuid::Uuid;
 
 use crate::iceberg::manifest::{Content, DataFile};
-use crate::iceberg::model::Metadata;
 
 /// The key under which a summary has the size that its job aimed for.
 pub(crate) const TARGET_SIZE: &str = "sinter.target-size";
-pub(crate) const JOB_ID: &str = "sinter.job-id";
+pub(super) const JOB_ID: &str = "sinter.job-id";
 const TOTALS: [&str; 6] =
     ["records", "files-size", "data-files", "delete-files", "position-deletes", "equality-deletes"];
 
@@ -57,15 +56,6 @@ pub(super) fn summarise(added: &[&DataFile], removed: &[&DataFile], kept: &[&Dat
 
 pub(super) fn to_json(operation: &str, summary: Properties) -> Json {
     std::iter::once(("operation".to_owned(), operation.to_owned())).chain(summary).collect()
-}
-
-pub(crate) fn commits_of(metadata: &Metadata, job: JobId) -> Vec<i64> {
-    let job = job.to_string();
-    metadata
-        .snapshots()
-        .filter(|snapshot| snapshot.summary[JOB_ID] == job)
-        .map(|snapshot| snapshot.id)
-        .collect()
 }
 
 /// Which job made the commit, and what it proved.

@@ -1,0 +1,167 @@
+//! A worker with one slot, which follows the protocol as `worker/src/lease.rs` does, and rewrites
+//! rows as its task says.
+
+use sinter_common::AttemptId;
+use sinter_proto::completion::Result as Outcome;
+use sinter_proto::{
+    Completion, Done, Failure, Heartbeat, InputRows, Lease, Output, Proof, Report, TASK_VERSION, Task,
+};
+use uuid::Uuid;
+
+use crate::lake::{Content, Lake, ROW_BYTES, Row};
+use crate::leader::{Answer, Call};
+
+pub struct Worker {
+    identity: sinter_proto::Worker,
+    attempt: String,
+    stage: Stage,
+    steps: u64,
+    pub frozen_until_ms: u64,
+    /// Which coordinator it calls.
+    pub coordinator: usize,
+}
+
+enum Stage {
+    Asking,
+    /// With the steps that are left, unless it is stuck.
+    Working(Box<Lease>, Option<u32>),
+    /// It has written its files, and asks whether they are still wanted.
+    Written(Box<Lease>, Report),
+    Ending(Completion),
+}
+
+fn new_attempt(lake: &mut Lake) -> String {
+    AttemptId(Uuid::from_u128(lake.random.u128(..))).to_string()
+}
+
+impl Worker {
+    pub fn new(lake: &mut Lake) -> Self {
+        let id = format!("worker-{}", lake.random.u32(..));
+        let identity =
+            sinter_proto::Worker { id, slots: 1, task_version: TASK_VERSION, ..Default::default() };
+        Self {
+            identity,
+            attempt: new_attempt(lake),
+            stage: Stage::Asking,
+            steps: 0,
+            frozen_until_ms: 0,
+            coordinator: 0,
+        }
+    }
+
+    pub fn leave(&self) -> Call {
+        Call::Leave(self.identity.clone())
+    }
+
+    fn end(&mut self, lake: &mut Lake, lease: &Lease, result: Outcome) {
+        if !matches!(result, Outcome::Report(_)) {
+            lake.delete(&lease.output_prefix);
+        }
+        self.stage = Stage::Ending(Completion {
+            attempt: lease.attempt.clone(),
+            job: lease.job.clone(),
+            result: Some(result),
+        });
+    }
+
+    /// Does a piece of work, and makes the call that is due.
+    pub fn step(&mut self, lake: &mut Lake) -> Call {
+        match std::mem::replace(&mut self.stage, Stage::Asking) {
+            Stage::Working(lease, Some(0)) => {
+                let report = rewrite(lake, &lease).filter(|_| !lake.fails(40));
+                let failure = Failure { message: "an injected fault".into(), retryable: !lake.fails(300) };
+                match report {
+                    Some(report) => self.stage = Stage::Written(lease, report),
+                    None => self.end(lake, &lease, Outcome::Failure(failure)),
+                }
+            }
+            Stage::Working(lease, Some(left)) => {
+                (self.stage, self.steps) = (Stage::Working(lease, Some(left - 1)), self.steps + 1)
+            }
+            stage => self.stage = stage,
+        }
+        match &self.stage {
+            Stage::Asking => Call::Lease(self.identity.clone(), self.attempt.clone()),
+            Stage::Working(lease, _) | Stage::Written(lease, _) => Call::Renew(Heartbeat {
+                attempt: lease.attempt.clone(),
+                job: lease.job.clone(),
+                worker: Some(self.identity.clone()),
+                steps: self.steps,
+                bytes_done: 0,
+            }),
+            Stage::Ending(completion) => Call::Complete(completion.clone()),
+        }
+    }
+
+    pub fn receive(&mut self, lake: &mut Lake, attempt: &str, answer: Answer) {
+        if attempt != self.attempt {
+            return;
+        }
+        match (std::mem::replace(&mut self.stage, Stage::Asking), answer) {
+            (Stage::Asking, Answer::Lease(Some(lease))) => {
+                let steps = if lake.fails(30) { 40 } else { lake.random.u32(..3) };
+                self.stage = Stage::Working(lease, (!lake.fails(20)).then_some(steps));
+            }
+            (Stage::Asking, Answer::Lease(None)) | (Stage::Ending(_), Answer::Done) => {
+                self.attempt = new_attempt(lake)
+            }
+            (Stage::Written(lease, report), Answer::Wanted(true)) => {
+                self.end(lake, &lease, Outcome::Report(report))
+            }
+            (Stage::Working(lease, _) | Stage::Written(lease, _), Answer::Wanted(false)) => {
+                self.end(lake, &lease, Outcome::HandedBack(Done {}))
+            }
+            (stage, _) => self.stage = stage,
+        }
+    }
+}
+
+/// The live rows, and each input's counts. `None` if a file is missing.
+fn read(lake: &Lake, task: &Task) -> Option<(Vec<Row>, Vec<InputRows>)> {
+    let (mut rows, mut counts) = (Vec::new(), Vec::new());
+    for input in &task.inputs {
+        let mut live: Vec<_> = (0..).zip(lake.rows_of(&input.path)?.iter().copied()).collect();
+        for delete in task.position_deletes.iter().filter(|delete| lake.targets[&delete.path] == input.path) {
+            let positions = lake.numbers(&delete.path)?;
+            live.retain(|(position, _)| !positions.contains(position));
+        }
+        for delete in task.equality_deletes.iter().filter(|delete| delete.sequence > input.sequence) {
+            let keys = lake.numbers(&delete.path)?;
+            live.retain(|(_, (key, _))| !keys.contains(key));
+        }
+        counts.push(InputRows { read: input.rows, deleted: input.rows - live.len() as u64 });
+        rows.extend(live.into_iter().map(|(_, row)| row));
+    }
+    Some((rows, counts))
+}
+
+fn rewrite(lake: &mut Lake, lease: &Lease) -> Option<Report> {
+    let task = lease.task.as_ref()?;
+    let (mut rows, inputs) = read(lake, task)?;
+    let (sizes, bytes) = (task.sizes?, rows.len() as u64 * ROW_BYTES);
+    let files = if bytes <= sizes.max { 1 } else { (bytes + sizes.target / 2) / sizes.target } as usize;
+    let mut outputs = Vec::new();
+    for left in (1..=files).rev().filter(|_| bytes > 0) {
+        let mut stored: Vec<_> = rows.drain(..rows.len() / left).collect();
+        let (path, count) = (format!("{}{left}.parquet", lease.output_prefix), stored.len() as u64);
+        // A store that changes a value, which only the proof shows.
+        let is_damaged = lake.fails(20);
+        stored[0].1 += u32::from(is_damaged);
+        lake.verified.extend((!is_damaged).then(|| path.clone()));
+        lake.late.extend(lake.swept.contains(&lease.job).then(|| path.clone()));
+        lake.files.insert(path.clone(), (count * ROW_BYTES, Content::Rows(stored)));
+        let proof = Proof {
+            rows_read_back: count,
+            source_fingerprint: vec![0],
+            stored_fingerprint: vec![is_damaged.into()],
+        };
+        outputs.push(Output {
+            path,
+            size: count * ROW_BYTES,
+            rows: count,
+            proof: Some(proof),
+            ..Output::default()
+        });
+    }
+    Some(Report { inputs, outputs, bytes_by_way: None })
+}
