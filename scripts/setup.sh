@@ -89,6 +89,13 @@ need_program() {
   export PATH=$PATH:$cache/$2/bin
 }
 
+# The `openssl` of macOS is LibreSSL, which lacks the options that the tests make certificates with.
+need_openssl() {
+  [[ $(openssl version 2>/dev/null) == 'OpenSSL '[3-9]* ]] && return
+  conda_install "$cache/openssl" openssl "OpenSSL 3"
+  export PATH=$cache/openssl/bin:$PATH
+}
+
 need_postgres() {
   have initdb && have postgres && return
   local bin prefix=$cache/postgresql

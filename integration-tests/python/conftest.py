@@ -1,4 +1,4 @@
-"""Fixtures for both suites."""
+"""Fixtures for all suites."""
 
 import os
 import socket
@@ -11,6 +11,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 
 pytest.register_assert_rewrite("harness")
 
+from harness import servers  # noqa: E402
 from harness.sinter import Sinter  # noqa: E402
 
 # PySpark turns timestamps into local time.
@@ -36,6 +37,12 @@ def closed_address() -> Iterator[str]:
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield f"127.0.0.1:{held.getsockname()[1]}"
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory: pytest.TempPathFactory) -> Iterator[servers.S3]:
+    with servers.minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
 
 
 @pytest.fixture

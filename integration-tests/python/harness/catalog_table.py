@@ -33,6 +33,9 @@ def live_paths(table: Table) -> list[str]:
 class CatalogTable:
     """Starts with three files in each partition."""
 
+    # Files that other writers added during the job.
+    newer_files = 0
+
     def __init__(
         self,
         catalog: Catalog,
@@ -69,7 +72,7 @@ class CatalogTable:
         self.rows += rows
 
     def check_rows(self, table: Table) -> None:
-        assert sorted(arrow_rows(table.scan().to_arrow())) == self.rows
+        assert sorted(arrow_rows(table.scan().to_arrow())) == sorted(self.rows)
 
     def check_compacted(self, finished: Finished) -> None:
         """One `replace` left a file a partition with the same rows, and PyIceberg can write on."""
@@ -83,7 +86,7 @@ class CatalogTable:
         )
         assert head.summary
         assert head.summary.operation.value == "replace"
-        assert len(live_paths(table)) == len(self.partitions)
+        assert len(live_paths(table)) == len(self.partitions) + self.newer_files
         self.check_rows(table)
         self.append()
         self.check_rows(self.load())

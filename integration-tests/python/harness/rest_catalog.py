@@ -68,7 +68,7 @@ class RestCatalog:
         self._once: dict[tuple[Call, int], Interceptor] = {}
         self._always: dict[Call, Interceptor] = {}
         self._failures: list[Exception] = []
-        self._server = HTTPServer(("127.0.0.1", 0), handler_for(self))
+        self._server = HTTPServer(("127.0.0.1", 0), handler_for(self.respond))
         self._thread = threading.Thread(target=self._server.serve_forever, args=[0.01])
         self.uri = f"http://127.0.0.1:{self._server.server_port}"
 
@@ -160,13 +160,13 @@ class RestCatalog:
         return Reply(200, rest.responses.LoadTableResponseParser.toJson(response))
 
 
-def handler_for(catalog: RestCatalog) -> type[BaseHTTPRequestHandler]:
+def handler_for(respond: Callable[[str, str, Message, str], Reply]) -> type[BaseHTTPRequestHandler]:
     class Handler(BaseHTTPRequestHandler):
         timeout = 30
 
         def do_GET(self) -> None:
             body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
-            reply = catalog.respond(self.command, self.path, self.headers, body)
+            reply = respond(self.command, self.path, self.headers, body)
             if reply.status is None:
                 return
             payload = reply.body.encode()

@@ -70,6 +70,21 @@ class S3:
         found = (item for page in pages for item in page.get("Contents", []))
         return {f"s3://{bucket}/{item['Key']}": item["ETag"] for item in found}
 
+    def contents(self, location: str) -> dict[str, bytes]:
+        client = self.client()
+        return {
+            url: client.get_object(**bucket_and_key(url))["Body"].read()
+            for url in self.objects(location)
+        }
+
+    def put(self, url: str, content: bytes) -> None:
+        self.client().put_object(**bucket_and_key(url), Body=content)
+
+
+def bucket_and_key(url: str) -> dict[str, str]:
+    bucket, _, key = url.removeprefix("s3://").partition("/")
+    return {"Bucket": bucket, "Key": key}
+
 
 @dataclass
 class Postgres:
@@ -95,7 +110,7 @@ class SeaweedFs:
 def program(name: str) -> str:
     path = shutil.which(name)
     if path is None:
-        raise FileNotFoundError(f"{name} is not on PATH; `scripts/test servers` installs it")
+        raise FileNotFoundError(f"{name} is not on PATH; `scripts/test` installs it")
     return path
 
 
@@ -127,7 +142,7 @@ def serving(
             if server.poll() is not None or time.monotonic() > deadline:
                 message = f"{command[0]} did not start:\n{log.read_text()[-3000:]}"
                 raise RuntimeError(message) from failure
-            time.sleep(0.2)
+            time.sleep(0.1)
         yield
     finally:
         server.send_signal(stop)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 TIMEOUT_SECONDS = 120
 
@@ -55,7 +55,10 @@ class Sinter:
 
     @contextmanager
     def start(
-        self, *arguments: object, before_exec: Callable[[], None] | None = None
+        self,
+        *arguments: object,
+        before_exec: Callable[[], None] | None = None,
+        log: IO[str] | None = None,
     ) -> Iterator[subprocess.Popen[str]]:
         environment = {
             "AWS_EC2_METADATA_DISABLED": "true",
@@ -71,7 +74,7 @@ class Sinter:
             env=environment | self.variables,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            stderr=log or subprocess.PIPE,
             text=True,
             preexec_fn=before_exec,
         ) as process:

@@ -1,0 +1,57 @@
+"""Tests share MinIO, a catalog and an etcd. Each has its own coordinators, workers and tables."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+
+import pytest
+from pyiceberg.catalog.sql import SqlCatalog
+
+from harness.certificates import Authority
+from harness.cluster import Cluster
+from harness.cluster_table import ClusterTable
+from harness.etcd import Etcd
+from harness.rest_front import rest_front
+from harness.servers import BUCKET, S3
+from harness.sinter import Sinter
+
+
+@pytest.fixture(scope="session")
+def etcd(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Etcd]:
+    with Etcd(tmp_path_factory.mktemp("etcd")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def authority(tmp_path_factory: pytest.TempPathFactory) -> Authority:
+    return Authority(tmp_path_factory.mktemp("authority"))
+
+
+@pytest.fixture(scope="session")
+def catalog(minio: S3, tmp_path_factory: pytest.TempPathFactory) -> SqlCatalog:
+    uri = f"sqlite:///{tmp_path_factory.mktemp('catalog')}/catalog.db"
+    return SqlCatalog("lake", uri=uri, warehouse=f"s3://{BUCKET}/tables", **minio.properties)
+
+
+@pytest.fixture(scope="session")
+def catalog_uri(catalog: SqlCatalog) -> Iterator[str]:
+    with rest_front(catalog) as uri:
+        yield uri
+
+
+@pytest.fixture
+def new_table(catalog: SqlCatalog, minio: S3) -> Callable[..., ClusterTable]:
+    return partial(ClusterTable, catalog, minio)
+
+
+@pytest.fixture
+def table(new_table: Callable[..., ClusterTable]) -> ClusterTable:
+    return new_table()
+
+
+@pytest.fixture
+def cluster(sinter: Sinter, minio: S3, catalog_uri: str) -> Iterator[Cluster]:
+    """Nothing runs yet. Until `use_etcd`, a coordinator runs alone."""
+    with ExitStack() as stack:
+        yield (cluster := Cluster(stack, sinter, minio, catalog_uri))
+    cluster.check_logs()

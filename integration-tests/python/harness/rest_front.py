@@ -1,0 +1,47 @@
+"""Serves all of a PyIceberg catalog's tables over REST. PyIceberg checks and applies each commit."""
+
+import json
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from http.server import HTTPServer
+from urllib.parse import urlsplit
+
+from pyiceberg.catalog import Catalog
+from pyiceberg.exceptions import CommitFailedException, NoSuchTableError
+from pyiceberg.table import CommitTableRequest
+
+from harness.rest_catalog import Reply, error, handler_for
+
+
+@contextmanager
+def rest_front(catalog: Catalog) -> Iterator[str]:
+    """Yields the address."""
+    with HTTPServer(("127.0.0.1", 0), handler_for(partial(respond, catalog))) as server:
+        thread = threading.Thread(target=server.serve_forever, args=[0.1])
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+            thread.join()
+
+
+def respond(catalog: Catalog, method: str, target: str, _: object, body: str) -> Reply:
+    path = urlsplit(target).path
+    if path == "/v1/config":
+        return Reply(200, json.dumps({"defaults": {}, "overrides": {}}))
+    namespace, name = path.removeprefix("/v1/namespaces/").split("/tables/")
+    try:
+        table = catalog.load_table((namespace, name))
+        metadata = table.metadata
+        if method == "POST":
+            named = {"identifier": {"namespace": [namespace], "name": name}}
+            request = CommitTableRequest.model_validate_json(json.dumps(json.loads(body) | named))
+            metadata = catalog.commit_table(table, request.requirements, request.updates).metadata
+    except NoSuchTableError:
+        return error(404, "Table does not exist", "NoSuchTableException")
+    except CommitFailedException as failure:
+        return error(409, str(failure), "CommitFailedException")
+    return Reply(200, f'{{"metadata": {metadata.model_dump_json()}}}')
