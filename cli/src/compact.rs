@@ -1,11 +1,12 @@
 //! `sinter compact`: a job in this process or in a cluster, followed to its end.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clap::ArgMatches;
+use clap::parser::ValueSource;
 use sinter_common::units::format_size;
-use sinter_common::{Error, JobId, Result};
+use sinter_common::{Error, ErrorKind, JobId, Result};
 use sinter_coordinator::{InProcess, Policy, Target};
 use sinter_proto::job_request::Stage;
 use sinter_proto::{CompactRequest, Drain, JobRequest, JobState, JobStatus, SettingFacts, TableName};
@@ -21,7 +22,7 @@ use crate::target::{Resolver, table_name};
 use crate::{EXIT_DONE, EXIT_PARTIAL};
 
 const REDRAW: Duration = Duration::from_millis(200);
-const LONG_WAIT: Duration = Duration::from_secs(10);
+const LONG_WAIT: Duration = Duration::from_secs(5);
 
 pub fn job(table: TableName, compact: CompactRequest, id: Option<JobId>) -> JobRequest {
     let id = id.unwrap_or_else(|| JobId(Uuid::new_v4())).to_string();
@@ -34,7 +35,7 @@ pub async fn run(args: &CompactArgs, matches: &ArgMatches, global: &Global) -> R
     let table = table_name(&args.table, args.branch.clone(), global)?;
     let request = job(table.clone(), compact, args.job_id);
     if args.cluster.is_given() {
-        return run_there(request, args, global).await;
+        return run_there(request, args, matches, global).await;
     }
     if args.detach || args.job_id.is_some() {
         return Err(Error::usage(
@@ -66,7 +67,7 @@ pub async fn run_here(request: JobRequest, target: Target, resources: Resources,
     let job = InProcess::start(request, Arc::new(target), Policy::IN_PROCESS).await?;
     let followed = async {
         let left = "the table is sound, but files of the job may be left in it";
-        let status = follow(|wait| job.status(wait), job.cancel(), left, interrupts, json).await?;
+        let status = follow(|wait| job.status(wait), |_| job.cancel(), left, interrupts, json).await?;
         worker.drain(Drain::HandBack);
         Ok(status)
     };
@@ -74,16 +75,19 @@ pub async fn run_here(request: JobRequest, target: Target, resources: Resources,
     conclude(&status, "interrupted", json)
 }
 
-async fn run_there(request: JobRequest, args: &CompactArgs, global: &Global) -> Result<u8> {
-    let settings = [
-        global.catalog_uri.as_ref().map(|_| "--catalog-uri"),
-        global.catalog_property.first().map(|_| "--catalog-property"),
-        global.storage_property.first().map(|_| "--storage-property"),
-        args.local_flag(),
-    ];
-    if let Some(flag) = settings.into_iter().flatten().next() {
+async fn run_there(
+    request: JobRequest,
+    args: &CompactArgs,
+    matches: &ArgMatches,
+    global: &Global,
+) -> Result<u8> {
+    let is_given =
+        |flag: &&str| matches.value_source(&flag.replace('-', "_")) == Some(ValueSource::CommandLine);
+    if let Some(flag) =
+        ["catalog-uri", "catalog-property", "storage-property", "memory-limit"].into_iter().find(is_given)
+    {
         return Err(Error::usage(format!(
-            "{flag} has no effect with --coordinator, because the cluster uses its own settings; leave it out"
+            "--{flag} has no effect with --coordinator, because the cluster uses its own settings; leave it out"
         )));
     }
     let (cluster, id) = (Remote::new(&args.cluster, args.patience)?, &request.id);
@@ -92,36 +96,50 @@ async fn run_there(request: JobRequest, args: &CompactArgs, global: &Global) -> 
     }
     let mut interrupts = Interrupts::listen()?;
     let submitted = tokio::select! {
-        submitted = cluster.submit(&request) => submitted?,
-        () = interrupts.next() => {
-            return Err(Error::invalid(format!("interrupted; if the job reached the cluster, it has the id {id}")));
-        }
+        submitted = cluster.submit(&request) => submitted,
+        _ = interrupts.next() => Err(Error::unavailable("interrupted")),
     };
+    let submitted = submitted.map_err(|error| match error.kind() {
+        ErrorKind::Unavailable => error.remedy(format!("if the job reached the cluster, it has the id {id}")),
+        _ => error,
+    })?;
     if args.detach {
         return if global.json { output::job(&submitted, true) } else { output::line(id) }
             .map(|()| EXIT_DONE);
     }
     let left = format!("`sinter jobs show {id}` tells how the job ends");
-    let cancel = async { cluster.cancel(id).await.map(drop) };
+    // Whatever stops this machine has no quarrel with the job.
+    let cancel = async |is_ctrl_c| match is_ctrl_c {
+        true => cluster.cancel(id).await.map(drop),
+        false => Err(Error::invalid(format!("stopped following the job, which goes on; {left}"))),
+    };
     let status = follow(|wait| cluster.follow(id, wait), cancel, &left, interrupts, global.json).await?;
     conclude(&status, &format!("the job was cancelled by {}", status.cancelled_by()), global.json)
 }
 
-/// Shows a job's progress until it has ended, and cancels it at the first interrupt. `left` says
+/// Shows a job's progress until it has ended, and calls `cancel` at the first interrupt. `left` says
 /// what a second one leaves behind.
 async fn follow<F: Future<Output = Result<JobStatus>>>(
     status: impl Fn(Duration) -> F,
-    cancel: impl Future<Output = Result<()>>,
+    cancel: impl AsyncFnOnce(bool) -> Result<()>,
     left: &str,
     mut interrupts: Interrupts,
     json: bool,
 ) -> Result<JobStatus> {
     let bar = Bar::new("planning", json);
     let watch = async {
+        let (mut obstacle, mut since, mut is_told) = (None, Instant::now(), false);
         loop {
             let job = status(if bar.is_visible() { REDRAW } else { LONG_WAIT }).await?;
             if job.state().is_final() {
                 return Ok(job);
+            }
+            if obstacle != obstacle_of(&job) {
+                (obstacle, since, is_told) = (obstacle_of(&job), Instant::now(), false);
+            }
+            if let Some(obstacle) = obstacle.as_ref().filter(|_| !is_told && since.elapsed() >= LONG_WAIT) {
+                bar.aside(|| tracing::warn!(job = job.id(), "the job waits: {obstacle}"));
+                is_told = true;
             }
             let stage = job.cancelled_by.as_ref().map(|_| "stopping (interrupt again to quit at once)");
             bar.set_stage(stage.unwrap_or(job.state().name()));
@@ -131,16 +149,30 @@ async fn follow<F: Future<Output = Result<JobStatus>>>(
         }
     };
     let stop = async {
-        interrupts.next().await;
+        let is_ctrl_c = interrupts.next().await;
         let quit = async {
             interrupts.next().await;
             Err::<(), _>(Error::invalid(format!("stopped at once; {left}")))
         };
-        tokio::try_join!(cancel, quit)
+        tokio::try_join!(cancel(is_ctrl_c), quit)
     };
     tokio::select! {
         job = watch => job,
         Err(error) = stop => Err(error),
+    }
+}
+
+/// Why a job is getting nowhere, if it is.
+fn obstacle_of(job: &JobStatus) -> Option<String> {
+    let is_unstaffed =
+        job.tally.as_ref().is_some_and(|tally| tally.groups_running == 0 && tally.groups_waiting > 0);
+    match (job.state(), &job.error) {
+        (_, Some(fault)) => Some(fault.message.clone()),
+        (JobState::Queued, _) => Some("other jobs go first; see `sinter jobs list`".to_owned()),
+        (JobState::Rewriting, _) if is_unstaffed => {
+            Some("no worker takes its tasks; see `sinter workers list`".to_owned())
+        }
+        _ => None,
     }
 }
 

@@ -16,7 +16,9 @@ impl Interrupts {
         Ok(Self { signals: [listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?] })
     }
 
-    pub async fn next(&mut self) {
-        futures::future::select_all(self.signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+    /// Says whether it was Ctrl-C.
+    pub async fn next(&mut self) -> bool {
+        futures::future::select_all(self.signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await.1
+            == 0
     }
 }

@@ -147,6 +147,12 @@ fn name_parts(table: &str) -> Option<Vec<String>> {
 
 /// URLs stay as they are.
 pub fn absolute(table: &str) -> Result<String> {
+    let authority = table.split_once("://").and_then(|(_, rest)| rest.split_once('@'));
+    if authority.is_some_and(|(user, _)| user.split('/').next().is_some_and(|user| user.contains(':'))) {
+        return Err(Error::usage(
+            "a URL must not hold a password, because it is logged; give keys as storage settings",
+        ));
+    }
     if !Path::new(table).exists() && (table.contains("://") || table.starts_with("file:")) {
         return Ok(table.to_owned());
     }

@@ -119,6 +119,7 @@ fn mistakes_get_one_message_and_the_right_exit_code() {
         (&["compact", "./t", "--storage-property", "s3.endpont=x"], 2, "did you mean `s3.endpoint`?"),
         (&["compact", "./t", "--where", "a ="], 2, "the filter is unusable"),
         (&["compact", "./t", "--target-size", "128"], 2, "add a unit"),
+        (&["compact", "s3://key:secret@b/t"], 2, "must not hold a password"),
         (&["compact", "./t", "--cold-for", "soon"], 2, "write it like 90m"),
     ] {
         let (actual, output, errors) = sinter(folder.path(), &[], arguments);

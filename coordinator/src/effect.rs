@@ -45,6 +45,21 @@ pub enum Effect {
     Forget,
 }
 
+impl Effect {
+    /// The answer to give when it could not be carried out to its end.
+    pub(crate) fn on_fault(&self) -> fn(Error) -> Option<Event> {
+        match self {
+            Self::Plan | Self::Resume(_) | Self::Prepare(_) | Self::Replan(..) => {
+                |error| Some(Event::Failed(error))
+            }
+            Self::Send(_) => |error| Some(Event::Sent(CommitOutcome::Unknown(error))),
+            Self::Settle(_) => |error| Some(Event::Settled(Err(error))),
+            Self::Sweep { .. } => |_| Some(Event::Swept),
+            _ => |_| None,
+        }
+    }
+}
+
 /// The answer to an [`Effect`]. Each `String` names the file in which the value is stored.
 #[derive(Debug)]
 pub enum Event {

@@ -8,9 +8,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use sinter_common::monitor::Metrics;
-use sinter_common::{AttemptId, Dispatcher, Error, JobId, Result};
+use sinter_common::{AttemptId, Dispatcher, Error, ErrorKind, JobId, Result};
 use sinter_proto::{
-    Completion, Drain, Heartbeat, HeartbeatReply, JobRequest, JobStatus, LeaseReply, LeaseRequest,
+    Completion, Drain, Failure, Heartbeat, HeartbeatReply, JobRequest, JobStatus, LeaseReply, LeaseRequest,
     TASK_VERSION, Worker, WorkerStatus, completion,
 };
 use tokio::runtime::Handle;
@@ -307,16 +307,23 @@ impl Dispatcher for Leader {
         self.peek(|scheduler, now_ms| scheduler.heartbeat(now_ms, &heartbeat))
     }
 
-    async fn complete(&self, completion: Completion) -> Result<()> {
+    async fn complete(&self, mut completion: Completion) -> Result<()> {
         let (job, attempt) = (completion.job.parse()?, completion.attempt.parse()?);
         if let (Some(completion::Result::Report(report)), Some(durable)) = (&completion.result, &self.durable)
             && self.peek(|scheduler, _| scheduler.wants_report(job, attempt))?
         {
-            // Whatever keeps the coordinator from its folder is no fault of the worker's.
-            let stored = durable.work.put_report(job, attempt, report).await;
-            stored
-                .map_err(Error::unavailable)
-                .inspect_err(|cause| tracing::warn!(%job, %cause, "a report must wait"))?;
+            match durable.work.put_report(job, attempt, report).await {
+                Ok(()) => {}
+                Err(cause) if cause.kind() == ErrorKind::Unavailable => {
+                    tracing::warn!(%job, %attempt, %cause, "a report must wait");
+                    return Err(cause);
+                }
+                Err(cause) => {
+                    let message = format!("the coordinator cannot use its --work-dir: {cause}");
+                    completion.result =
+                        Some(completion::Result::Failure(Failure { message, retryable: true }));
+                }
+            }
         }
         self.peek(|scheduler, now_ms| scheduler.complete(now_ms, completion))?;
         self.stir(Scheduler::has_fresh_task);

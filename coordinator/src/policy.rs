@@ -21,6 +21,8 @@ pub struct Policy {
     pub replans: u32,
     /// For a store or catalog that cannot be reached. Clients have retried each failure already.
     pub outage: Retry,
+    /// How many of those tries a job makes before it has a plan.
+    pub plan_tries: u32,
     /// Looks at the history for a commit in doubt, even if the table asks for fewer.
     pub least_looks: u32,
     /// Jobs that run at once.
@@ -42,6 +44,7 @@ impl Policy {
         attempts: Retry { tries: 5, first_ms: 1000, most_ms: 30_000 },
         replans: 3,
         outage: Retry { tries: 80, first_ms: 500, most_ms: 10_000 },
+        plan_tries: 80,
         least_looks: 80,
         max_jobs: 64,
         keep_jobs: 1000,
@@ -55,6 +58,7 @@ impl Policy {
         reunion_ms: 0,
         attempts: Retry { tries: 3, first_ms: 200, most_ms: 10_000 },
         outage: Retry { tries: 4, first_ms: 500, most_ms: 5000 },
+        plan_tries: 1,
         least_looks: 0,
         ..Self::CLUSTER
     };

@@ -7,6 +7,9 @@ use sinter_proto::{Drain, Worker};
 
 use crate::Policy;
 
+/// A worker with this many failures in a row is more likely at fault than its tasks.
+const SUSPECT_FAILURES: u32 = 3;
+
 pub(crate) struct Pool {
     members: BTreeMap<String, Member>,
     /// Until then, workers may still be on their way to this leader.
@@ -14,6 +17,12 @@ pub(crate) struct Pool {
     is_complete: bool,
     /// A worker that is silent this long is taken to be gone.
     silence_ms: u64,
+    /// How many took tasks at the last tick.
+    active: usize,
+    /// Until then, one that has gone may be restarting.
+    steady_ms: u64,
+    is_steady: bool,
+    restart_ms: u64,
 }
 
 pub(crate) struct Member {
@@ -21,6 +30,8 @@ pub(crate) struct Member {
     pub(crate) seen_ms: u64,
     /// It is remembered a while, so that a call of its that arrives late does not bring it back.
     has_left: bool,
+    /// Failures since its last report.
+    failures: u32,
 }
 
 impl Pool {
@@ -30,6 +41,10 @@ impl Pool {
             complete_ms: now_ms + policy.reunion_ms,
             is_complete: policy.reunion_ms == 0,
             silence_ms: policy.lease_ms.clamp(5000, 15_000),
+            active: 0,
+            steady_ms: 0,
+            is_steady: true,
+            restart_ms: 6 * policy.reunion_ms,
         }
     }
 
@@ -49,7 +64,7 @@ impl Pool {
     fn member(&mut self, now_ms: u64, worker: &Worker) -> &mut Member {
         let new = || {
             tracing::info!(worker = worker.id, slots = worker.slots, "worker joined");
-            Member { worker: worker.clone(), seen_ms: now_ms, has_left: false }
+            Member { worker: worker.clone(), seen_ms: now_ms, has_left: false, failures: 0 }
         };
         let member = self.members.entry(worker.id.clone()).or_insert_with(new);
         member.seen_ms = now_ms;
@@ -70,6 +85,11 @@ impl Pool {
             member.seen_ms = (member.seen_ms + absent_ms).min(now_ms);
             now_ms < member.seen_ms + self.silence_ms
         });
+        let active = self.active().count();
+        if active < std::mem::replace(&mut self.active, active) {
+            self.steady_ms = now_ms + self.restart_ms;
+        }
+        self.is_steady = now_ms >= self.steady_ms;
     }
 
     pub(crate) fn present(&self) -> impl Iterator<Item = &Member> {
@@ -81,9 +101,33 @@ impl Pool {
         self.present().map(|member| &member.worker).filter(|worker| worker.drain() == Drain::None)
     }
 
-    /// Whether a worker besides these takes tasks, or may yet turn up.
-    pub(crate) fn has_other_than(&self, ids: &[String]) -> bool {
-        !self.is_complete || self.active().any(|worker| !ids.contains(&worker.id))
+    pub(crate) fn note_attempt(&mut self, worker: &str, has_failed: bool) {
+        if let Some(member) = self.members.get_mut(worker) {
+            member.failures = if has_failed { member.failures + 1 } else { 0 };
+        }
+    }
+
+    fn is_suspect(&self, worker: &str) -> bool {
+        self.members.get(worker).is_some_and(|member| member.failures >= SUSPECT_FAILURES)
+    }
+
+    /// Whether a task that has failed on these workers should wait for another than `worker`.
+    pub(crate) fn has_better_than(&self, worker: &String, failed_on: &[String]) -> bool {
+        let mut untried = self.active().filter(|other| !failed_on.contains(&other.id));
+        match failed_on.contains(worker) {
+            true => !self.is_complete || untried.next().is_some(),
+            false => self.is_suspect(worker) && untried.any(|other| !self.is_suspect(&other.id)),
+        }
+    }
+
+    /// Whether these are all the workers, and no other is about to turn up. An empty pool says
+    /// nothing of those that are to come.
+    pub(crate) fn is_only(&self, ids: &[String]) -> bool {
+        let mut active = self.active().peekable();
+        self.is_complete
+            && self.is_steady
+            && active.peek().is_some()
+            && active.all(|worker| ids.contains(&worker.id))
     }
 }
 

@@ -1,10 +1,11 @@
 //! Carries out one job's effects against its table and the work folder. It decides nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use sinter_common::{Error, ErrorKind, Group, GroupId, JobId, Result, Rewrite};
 use sinter_formats::{CommitOutcome, Conflict, Head, Intent, Preparation, Prepared, Table};
 use sinter_proto::job_request::Stage;
@@ -80,6 +81,15 @@ impl Runner {
 
     /// Returns the answer, for the effects that have one. `unique` must be new for each call.
     pub async fn perform(&mut self, effect: Effect, now_ms: i64, unique: Uuid) -> Option<Event> {
+        // One odd table must not bring down this leader, and then each that takes its job over.
+        let on_fault = effect.on_fault();
+        let answer = AssertUnwindSafe(self.answer(effect, now_ms, unique)).catch_unwind().await;
+        answer.unwrap_or_else(|_| {
+            on_fault(Error::proof("the coordinator met a fault of its own; report it with its log"))
+        })
+    }
+
+    async fn answer(&mut self, effect: Effect, now_ms: i64, unique: Uuid) -> Option<Event> {
         let answer = match effect {
             Effect::Plan => self.plan(now_ms, unique).await,
             Effect::Resume(journal) => self.recall(&journal).await.map(Event::Resumed),
@@ -248,7 +258,7 @@ impl Runner {
     }
 
     async fn recall(&mut self, journal: &Journal) -> Result<Recalled> {
-        journal.damage.clone().map_or(Ok(()), Err)?;
+        journal.damage.as_ref().map_or(Ok(()), |damage| Err(Error::proof(damage)))?;
         let (id, mut recalled) = (self.id, Recalled::default());
         let Some(work) = self.work.clone().filter(|_| journal.progress.ending.is_none()) else {
             return Ok(recalled);
@@ -266,7 +276,7 @@ impl Runner {
         if let Some(snapshot) =
             self.table().await?.commits_of(id, base).await?.iter().find(|id| !known.contains(id))
         {
-            return Err(Error::invalid(format!(
+            return Err(Error::proof(format!(
                 "the table has its commit {snapshot} and the stored state does not, as when etcd is restored from a backup"
             )));
         }

@@ -3,12 +3,15 @@
 use sinter_common::{Error, Result};
 use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, Value};
 use sqlparser::dialect::GenericDialect;
+use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::Token;
+use sqlparser::tokenizer::{Token, Tokenizer};
 
 /// Far above real use, and low enough that a chain of conditions cannot exhaust the stack.
 const LONGEST_FILTER: usize = 1 << 20;
 const MOST_CONNECTIVES: usize = 500;
+const STACK_BYTES: usize = 64 << 20;
+const LONGEST_COMPARISON: usize = 100;
 
 /// A condition in SQL on columns and partition fields. It picks files, never rows.
 #[derive(Clone, Debug, PartialEq)]
@@ -97,16 +100,13 @@ impl std::str::FromStr for Filter {
 
     fn from_str(text: &str) -> Result<Self> {
         let parse = || {
-            let words = text.split(|c: char| !c.is_alphanumeric());
-            let connectives = words
-                .filter(|word| word.eq_ignore_ascii_case("and") || word.eq_ignore_ascii_case("or"))
-                .count();
-            if text.len() > LONGEST_FILTER || connectives > MOST_CONNECTIVES {
-                return Err(Error::usage(format!(
-                    "it is longer than 1 MiB, or has over {MOST_CONNECTIVES} ANDs and ORs"
-                )));
+            if text.len() > LONGEST_FILTER {
+                return Err(Error::usage("it is longer than 1 MiB"));
             }
-            let mut parser = Parser::new(&GenericDialect {}).try_with_sql(text).map_err(syntax)?;
+            let tokens =
+                Tokenizer::new(&GenericDialect {}, text).tokenize_with_location().map_err(Error::usage)?;
+            check_depth(tokens.iter().map(|token| &token.token))?;
+            let mut parser = Parser::new(&GenericDialect {}).with_tokens_with_locations(tokens);
             let expression = parser.parse_expr().map_err(syntax)?;
             match parser.peek_token().token {
                 Token::EOF => condition(&expression, false),
@@ -114,8 +114,38 @@ impl std::str::FromStr for Filter {
             }
         };
         let example = "write it like \"ts >= '2025-01-01' AND region IN ('eu', 'us')\"";
-        parse().map(Self).map_err(|error| error.context("the filter is unusable").remedy(example))
+        // Unoptimised, the parser's frames are too large for an async thread's stack.
+        let parsed = std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, parse);
+            thread
+                .map_err(Error::unavailable)?
+                .join()
+                .unwrap_or_else(|_| Err(Error::usage("it cannot be parsed")))
+        });
+        parsed.map(Self).map_err(|error| error.context("the filter is unusable").remedy(example))
     }
+}
+
+/// The parser nests a chain of operators without limit, and the result would overflow the stack.
+fn check_depth<'a>(tokens: impl Iterator<Item = &'a Token>) -> Result<()> {
+    let (mut connectives, mut since, mut is_listed) = (0, 0, false);
+    for token in tokens.filter(|token| !matches!(token, Token::Whitespace(_))) {
+        match token {
+            Token::Word(word) if matches!(word.keyword, Keyword::AND | Keyword::OR) => {
+                (connectives, since) = (connectives + 1, 0)
+            }
+            Token::Comma | Token::Number(..) | Token::SingleQuotedString(_) => {}
+            // The items of a long list may each have a sign or a type.
+            _ => since += usize::from(!is_listed),
+        }
+        is_listed = *token == Token::Comma;
+        if connectives > MOST_CONNECTIVES || since > LONGEST_COMPARISON {
+            return Err(Error::usage(format!(
+                "it has over {MOST_CONNECTIVES} ANDs and ORs, or over {LONGEST_COMPARISON} words and signs between two"
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn syntax(error: ParserError) -> Error {
@@ -234,6 +264,23 @@ mod tests {
             let others: Vec<_> = (0..5).filter(|x| !expected.contains(x)).collect();
             assert_eq!(matching(&format!("NOT ({text})")), others, "NOT {text}");
         }
+    }
+
+    #[test]
+    fn no_chain_overflows_the_stack_and_lists_may_be_long() {
+        for link in
+            ["or x=1", "+1", "=1", " IS NULL", "::int", " XOR x", "[1]", ".x", " IN (1, 2)", " OR x+x+x+x"]
+        {
+            for (links, around) in [(499, "f"), (499, ""), (20_000, "f"), (20_000, "")] {
+                let text = format!("{around}(x=1{})", link.repeat(links));
+                assert_eq!(
+                    text.parse::<Filter>().is_ok(),
+                    (link, links, around) == ("or x=1", 499, ""),
+                    "{link}"
+                );
+            }
+        }
+        assert_eq!(matching(&format!("x IN (2{})", ", -7".repeat(20_000))), [2]);
     }
 
     #[test]

@@ -38,20 +38,26 @@ pub struct ClientArgs {
     tls_key: Option<PathBuf>,
 }
 
+/// Without the empty items that a closing comma or an empty variable gives.
+pub fn listed(items: &[String]) -> Vec<String> {
+    items.iter().filter(|item| !item.trim().is_empty()).cloned().collect()
+}
+
 impl ClientArgs {
-    /// An empty variable counts as none.
     pub fn is_given(&self) -> bool {
-        self.coordinator.iter().any(|address| !address.is_empty())
+        !listed(&self.coordinator).is_empty()
     }
 
     pub fn client(&self) -> Result<Client> {
+        let is_flag = self.token.is_some() && self.token != std::env::var("SINTER_TOKEN").ok();
+        let from_file = self.token_file.as_deref().filter(|_| !is_flag).map(read_secret).transpose()?;
         Client::new(&ClientSettings {
             addresses: if self.is_given() {
-                self.coordinator.clone()
+                listed(&self.coordinator)
             } else {
                 vec![USUAL_ADDRESS.to_owned()]
             },
-            token: self.token_file.as_deref().map(read_secret).transpose()?.or_else(|| self.token.clone()),
+            token: from_file.or_else(|| self.token.clone()),
             tls: TlsFiles {
                 ca: self.tls_ca.clone(),
                 identity: self.tls_cert.clone().zip(self.tls_key.clone()),

@@ -168,9 +168,4 @@ impl CompactArgs {
         };
         Ok((request, memory_limit.map(|(value, (_, source))| Given { value, source })))
     }
-
-    /// The flag, if it is given, that only a run in this process can use.
-    pub fn local_flag(&self) -> Option<&'static str> {
-        self.memory_limit.map(|_| "--memory-limit")
-    }
 }

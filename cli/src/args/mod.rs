@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
-pub use cluster::{ClientArgs, CoordinatorArgs, JobsCommand, Patience, WorkerArgs, WorkersCommand};
+pub use cluster::{ClientArgs, CoordinatorArgs, JobsCommand, Patience, WorkerArgs, WorkersCommand, listed};
 pub use compact::{COMPACT_KEYS, CompactArgs};
 
 /// Merges the small files of lakehouse tables, and proves each rewrite before it commits.

@@ -10,7 +10,7 @@ use sinter_coordinator::server::{self, Role, Settings, Token};
 use sinter_coordinator::store::EtcdSettings;
 use sinter_proto::Retry;
 
-use crate::args::{CoordinatorArgs, Global};
+use crate::args::{CoordinatorArgs, Global, listed};
 use crate::config::{Allow, Config};
 use crate::interrupts::Interrupts;
 use crate::target::{Allowed, Resolver, absolute};
@@ -22,7 +22,7 @@ pub async fn run(args: &CoordinatorArgs, global: &Global) -> Result<()> {
     let heavy = tokio::runtime::Builder::new_multi_thread().thread_name("sinter-jobs").enable_all().build();
     // It lives as long as the process, which need not wait for a plan that nobody wants.
     let heavy = Box::leak(Box::new(heavy.map_err(Error::unavailable)?));
-    server::run(settings, heavy.handle().clone(), interrupts.next()).await
+    server::run(settings, heavy.handle().clone(), async { _ = interrupts.next().await }).await
 }
 
 fn settings(args: &CoordinatorArgs, global: &Global) -> Result<Settings> {
@@ -64,8 +64,9 @@ fn settings(args: &CoordinatorArgs, global: &Global) -> Result<Settings> {
 }
 
 fn etcd(CoordinatorArgs { etcd: args, .. }: &CoordinatorArgs) -> Option<EtcdSettings> {
-    args.etcd.iter().any(|endpoint| !endpoint.is_empty()).then(|| EtcdSettings {
-        endpoints: args.etcd.clone(),
+    let endpoints = listed(&args.etcd);
+    (!endpoints.is_empty()).then(|| EtcdSettings {
+        endpoints,
         prefix: args.etcd_prefix.clone(),
         user: args.etcd_user.clone().zip(args.etcd_password.clone()),
         tls: TlsFiles {

@@ -36,13 +36,14 @@ impl Bar {
         self.0.set_position(done);
     }
 
-    pub fn clear(&self) {
-        self.0.finish_and_clear();
+    /// Lets something else write to the terminal.
+    pub fn aside(&self, write: impl FnOnce()) {
+        self.0.suspend(write);
     }
 }
 
 impl Drop for Bar {
     fn drop(&mut self) {
-        self.clear();
+        self.0.finish_and_clear();
     }
 }

@@ -44,7 +44,7 @@ impl Job {
             *not_before_ms <= now_ms
                 && record.failed_on.len() < self.policy.attempts.tries as usize
                 && !record.hopeless_on.contains(worker)
-                && !(record.failed_on.contains(worker) && pool.has_other_than(&record.failed_on))
+                && !pool.has_better_than(worker, &record.failed_on)
         };
         self.retrying.iter().find(may_retry).or(self.fresh.first()).copied().filter(|_| self.is_leasing())
     }
@@ -81,6 +81,10 @@ impl Job {
 
     fn running(&self, id: AttemptId) -> Option<&AttemptRecord> {
         self.attempts.get(&id).filter(|attempt| attempt.state() == AttemptState::Running)
+    }
+
+    pub(crate) fn worker_of(&self, running: AttemptId) -> Option<&str> {
+        self.running(running).map(|attempt| &attempt.worker[..])
     }
 
     pub(crate) fn is_running(&self, id: AttemptId) -> bool {
@@ -146,7 +150,9 @@ impl Job {
             return self.fail(now_ms, id, "failed", &error, pool);
         }
         let took_ms = self.live.get(&id).map_or(0, |live| now_ms.saturating_sub(live.started_ms));
-        self.pace = (self.pace.0 + took_ms, self.pace.1 + unit.cost());
+        self.progress.accepted_ms += took_ms;
+        self.progress.accepted_cost += unit.cost();
+        self.changes.has_progress = true;
         let rivals: Vec<_> = unit.running.iter().filter(|rival| **rival != id).copied().collect();
         rivals.into_iter().for_each(|rival| _ = self.release(rival, AttemptState::Revoked, "revoked"));
         let unit = self.release(id, AttemptState::Accepted, "accepted");
@@ -182,9 +188,8 @@ impl Job {
         let Some(Unit { record, .. }) = self.units.get(&id).filter(|_| self.retrying.contains(&id)) else {
             return;
         };
-        // An empty pool says nothing of the workers that are to come.
-        let is_hopeless = pool.has_other_than(&[]) && !pool.has_other_than(&record.hopeless_on);
-        if is_hopeless || record.failed_on.len() >= self.policy.attempts.tries as usize {
+        if pool.is_only(&record.hopeless_on) || record.failed_on.len() >= self.policy.attempts.tries as usize
+        {
             self.unit_failed(id, record.failure.clone());
         }
     }
@@ -227,7 +232,8 @@ impl Job {
             Some(now_ms.saturating_sub(live.started_ms)).filter(|ms| *ms >= self.policy.slow_ms)?;
         let unit_id = GroupId(self.running(id)?.unit);
         let unit = self.units.get(&unit_id)?;
-        let usual_ms = (u128::from(self.pace.0) * u128::from(unit.cost())).checked_div(self.pace.1.into())?;
+        let usual_ms = (u128::from(self.progress.accepted_ms) * u128::from(unit.cost()))
+            .checked_div(self.progress.accepted_cost.into())?;
         let has_spare_try = unit.record.failed_on.len() + 1 < self.policy.attempts.tries as usize;
         (unit.running.len() == 1 && has_spare_try && u128::from(elapsed_ms) > SLOW_FACTOR * usual_ms)
             .then_some(unit_id)

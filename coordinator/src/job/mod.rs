@@ -79,8 +79,7 @@ pub(crate) struct Job {
     stirred: BTreeSet<PartitionKey>,
     /// Attempts whose workers may be writing.
     live: BTreeMap<AttemptId, Live>,
-    /// The time that accepted attempts took, and their cost.
-    pace: (u64, u64),
+
     last_commit_ms: u64,
     /// Commits in a row that lost their race.
     losses: u32,
@@ -158,7 +157,7 @@ impl Job {
             partitions: BTreeMap::new(),
             stirred: BTreeSet::new(),
             live: BTreeMap::new(),
-            pace: (0, 0),
+
             last_commit_ms: now_ms,
             losses: 0,
             errors: 0,

@@ -186,6 +186,27 @@ fn a_retry_waits_for_another_worker_and_a_lasting_fault_is_not_tried_twice_on_on
 }
 
 #[test]
+fn workers_that_fail_at_everything_do_not_use_up_a_groups_tries() {
+    let mut story = Story::new((0..5).map(|partition| group(partition, "a")).collect(), None);
+    let busy = story.lease("good").unwrap();
+    for worker in ["bad", "worse"] {
+        story.pool.hear(0, &Worker { id: worker.to_owned(), ..Worker::default() });
+        (0..3).for_each(|_| story.pool.note_attempt(worker, true));
+    }
+    for worker in ["bad", "worse"] {
+        while let Some(lease) = story.lease(worker) {
+            story.fail(&lease, false);
+        }
+    }
+    story.effects();
+    story.succeed(&busy, WELL_SIZED);
+    while let Some(lease) = story.lease("good") {
+        story.succeed(&lease, WELL_SIZED);
+    }
+    assert_eq!(story.due().len(), 5);
+}
+
+#[test]
 fn heartbeats_keep_a_slow_attempt_and_not_a_stuck_one() {
     let mut story = Story::new(vec![group(0, "a"), group(1, "b")], None);
     let [slow, stuck] = ["w", "w"].map(|worker| story.lease(worker).unwrap());

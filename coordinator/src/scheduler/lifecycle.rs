@@ -2,9 +2,9 @@
 
 use sinter_common::{Error, ErrorKind, JobId, Result};
 use sinter_proto::job_request::Stage as Asked;
-use sinter_proto::{Ending, Fault, JobRecord, JobRequest, JobState, JobStatus};
+use sinter_proto::{Ending, Fault, JobRecord, JobRequest, JobState, JobStatus, Retry};
 
-use super::{Scheduler, Stage, ended_ms};
+use super::{Scheduler, Setbacks, Stage, ended_ms};
 use crate::job::{Count, Job};
 use crate::{Effect, Event, options};
 
@@ -96,7 +96,7 @@ impl Scheduler {
             } else if self.active.len() >= self.policy.max_jobs || self.active.keys().any(is_rival) {
                 self.queue.push_back(id);
             } else {
-                self.active.insert(id, Stage::Planning);
+                self.active.insert(id, Stage::Planning(Setbacks::default()));
                 self.effects.push((id, Effect::Plan));
             }
         }
@@ -107,18 +107,24 @@ impl Scheduler {
         let is_cancelled = self.active.contains_key(&id) && self.is_cancelled(id);
         let (Some(stage), policy) = (self.active.get_mut(&id), self.policy) else { return };
         let ending = match (&mut *stage, event) {
-            (Stage::Planning, _) if is_cancelled => Some(cancelled()),
-            (Stage::Planning, Event::Planned(plan, groups, file)) => {
+            (Stage::Planning(_), _) if is_cancelled => Some(cancelled()),
+            (Stage::Planning(_), Event::Planned(plan, groups, file)) => {
                 tracing::info!(job = %id, groups = groups.len(), "job planned");
                 let job = Box::new(Job::new(id, policy, now_ms, plan, groups, &file));
                 *stage = Stage::Running { job, entries: 0 };
                 None
             }
-            (Stage::Planning, Event::Failed(error)) => {
+            (Stage::Planning(setbacks), Event::Failed(error))
+                if error.kind() == ErrorKind::Unavailable && setbacks.count + 1 < policy.plan_tries =>
+            {
+                self.effects.extend(setbacks.retry(id, Effect::Plan, &error, policy.outage));
+                None
+            }
+            (Stage::Planning(_), Event::Failed(error)) => {
                 let fault = Fault { message: error.to_string(), is_usage: error.kind() == ErrorKind::Usage };
                 Some(Ending { state: JobState::Failed.into(), error: Some(fault) })
             }
-            (Stage::Resuming { journal, .. }, Event::Resumed(recalled)) => {
+            (Stage::Resuming(journal, _), Event::Resumed(recalled)) => {
                 match Job::restore(id, policy, now_ms, journal, recalled) {
                     Ok(mut job) => {
                         tracing::info!(job = %id, "job resumed");
@@ -132,18 +138,22 @@ impl Scheduler {
                     Err(error) => Some(journal.ending_after(error)),
                 }
             }
-            (Stage::Resuming { journal, errors }, Event::Failed(error)) => {
-                *errors += 1;
-                if error.kind() == ErrorKind::Unavailable && *errors < policy.outage.tries {
-                    tracing::info!(job = %id, cause = %error, "the job cannot be resumed yet");
-                    let again =
-                        [Effect::Pause(policy.outage.pause_ms(*errors)), Effect::Resume(journal.clone())];
-                    self.effects.extend(again.map(|effect| (id, effect)));
-                    None
-                } else {
-                    Some(journal.ending_after(error))
-                }
+            // This coordinator's configuration may be at fault, and another may yet take over.
+            (Stage::Resuming(journal, setbacks), Event::Failed(error))
+                if !matches!(
+                    error.kind(),
+                    ErrorKind::NotFound | ErrorKind::Unreadable | ErrorKind::Proof
+                ) && setbacks.count + 1 < policy.outage.tries =>
+            {
+                self.effects.extend(setbacks.retry(
+                    id,
+                    Effect::Resume(journal.clone()),
+                    &error,
+                    policy.outage,
+                ));
+                None
             }
+            (Stage::Resuming(journal, _), Event::Failed(error)) => Some(journal.ending_after(error)),
             (Stage::Running { job, .. }, event) => {
                 job.step(now_ms, event);
                 job.ending().cloned()
@@ -167,7 +177,7 @@ impl Scheduler {
                 self.effects.extend(job.take_effects().into_iter().map(|effect| (id, effect)));
                 job.take_counts().into_iter().for_each(|count| *self.counts.entry(count).or_default() += 1);
             }
-            Some(Stage::Resuming { journal, .. }) => journal.describe(status),
+            Some(Stage::Resuming(journal, _)) => journal.describe(status),
             _ => {}
         }
         let error = ending.error.as_ref().map(|fault| &fault.message);
@@ -191,6 +201,15 @@ impl Scheduler {
             self.changed_records.insert(id);
             self.effects.push((id, Effect::Forget));
         }
+    }
+}
+
+impl Setbacks {
+    fn retry(&mut self, job: JobId, effect: Effect, error: &Error, retry: Retry) -> [(JobId, Effect); 2] {
+        tracing::warn!(%job, cause = %error, "the job must wait");
+        (self.count, self.last) =
+            (self.count + 1, Some(Fault { message: error.to_string(), is_usage: false }));
+        [(job, Effect::Pause(retry.pause_ms(self.count))), (job, effect)]
     }
 }
 

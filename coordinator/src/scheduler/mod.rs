@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use sinter_common::JobId;
-use sinter_proto::{JobRecord, JournalEntry};
+use sinter_proto::{Fault, JobRecord, JournalEntry};
 
 use crate::job::{Count, Job};
 use crate::pool::Pool;
@@ -71,9 +71,16 @@ pub struct Scheduler {
 }
 
 enum Stage {
-    Planning,
-    Resuming { journal: Arc<Journal>, errors: u32 },
+    Planning(Setbacks),
+    Resuming(Arc<Journal>, Setbacks),
     Running { job: Box<Job>, entries: u64 },
+}
+
+/// Why a job could not be planned or resumed so far.
+#[derive(Default)]
+struct Setbacks {
+    count: u32,
+    last: Option<Fault>,
 }
 
 impl Scheduler {
@@ -101,7 +108,7 @@ impl Scheduler {
                 scheduler.ended.push_back(id);
             } else if let Some(journal) = journals.remove(&id).map(Arc::new) {
                 scheduler.effects.push((id, Effect::Resume(journal.clone())));
-                scheduler.active.insert(id, Stage::Resuming { journal, errors: 0 });
+                scheduler.active.insert(id, Stage::Resuming(journal, Setbacks::default()));
             } else {
                 scheduler.queue.push_back(id);
             }

@@ -46,8 +46,14 @@ impl Scheduler {
     pub fn status(&self, id: JobId, attempts_at_ms: Option<u64>) -> Option<JobStatus> {
         let mut status = self.records.get(&id)?.status.clone()?;
         match self.active.get(&id) {
-            Some(Stage::Planning) => status.set_state(JobState::Planning),
-            Some(Stage::Resuming { journal, .. }) => journal.describe(&mut status),
+            Some(Stage::Planning(setbacks)) => {
+                status.set_state(JobState::Planning);
+                status.error.clone_from(&setbacks.last);
+            }
+            Some(Stage::Resuming(journal, setbacks)) => {
+                journal.describe(&mut status);
+                status.error.clone_from(&setbacks.last);
+            }
             Some(Stage::Running { job, .. }) => {
                 job.describe(&mut status);
                 status
@@ -97,8 +103,8 @@ impl Scheduler {
         );
 
         let state_of = |stage: &Stage| match stage {
-            Stage::Planning => JobState::Planning,
-            Stage::Resuming { .. } => JobState::Resuming,
+            Stage::Planning(_) => JobState::Planning,
+            Stage::Resuming(..) => JobState::Resuming,
             Stage::Running { job, .. } => job.state(),
         };
         let jobs_in = |state: JobState| match state {

@@ -19,7 +19,7 @@ impl Scheduler {
         for stage in self.active.values() {
             match stage {
                 Stage::Running { job, .. } if job.knows(attempt) => return job.grant(attempt, worker),
-                Stage::Resuming { journal, .. } if journal.attempts.contains_key(&attempt) => return None,
+                Stage::Resuming(journal, _) if journal.attempts.contains_key(&attempt) => return None,
                 _ => {}
             }
         }
@@ -48,7 +48,7 @@ impl Scheduler {
         let drain = heartbeat.worker.as_ref().map_or(Drain::None, |worker| self.pool.hear(now_ms, worker));
         let wanted = match self.active.get_mut(&heartbeat.job.parse()?) {
             Some(Stage::Running { job, .. }) => job.heartbeat(now_ms, heartbeat.attempt.parse()?, heartbeat),
-            Some(Stage::Resuming { .. }) => true,
+            Some(Stage::Resuming(..)) => true,
             _ => false,
         };
         Ok(HeartbeatReply { wanted, drain: drain.into() })
@@ -58,7 +58,7 @@ impl Scheduler {
     pub fn wants_report(&self, job: JobId, attempt: AttemptId) -> Result<bool> {
         match self.active.get(&job) {
             Some(Stage::Running { job, .. }) => Ok(job.is_running(attempt)),
-            Some(Stage::Resuming { .. }) => Err(resuming()),
+            Some(Stage::Resuming(..)) => Err(resuming()),
             _ => Ok(false),
         }
     }
@@ -68,9 +68,15 @@ impl Scheduler {
         let result = completion.result.ok_or_else(|| Error::usage("the attempt's end has no result"))?;
         match self.active.get_mut(&completion.job.parse()?) {
             Some(Stage::Running { job, .. }) => {
-                job.complete(now_ms, completion.attempt.parse()?, result, &self.pool)
+                let attempt = completion.attempt.parse()?;
+                if let (Some(worker), false) =
+                    (job.worker_of(attempt), matches!(result, completion::Result::HandedBack(_)))
+                {
+                    self.pool.note_attempt(worker, matches!(result, completion::Result::Failure(_)));
+                }
+                job.complete(now_ms, attempt, result, &self.pool);
             }
-            Some(Stage::Resuming { .. }) => return Err(resuming()),
+            Some(Stage::Resuming(..)) => return Err(resuming()),
             _ => {}
         }
         Ok(())

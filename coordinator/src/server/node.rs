@@ -15,9 +15,10 @@ use uuid::Uuid;
 
 use super::access::Access;
 use crate::leader::{Durable, Leader};
-use crate::store::{self, Election, Store, Term};
+use crate::store::{self, Change, Election, Store, Term, record};
 use crate::{Policy, Recovered, Tables, WorkFolder};
 
+const LAST_LEADER: &str = "last-leader";
 const BETWEEN_CAMPAIGNS: Duration = Duration::from_millis(250);
 
 pub(super) struct Node {
@@ -79,11 +80,8 @@ impl Node {
             None => known_work_id.insert(self.work_id().await?).clone(),
         };
         let session = Uuid::new_v4().simple().to_string();
-        match self
-            .store
-            .campaign(&LeaderRecord { name: self.name.clone(), session, work_folder: work_id.clone() })
-            .await?
-        {
+        let candidate = LeaderRecord { name: self.name.clone(), session, work_folder: work_id.clone() };
+        match self.store.campaign(&candidate).await? {
             Election::Lost(LeaderRecord { name, work_folder, .. }) => {
                 // The folder may have been made anew since it was read.
                 let differs = |id: &String| !work_folder.is_empty() && work_folder != *id;
@@ -100,7 +98,7 @@ impl Node {
             Election::Won(term) => {
                 let cause = tokio::select! {
                     cause = term.hold() => cause,
-                    Err(cause) = self.lead(term.clone()) => cause,
+                    Err(cause) = self.lead(term.clone(), &candidate) => cause,
                 };
                 tracing::info!(epoch = term.epoch(), %cause, "no longer leading");
                 self.announce(false, None).await;
@@ -110,9 +108,24 @@ impl Node {
         }
     }
 
-    async fn lead(&self, term: Arc<dyn Term>) -> Result<()> {
+    async fn lead(&self, term: Arc<dyn Term>, me: &LeaderRecord) -> Result<()> {
         let work = WorkFolder::new(Arc::new(self.storage.clone()), &self.work_dir);
-        let recovered = store::recover(term.load().await?, &work).await?;
+        let pairs = term.load().await?;
+        let last =
+            pairs.iter().find(|(key, _)| key == LAST_LEADER).map(|(key, value)| record::open(value, key));
+        let recovered = store::recover(pairs, &work).await?;
+        // With a mistyped folder, it would fail every job that it cannot find there.
+        if let Some(Ok(LeaderRecord { name, work_folder, .. })) = last
+            && !recovered.journals.is_empty()
+            && work_folder != me.work_folder
+        {
+            let folder = self.work_dir.trim_end_matches('/');
+            return Err(Error::invalid(format!(
+                "{folder} is not the work folder in which {name} left jobs under way; correct --work-dir. If that \
+                 folder is lost, write {work_folder} into {folder}/id to let those jobs fail"
+            )));
+        }
+        term.write(vec![Change::Put(LAST_LEADER.to_owned(), record::seal(me))]).await?;
         let leader = Leader::new(self.policy, self.tables.clone(), Some(Durable { term, work }), recovered);
         tracing::info!(epoch = leader.epoch(), "leading");
         self.announce(true, Some(leader.clone())).await;
@@ -129,7 +142,7 @@ impl Node {
             self.storage.get(&url).await
         };
         let content = read.await.map_err(|error| error.context("cannot use --work-dir"))?;
-        Ok(String::from_utf8_lossy(&content).into_owned())
+        Ok(String::from_utf8_lossy(&content).trim().to_owned())
     }
 }
 

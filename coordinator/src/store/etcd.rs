@@ -212,8 +212,9 @@ impl Term for EtcdTerm {
     }
 
     async fn load(&self) -> Result<Vec<(String, Vec<u8>)>> {
-        // `jobs/` and `journal/` lie next to each other, and `0` follows `/`.
-        let (mut from, end) = (self.key("jobs/").into_bytes(), &self.key("journal0")[..]);
+        // `0` follows `/`.
+        let (mut from, end) =
+            (self.key("").into_bytes(), &format!("{}0", self.prefix.trim_end_matches('/'))[..]);
         let mut pairs = Vec::new();
         loop {
             let start = &from[..];

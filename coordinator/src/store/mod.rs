@@ -38,7 +38,7 @@ pub(crate) trait Term: Send + Sync {
     /// Greater than that of every earlier leader.
     fn epoch(&self) -> u64;
 
-    /// The records of jobs and journals, in the order of their keys.
+    /// Every record, in the order of their keys.
     async fn load(&self) -> Result<Vec<(String, Vec<u8>)>>;
 
     /// Stores changes in order, and only while no other leader has been elected. One call at a

@@ -80,11 +80,13 @@ def test_a_detached_job_is_listed_and_shown(cluster, table):
     assert listed["progress"]["bytes_done"] == listed["progress"]["bytes_total"] > 0
 
 
-def test_a_job_goes_on_without_its_follower(cluster, table):
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
+def test_a_job_goes_on_without_its_follower(cluster, table, stop):
     cluster.start()
     job, reads = moments.rewriting(cluster, table)
 
-    job.follower.kill()
+    job.follower.send_signal(stop)
+    assert job.finish().code != 0
     reads.release()
 
     job.wait_for("committed")
@@ -181,3 +183,15 @@ def test_a_commit_that_is_sent_lands_in_spite_of_a_cancel(cluster, table):
 
     table.check_committed_once(job.finish())
     assert "committed" in str(finish(cancel))
+
+
+def test_a_job_waits_for_a_catalog_that_is_down_and_says_why(cluster, table):
+    leader = cluster.start()
+    cluster.catalog.is_down = True
+    job = cluster.submit(table)
+
+    leader.wait_for_line("the job must wait", job=job.id)
+
+    assert "503" in job.wait_for("planning")["error"]
+    cluster.catalog.is_down = False
+    table.check_committed_once(job.finish())

@@ -115,3 +115,34 @@ def test_finished_jobs_are_forgotten_with_age_and_running_ones_never(cluster, ne
     wait_for("one job to be left", lambda: [job["job"] for job in cluster.jobs()] == [running.id])
     reads.release()
     slow.check_committed_once(running.finish())
+
+
+def test_a_leader_with_a_mistyped_work_folder_fails_no_job(cluster, etcd, table):
+    cluster.use_etcd(etcd)
+    leader = cluster.start("--lease-ttl=1m")
+    job, reads = moments.rewriting(cluster, table)
+    leader.process.terminate()
+    leader.exit_code()
+
+    refused = cluster.refused_coordinator("--work-dir", f"s3://{BUCKET}/typo{cluster.prefix}")
+
+    assert "--work-dir" in refused.error()
+    cluster.restart(leader)
+    reads.release()
+    assert table.check_committed_once(job.finish())["attempts"] == 2
+
+
+def test_a_leader_that_lacks_the_catalog_leaves_the_job_for_one_that_has_it(cluster, table):
+    leader = cluster.start("--lease-ttl=1m")
+    job, reads = moments.rewriting(cluster, table)
+    leader.kill()
+    config, cluster.config = cluster.config, ""
+    leader = cluster.restart(leader)
+
+    assert "lake" in wait_for("the cause", lambda: job.show()["error"])
+
+    leader.kill()
+    cluster.config = config
+    cluster.restart(leader)
+    reads.release()
+    assert table.check_committed_once(job.finish())["attempts"] == 2

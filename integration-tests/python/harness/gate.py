@@ -62,6 +62,8 @@ class Gate:
     def __init__(self, server: str) -> None:
         self.server = urlsplit(server).netloc
         self.requests: list[str] = []
+        # It then answers every request with 503.
+        self.is_down = False
         self._holds: list[Hold] = []
         self._lock = threading.Lock()
         self._listener = Listener(("127.0.0.1", 0), handler_for(self))
@@ -121,6 +123,9 @@ def handler_for(gate: Gate) -> type[BaseHTTPRequestHandler]:
 
         def relay(self) -> None:
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if gate.is_down:
+                self.reply(Answer(503, [], b""))
+                return
             hold = gate.admit(f"{self.command} {unquote(self.path)}")
             answer = self.forward(body, hold) if hold is None or hold.answered else None
             if hold is None or (hold.ended.wait(HOLD_SECONDS) and hold.passes):

@@ -1,4 +1,4 @@
-"""Serves all of a PyIceberg catalog's tables over REST. PyIceberg checks and applies each commit."""
+"""Serves a PyIceberg catalog's tables over REST. PyIceberg checks and applies each commit."""
 
 import json
 import threading

@@ -60,7 +60,12 @@ pub(crate) fn commits_since(
 ) -> Result<Option<Vec<i64>>> {
     let metadata = &loaded.metadata;
     let is_whole = metadata.ancestry(metadata.tip(branch)?).any(|snapshot| Some(snapshot.id) == base);
-    Ok(is_whole.then(|| listed_commits(metadata, job).collect()))
+    // A job that was forgotten may have had the same id.
+    let earlier: HashSet<_> = metadata
+        .ancestry(base.and_then(|base| metadata.snapshot(base)))
+        .map(|snapshot| snapshot.id)
+        .collect();
+    Ok(is_whole.then(|| listed_commits(metadata, job).filter(|id| !earlier.contains(id)).collect()))
 }
 
 /// A job's snapshots that are listed, or that added a file which is still live.
