@@ -141,3 +141,44 @@ impl std::fmt::Display for TableName {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use prost::Message;
+    use prost_types::{DescriptorProto, FileDescriptorSet};
+
+    fn fields(message: &DescriptorProto) -> impl Iterator<Item = String> {
+        message.field.iter().map(|field| {
+            let kind = field.type_name.as_deref().unwrap_or(field.r#type().as_str_name());
+            let many =
+                if field.label() == prost_types::field_descriptor_proto::Label::Repeated { "[]" } else { "" };
+            format!("{}.{} = {} {kind}{many}", message.name(), field.name(), field.number())
+        })
+    }
+
+    /// Stored records and older peers depend on every line of `contract.txt`. Add lines, and never
+    /// change one.
+    #[test]
+    fn the_contract_only_grows() {
+        let mut now = BTreeSet::new();
+        for file in FileDescriptorSet::decode(super::DESCRIPTORS).unwrap().file {
+            now.extend(file.message_type.iter().flat_map(fields));
+            let values = file.enum_type.iter().flat_map(|names| &names.value);
+            now.extend(values.map(|value| format!("{} = {}", value.name(), value.number())));
+            for service in &file.service {
+                let calls =
+                    service.method.iter().map(|call| (call.name(), call.input_type(), call.output_type()));
+                now.extend(
+                    calls.map(|(name, input, output)| format!("{}/{name} {input} {output}", service.name())),
+                );
+            }
+        }
+        let listed: BTreeSet<_> = include_str!("../contract.txt").lines().map(str::to_owned).collect();
+        let [broken, new] = [listed.difference(&now), now.difference(&listed)]
+            .map(|lines| Vec::from_iter(lines.cloned()).join("\n"));
+        assert!(broken.is_empty(), "these were changed or removed:\n{broken}");
+        assert!(new.is_empty(), "add these to proto/contract.txt:\n{new}\n");
+    }
+}

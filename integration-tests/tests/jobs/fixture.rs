@@ -166,7 +166,7 @@ impl Fixture {
         paths
     }
 
-    fn target(&self, storage: Storage) -> Target {
+    pub fn target(&self, storage: Storage) -> Target {
         let address =
             Address::Path { location: self.folder.path().display().to_string(), conditional_puts: false };
         Target { address, storage, branch: None }

@@ -8,6 +8,7 @@ mod conflicts;
 mod deletes;
 mod faults;
 mod fixture;
+mod large;
 mod proof;
 mod random;
 mod sizes;
