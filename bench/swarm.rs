@@ -93,7 +93,7 @@ async fn work(client: Client, number: u32, delay: Duration, until: Instant) -> M
         (Measured::default(), fastrand::Rng::with_seed(number.into()), Instant::now());
     while Instant::now() < until {
         let (request, asked) =
-            (LeaseRequest { worker: worker.clone(), attempt: Uuid::new_v4().to_string() }, Instant::now());
+            (LeaseRequest { worker: worker.clone(), id: Uuid::new_v4().to_string() }, Instant::now());
         let lease = client.lease(request).await.unwrap().lease.unwrap();
         measured.leases.push(asked.elapsed());
 

@@ -289,10 +289,12 @@ impl Dispatcher for Leader {
                 worker.task_version
             )));
         }
-        let (attempt, deadline): (AttemptId, _) = (request.attempt.parse()?, Instant::now() + LEASE_WAIT);
+        Uuid::parse_str(&request.id).map_err(|_| Error::usage("the request's id is not a UUID"))?;
+        let deadline = Instant::now() + LEASE_WAIT;
         loop {
-            let has_task = self.has_task.notified();
-            let (grant, drain) = self.peek(|scheduler, now_ms| scheduler.lease(now_ms, &worker, attempt));
+            let (has_task, attempt) = (self.has_task.notified(), AttemptId(Uuid::new_v4()));
+            let (grant, drain) =
+                self.peek(|scheduler, now_ms| scheduler.lease(now_ms, &worker, &request.id, attempt));
             let is_over = self.stored.borrow().is_none();
             if grant.is_some() || is_over {
                 self.sync().await?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use sinter_common::{AttemptId, Dispatcher, Error, ErrorKind, Result};
+use sinter_common::{Dispatcher, Error, ErrorKind, Result};
 use sinter_proto::completion::Result as Outcome;
 use sinter_proto::{Completion, Done, Drain, Failure, Heartbeat, Lease, LeaseRequest, TASK_VERSION};
 use tokio::sync::watch;
@@ -82,8 +82,7 @@ impl Worker {
 
     async fn slot(&self, dispatcher: &dyn Dispatcher) -> Result<()> {
         loop {
-            let request =
-                LeaseRequest { worker: self.identity(), attempt: AttemptId(Uuid::new_v4()).to_string() };
+            let request = LeaseRequest { worker: self.identity(), id: Uuid::new_v4().to_string() };
             let reply = tokio::select! {
                 biased;
                 () = self.drained(Drain::Finish) => return Ok(()),

@@ -34,6 +34,7 @@ pub struct Journal {
     pub(crate) progress: ProgressRecord,
     pub(crate) units: BTreeMap<GroupId, UnitRecord>,
     pub(crate) attempts: BTreeMap<AttemptId, AttemptRecord>,
+    pub(crate) requests: BTreeMap<String, AttemptId>,
     pub(crate) commits: Vec<Commit>,
     given_up: Vec<GivenUp>,
     /// Why it is not whole. Nothing may be deleted on the word of such a journal.
@@ -59,7 +60,9 @@ impl Journal {
         self.units.extend(entry.units.into_iter().map(|unit| (GroupId(unit.id), unit)));
         entry.removed_units.into_iter().for_each(|id| _ = self.units.remove(&GroupId(id)));
         for attempt in entry.attempts {
-            self.attempts.insert(attempt.id.parse()?, attempt);
+            let id = attempt.id.parse()?;
+            self.requests.insert(attempt.request.clone(), id);
+            self.attempts.insert(id, attempt);
         }
         self.given_up.extend(entry.given_up);
         self.commits.extend(entry.commits);
@@ -125,12 +128,14 @@ impl Job {
         let mut job = Self::empty(id, policy, now_ms, journal.plan.clone());
         (job.progress, job.attempts) = (journal.progress.clone(), journal.attempts.clone());
         (job.given_up, job.commits) = (journal.given_up.clone(), journal.commits.clone());
+        job.requests = journal.requests.clone();
         let deadline_ms = now_ms + policy.lease_ms + policy.reunion_ms;
         let mut by_unit: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (id, attempt) in &journal.attempts {
             if matches!(attempt.state(), AttemptState::Running | AttemptState::Revoked) {
                 job.live.insert(*id, Live::new(now_ms, deadline_ms));
             }
+
             by_unit.entry(attempt.unit).or_default().push((*id, attempt));
         }
         if job.progress.ending.is_some() {

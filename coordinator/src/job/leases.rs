@@ -59,24 +59,33 @@ impl Job {
         self.slow.iter().find(is_new_to).copied().filter(|_| self.is_leasing())
     }
 
-    /// Starts an attempt, whose id this job must not know.
-    pub(crate) fn lease(&mut self, now_ms: u64, unit: GroupId, worker: &str, id: AttemptId) -> Option<Grant> {
+    /// Starts an attempt, whose id must never have been used.
+    pub(crate) fn lease(
+        &mut self,
+        now_ms: u64,
+        unit: GroupId,
+        worker: &str,
+        request: &str,
+        id: AttemptId,
+    ) -> Option<Grant> {
         let record = AttemptRecord {
             id: id.to_string(),
             unit: unit.0,
             worker: worker.to_owned(),
+            request: request.to_owned(),
             prefix: format!("{}/sinter-{}/{id}/", self.units.get(&unit)?.group.folder, self.id),
             ..AttemptRecord::default()
         };
         self.attempts.insert(id, record);
+        self.requests.insert(request.to_owned(), id);
         self.changes.attempts.insert(id);
         self.live.insert(id, Live::new(now_ms, now_ms + self.policy.lease_ms));
         self.edit_unit(unit, |unit| unit.running.push(id));
         self.grant(id, worker)
     }
 
-    pub(crate) fn knows(&self, attempt: AttemptId) -> bool {
-        self.attempts.contains_key(&attempt)
+    pub(crate) fn attempt_for(&self, request: &str) -> Option<AttemptId> {
+        self.requests.get(request).copied()
     }
 
     fn running(&self, id: AttemptId) -> Option<&AttemptRecord> {

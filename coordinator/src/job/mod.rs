@@ -77,6 +77,8 @@ pub(crate) struct Job {
     partitions: BTreeMap<PartitionKey, BTreeSet<GroupId>>,
     /// Partitions that may have outputs to merge.
     stirred: BTreeSet<PartitionKey>,
+    /// Attempts by the request that they answered.
+    requests: BTreeMap<String, AttemptId>,
     /// Attempts whose workers may be writing.
     live: BTreeMap<AttemptId, Live>,
 
@@ -156,6 +158,7 @@ impl Job {
             slow: BTreeSet::new(),
             partitions: BTreeMap::new(),
             stirred: BTreeSet::new(),
+            requests: BTreeMap::new(),
             live: BTreeMap::new(),
 
             last_commit_ms: now_ms,

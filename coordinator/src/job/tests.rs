@@ -71,7 +71,7 @@ impl Story {
         let unit =
             self.job.waiting_for(self.now_ms, &worker.id, &self.pool).or(self.job.slow_for(&worker.id))?;
         let attempt = AttemptId(Uuid::from_u128(self.job.attempts.len() as u128));
-        self.job.lease(self.now_ms, unit, &worker.id, attempt).map(Lease::from)
+        self.job.lease(self.now_ms, unit, &worker.id, &attempt.to_string(), attempt).map(Lease::from)
     }
 
     fn complete(&mut self, lease: &Lease, result: completion::Result) {

@@ -7,19 +7,28 @@ use super::{Scheduler, Stage};
 use crate::Grant;
 
 impl Scheduler {
-    /// Grants a task of the job that holds the fewest slots. The same `attempt` gets the same lease.
-    pub fn lease(&mut self, now_ms: u64, worker: &Worker, attempt: AttemptId) -> (Option<Grant>, Drain) {
+    /// Grants a task of the job that holds the fewest slots. The same `request` gets the same lease.
+    /// `attempt` must be new for each call.
+    pub fn lease(
+        &mut self,
+        now_ms: u64,
+        worker: &Worker,
+        request: &str,
+        attempt: AttemptId,
+    ) -> (Option<Grant>, Drain) {
         match self.pool.hear(now_ms, worker) {
-            Drain::None => (self.grant(now_ms, &worker.id, attempt), Drain::None),
+            Drain::None => (self.grant(now_ms, &worker.id, request, attempt), Drain::None),
             drain => (None, drain),
         }
     }
 
-    fn grant(&mut self, now_ms: u64, worker: &String, attempt: AttemptId) -> Option<Grant> {
+    fn grant(&mut self, now_ms: u64, worker: &String, request: &str, attempt: AttemptId) -> Option<Grant> {
         for stage in self.active.values() {
             match stage {
-                Stage::Running { job, .. } if job.knows(attempt) => return job.grant(attempt, worker),
-                Stage::Resuming(journal, _) if journal.attempts.contains_key(&attempt) => return None,
+                Stage::Running { job, .. } if let Some(known) = job.attempt_for(request) => {
+                    return job.grant(known, worker);
+                }
+                Stage::Resuming(journal, _) if journal.requests.contains_key(request) => return None,
                 _ => {}
             }
         }
@@ -30,7 +39,7 @@ impl Scheduler {
         let (id, unit) =
             waiting.or_else(|| jobs.iter().find_map(|(id, job)| Some((*id, job.slow_for(worker)?))))?;
         let Stage::Running { job, .. } = self.active.get_mut(&id)? else { return None };
-        job.lease(now_ms, unit, worker, attempt)
+        job.lease(now_ms, unit, worker, request, attempt)
     }
 
     /// Whether any worker that asks would be given a task.

@@ -59,7 +59,7 @@ def test_another_protocol_is_refused_with_both_versions(cluster, method):
 def test_a_worker_too_old_for_the_tasks_is_refused_with_both_versions(cluster):
     leader = cluster.start(workers=0)
     worker = {"id": "old-1", "name": "old", "slots": 1, "task_version": 0}
-    request = {"worker": worker, "attempt": str(uuid.uuid4())}
+    request = {"worker": worker, "id": str(uuid.uuid4())}
 
     answer = grpcurl(leader, "sinter.v1.Work/Lease", request, "sinter-protocol: 1")
 

@@ -53,7 +53,7 @@ async fn a_large_task_and_a_large_report_get_through() {
         let client =
             Client::new(&ClientSettings { addresses: vec![listen.to_string()], ..Default::default() })
                 .unwrap();
-        let (id, attempt) = (Uuid::new_v4().to_string(), Uuid::new_v4().to_string());
+        let (id, request) = (Uuid::new_v4().to_string(), Uuid::new_v4().to_string());
         let job = &JobRequest {
             id: id.clone(),
             table: Some(target.name()),
@@ -69,7 +69,7 @@ async fn a_large_task_and_a_large_report_get_through() {
         for _ in 0..30 {
             if lease.is_none() {
                 lease = client
-                    .lease(LeaseRequest { worker: worker.clone(), attempt: attempt.clone() })
+                    .lease(LeaseRequest { worker: worker.clone(), id: request.clone() })
                     .await
                     .unwrap()
                     .lease;
@@ -93,7 +93,10 @@ async fn a_large_task_and_a_large_report_get_through() {
         let inputs = vec![InputRows { read: 1, deleted: 0 }; 1000];
         let result =
             Some(completion::Result::Report(Report { inputs, outputs: vec![output], bytes_by_way: None }));
-        client.complete(Completion { job: id.clone(), attempt, result }).await.unwrap();
+        client
+            .complete(Completion { job: id.clone(), attempt: lease.attempt.clone(), result })
+            .await
+            .unwrap();
         let stored =
             std::fs::metadata(work.path().join(format!("{id}/run/report-{}", lease.attempt))).unwrap();
         assert!(stored.len() > LARGE as u64);

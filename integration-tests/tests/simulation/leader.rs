@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use sinter_common::{JobId, Result};
+use sinter_common::{AttemptId, JobId, Result};
 use sinter_coordinator::store::{self, Change};
 use sinter_coordinator::{Batch, Effect, Event, Policy, Runner, Scheduler, WorkFolder};
 use sinter_proto::{Completion, Heartbeat, Lease, Retry, Worker, completion};
@@ -43,7 +43,7 @@ pub enum Call {
     Leave(Worker),
 }
 
-/// Each is about the attempt that its envelope names.
+/// Each is about the request or the attempt that its envelope names.
 #[derive(Clone, Debug)]
 pub enum Answer {
     Lease(Option<Box<Lease>>),
@@ -108,10 +108,11 @@ impl Leader {
     /// Returns the reply if it need not wait for a write. A call that fails gets none.
     pub fn receive(&mut self, now_ms: u64, call: Call) -> Option<Reply> {
         match call {
-            Call::Lease(worker, attempt) => {
-                match self.scheduler.lease(now_ms, &worker, attempt.parse().unwrap()).0 {
-                    Some(grant) => self.replies.push((attempt, Answer::Lease(Some(Box::new(grant.into()))))),
-                    None => return Some((attempt, Answer::Lease(None))),
+            Call::Lease(worker, request) => {
+                let attempt = AttemptId(Uuid::from_u128(self.remote.lake().random.u128(..)));
+                match self.scheduler.lease(now_ms, &worker, &request, attempt).0 {
+                    Some(grant) => self.replies.push((request, Answer::Lease(Some(Box::new(grant.into()))))),
+                    None => return Some((request, Answer::Lease(None))),
                 }
             }
             Call::Renew(heartbeat) => {

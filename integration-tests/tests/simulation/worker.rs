@@ -1,7 +1,6 @@
 //! A worker with one slot, which follows the protocol as `worker/src/lease.rs` does, and rewrites
 //! rows as its task says.
 
-use sinter_common::AttemptId;
 use sinter_proto::completion::Result as Outcome;
 use sinter_proto::{
     Completion, Done, Failure, Heartbeat, InputRows, Lease, Output, Proof, Report, TASK_VERSION, Task,
@@ -13,7 +12,8 @@ use crate::leader::{Answer, Call};
 
 pub struct Worker {
     identity: sinter_proto::Worker,
-    attempt: String,
+    /// The request or the attempt about which it expects an answer.
+    awaited: String,
     stage: Stage,
     steps: u64,
     pub frozen_until_ms: u64,
@@ -30,8 +30,8 @@ enum Stage {
     Ending(Completion),
 }
 
-fn new_attempt(lake: &mut Lake) -> String {
-    AttemptId(Uuid::from_u128(lake.random.u128(..))).to_string()
+fn new_request(lake: &mut Lake) -> String {
+    Uuid::from_u128(lake.random.u128(..)).to_string()
 }
 
 impl Worker {
@@ -41,7 +41,7 @@ impl Worker {
             sinter_proto::Worker { id, slots: 1, task_version: TASK_VERSION, ..Default::default() };
         Self {
             identity,
-            attempt: new_attempt(lake),
+            awaited: new_request(lake),
             stage: Stage::Asking,
             steps: 0,
             frozen_until_ms: 0,
@@ -81,7 +81,7 @@ impl Worker {
             stage => self.stage = stage,
         }
         match &self.stage {
-            Stage::Asking => Call::Lease(self.identity.clone(), self.attempt.clone()),
+            Stage::Asking => Call::Lease(self.identity.clone(), self.awaited.clone()),
             Stage::Working(lease, _) | Stage::Written(lease, _) => Call::Renew(Heartbeat {
                 attempt: lease.attempt.clone(),
                 job: lease.job.clone(),
@@ -93,17 +93,18 @@ impl Worker {
         }
     }
 
-    pub fn receive(&mut self, lake: &mut Lake, attempt: &str, answer: Answer) {
-        if attempt != self.attempt {
+    pub fn receive(&mut self, lake: &mut Lake, about: &str, answer: Answer) {
+        if about != self.awaited {
             return;
         }
         match (std::mem::replace(&mut self.stage, Stage::Asking), answer) {
             (Stage::Asking, Answer::Lease(Some(lease))) => {
+                self.awaited.clone_from(&lease.attempt);
                 let steps = if lake.fails(30) { 40 } else { lake.random.u32(..3) };
                 self.stage = Stage::Working(lease, (!lake.fails(20)).then_some(steps));
             }
             (Stage::Asking, Answer::Lease(None)) | (Stage::Ending(_), Answer::Done) => {
-                self.attempt = new_attempt(lake)
+                self.awaited = new_request(lake)
             }
             (Stage::Written(lease, report), Answer::Wanted(true)) => {
                 self.end(lake, &lease, Outcome::Report(report))
