@@ -40,8 +40,10 @@ pub struct Lake {
     pub state: State,
     /// What a reader must see.
     rows: BTreeMap<u32, u32>,
-    /// The states whose snapshots have not expired, with their rows.
-    history: Vec<(State, BTreeMap<u32, u32>)>,
+    /// The jobs' commits that the current snapshot descends from.
+    lineage: Vec<i64>,
+    /// The states whose snapshots have not expired, with their rows and lineage.
+    history: Vec<(State, BTreeMap<u32, u32>, Vec<i64>)>,
     /// Their files.
     needed: BTreeSet<String>,
     pub ever_live: BTreeSet<String>,
@@ -56,6 +58,8 @@ pub struct Lake {
     /// Commits that were sent, and may still reach the catalog.
     pub in_flight: Vec<i64>,
     pub commits: Vec<(JobId, i64)>,
+    /// Those that were rolled back and then expired, so that nothing shows that they were made.
+    pub erased: BTreeSet<i64>,
     next_number: u32,
     /// The first rule that was broken.
     pub verdict: Verdict,
@@ -76,6 +80,7 @@ impl Lake {
             files: BTreeMap::new(),
             state: State::empty(TABLE).unwrap(),
             rows: BTreeMap::new(),
+            lineage: Vec::new(),
             history: Vec::new(),
             needed: BTreeSet::new(),
             ever_live: BTreeSet::new(),
@@ -86,6 +91,7 @@ impl Lake {
             staged: BTreeMap::new(),
             in_flight: Vec::new(),
             commits: Vec::new(),
+            erased: BTreeSet::new(),
             next_number: 0,
             verdict: Ok(()),
             seen: BTreeMap::new(),
@@ -148,7 +154,7 @@ impl Lake {
         self.require(found == expected, || format!("rule 3: a reader finds {found:?}, and not {expected:?}"));
         self.needed.extend(files.iter().map(|file| file.path.clone()));
         self.ever_live.extend(files.into_iter().map(|file| file.path));
-        self.history.push((next.clone(), self.rows.clone()));
+        self.history.push((next.clone(), self.rows.clone(), self.lineage.clone()));
         self.state = next;
     }
 
@@ -169,6 +175,7 @@ impl Lake {
         self.require(has_metadata, || "rule 5: a commit landed without its metadata".into());
         self.needed.insert(metadata_file(snapshot));
         self.commits.push((job, snapshot));
+        self.lineage.push(snapshot);
         self.swap(next);
         true
     }
@@ -260,12 +267,14 @@ impl Lake {
             }
             18 => {
                 self.note("rollback");
-                let (earlier, rows) = self.history[self.random.usize(..self.history.len())].clone();
-                self.rows = rows;
+                let (earlier, rows, lineage) = self.history[self.random.usize(..self.history.len())].clone();
+                (self.rows, self.lineage) = (rows, lineage);
                 self.swap(self.state.roll_back(&earlier).unwrap());
             }
             _ => {
                 self.note("expiry");
+                self.erased
+                    .extend(self.commits.iter().map(|(_, id)| *id).filter(|id| !self.lineage.contains(id)));
                 (self.history, self.needed) = Default::default();
                 self.swap(self.state.expire().unwrap());
             }

@@ -278,11 +278,12 @@ impl World {
         for status in statuses {
             let (id, state): (JobId, _) = (status.id().parse().unwrap(), status.state());
             lake.note(state.name());
-            let made: Vec<_> =
+            let mut made: Vec<_> =
                 lake.commits.iter().filter(|(job, _)| *job == id).map(|(_, snapshot)| *snapshot).collect();
             let Some(Stage::Compact(request)) = &self.requests[&id].stage else { unreachable!() };
-            let told: Vec<_> =
+            let mut told: Vec<_> =
                 status.tally.iter().flat_map(|tally| &tally.commits).map(|commit| commit.snapshot).collect();
+            [&mut made, &mut told].into_iter().for_each(|ids| ids.retain(|id| !lake.erased.contains(id)));
             let is_resumed =
                 status.error.as_ref().is_none_or(|fault| !fault.message.contains("cannot be resumed"));
             if self.orphaned.contains(&id) {
