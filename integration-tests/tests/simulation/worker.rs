@@ -14,6 +14,7 @@ pub struct Worker {
     identity: sinter_proto::Worker,
     /// The request or the attempt about which it expects an answer.
     awaited: String,
+    asked: Option<(String, u64)>,
     stage: Stage,
     steps: u64,
     pub frozen_until_ms: u64,
@@ -42,6 +43,7 @@ impl Worker {
         Self {
             identity,
             awaited: new_request(lake),
+            asked: None,
             stage: Stage::Asking,
             steps: 0,
             frozen_until_ms: 0,
@@ -65,7 +67,14 @@ impl Worker {
     }
 
     /// Does a piece of work, and makes the call that is due.
-    pub fn step(&mut self, lake: &mut Lake) -> Call {
+    pub fn step(&mut self, lake: &mut Lake, now_ms: u64) -> Option<Call> {
+        // A request for a lease is repeated only when it seems lost.
+        if matches!(self.stage, Stage::Asking) {
+            if self.asked.as_ref().is_some_and(|(id, at_ms)| *id == self.awaited && now_ms < at_ms + 1000) {
+                return None;
+            }
+            self.asked = Some((self.awaited.clone(), now_ms));
+        }
         match std::mem::replace(&mut self.stage, Stage::Asking) {
             Stage::Working(lease, Some(0)) => {
                 let report = rewrite(lake, &lease).filter(|_| !lake.fails(40));
@@ -80,7 +89,7 @@ impl Worker {
             }
             stage => self.stage = stage,
         }
-        match &self.stage {
+        Some(match &self.stage {
             Stage::Asking => Call::Lease(self.identity.clone(), self.awaited.clone()),
             Stage::Working(lease, _) | Stage::Written(lease, _) => Call::Renew(Heartbeat {
                 attempt: lease.attempt.clone(),
@@ -90,7 +99,7 @@ impl Worker {
                 bytes_done: 0,
             }),
             Stage::Ending(completion) => Call::Complete(completion.clone()),
-        }
+        })
     }
 
     pub fn receive(&mut self, lake: &mut Lake, about: &str, answer: Answer) {

@@ -218,8 +218,8 @@ impl World {
         let first = worker.coordinator + usize::from(self.remote.lake().fails(100));
         worker.coordinator =
             (first..first + COORDINATORS).map(|node| node % COORDINATORS).find(answers).unwrap_or(0);
-        let message = Message::ToCoordinator(worker.coordinator, worker.step(&mut self.remote.lake()));
-        self.send(message);
+        let (node, call) = (worker.coordinator, worker.step(&mut self.remote.lake(), now_ms));
+        call.into_iter().for_each(|call| self.send(Message::ToCoordinator(node, call)));
     }
 
     fn step_coordinator(&mut self, node: usize) {
