@@ -20,7 +20,7 @@ use tokio::time::{Instant, MissedTickBehavior, timeout_at};
 use uuid::Uuid;
 
 use crate::runner::source_of;
-use crate::store::{self, Term};
+use crate::store::{self, ReportWriter, Term};
 use crate::{Batch, Effect, Policy, Recovered, Runner, Scheduler, Tables, WorkFolder};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -31,6 +31,7 @@ const LEASE_WAIT: Duration = Duration::from_secs(2);
 pub(crate) struct Durable {
     pub(crate) term: Arc<dyn Term>,
     pub(crate) work: WorkFolder,
+    pub(crate) reports: ReportWriter,
 }
 
 pub(crate) struct Leader {
@@ -125,7 +126,8 @@ impl Leader {
                     core.batches += 1;
                     (core.scheduler.take_batch(), core.batches)
                 };
-                if let Some(Durable { term, work }) = self.durable.as_ref().filter(|_| !writes.is_empty()) {
+                if let Some(Durable { term, work, .. }) = self.durable.as_ref().filter(|_| !writes.is_empty())
+                {
                     let started = Instant::now();
                     term.write(store::encode(writes, work).await?).await?;
                     self.write_seconds.observe(started.elapsed().as_secs_f64());
@@ -311,11 +313,12 @@ impl Dispatcher for Leader {
 
     async fn complete(&self, mut completion: Completion) -> Result<()> {
         let (job, attempt) = (completion.job.parse()?, completion.attempt.parse()?);
+        let mut file = String::new();
         if let (Some(completion::Result::Report(report)), Some(durable)) = (&completion.result, &self.durable)
             && self.peek(|scheduler, _| scheduler.wants_report(job, attempt))?
         {
-            match durable.work.put_report(job, attempt, report).await {
-                Ok(()) => {}
+            match durable.reports.store(job, attempt, report.clone()).await {
+                Ok(stored) => file = stored,
                 Err(cause) if cause.kind() == ErrorKind::Unavailable => {
                     tracing::warn!(%job, %attempt, %cause, "a report must wait");
                     return Err(cause);
@@ -327,7 +330,7 @@ impl Dispatcher for Leader {
                 }
             }
         }
-        self.peek(|scheduler, now_ms| scheduler.complete(now_ms, completion))?;
+        self.peek(|scheduler, now_ms| scheduler.complete(now_ms, completion, &file))?;
         self.stir(Scheduler::has_fresh_task);
         self.sync().await
     }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use sinter_common::{Error, ErrorKind, Group, GroupId, JobId, Result, Rewrite};
+use sinter_common::{AttemptId, Error, ErrorKind, Group, GroupId, JobId, Result, Rewrite};
 use sinter_formats::{CommitOutcome, Conflict, Head, Intent, Preparation, Prepared, Table};
 use sinter_proto::job_request::Stage;
-use sinter_proto::{AttemptState, JobRequest, Preview, Rules};
+use sinter_proto::{AttemptState, JobRequest, Preview, ReportList, Rules};
 use tokio::sync::watch;
 use uuid::Uuid;
 
@@ -289,13 +289,21 @@ impl Runner {
             let groups = work.get_groups(id, file).await?.into_iter().enumerate();
             recalled.groups.extend(groups.filter_map(|(index, group)| Some((*units.get(&index)?, group))));
         }
-        let accepted =
-            journal.attempts.iter().filter(|(_, attempt)| attempt.state() == AttemptState::Accepted);
-        let (accepted, work): (Vec<_>, _) = (accepted.map(|(attempt, _)| *attempt).collect(), &work);
-        let report =
-            |attempt| async move { work.get_report(id, attempt).await.map(|report| (attempt, report)) };
-        recalled.reports =
-            stream::iter(accepted).map(report).buffered(REQUESTS_IN_FLIGHT).try_collect().await?;
+        // An attempt that reported twice may be in two files, and only the accepted report counts.
+        let mut by_file: BTreeMap<String, Vec<AttemptId>> = BTreeMap::new();
+        for (attempt, record) in
+            journal.attempts.iter().filter(|(_, record)| record.state() == AttemptState::Accepted)
+        {
+            by_file.entry(record.reports.clone()).or_default().push(*attempt);
+        }
+        let work = &work;
+        let read = |(file, attempts): (String, Vec<AttemptId>)| async move {
+            let mut list: ReportList = work.get(id, &file).await?;
+            let found = |attempt: AttemptId| Some((attempt, list.by_attempt.remove(&attempt.to_string())?));
+            Ok::<_, Error>(attempts.into_iter().filter_map(found).collect::<Vec<_>>())
+        };
+        let reports = stream::iter(by_file).map(read).buffered(REQUESTS_IN_FLIGHT);
+        recalled.reports.extend(reports.try_concat().await?);
         if let Some(intent) = intent {
             recalled.intent = Some(work.get(id, &intent.file).await?);
         }

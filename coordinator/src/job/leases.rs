@@ -130,12 +130,19 @@ impl Job {
     }
 
     /// Ends an attempt. One report for a task is accepted, and a repeat of it changes nothing.
-    pub(crate) fn complete(&mut self, now_ms: u64, id: AttemptId, result: completion::Result, pool: &Pool) {
+    pub(crate) fn complete(
+        &mut self,
+        now_ms: u64,
+        id: AttemptId,
+        result: completion::Result,
+        file: &str,
+        pool: &Pool,
+    ) {
         match (self.attempts.get(&id).map(AttemptRecord::state), result) {
             (None | Some(AttemptState::Accepted | AttemptState::Committed), _) => {}
             // Its worker may have written more since the folder was last removed.
             (Some(AttemptState::Revoked | AttemptState::Dead), _) => self.set_attempt(id, AttemptState::Dead),
-            (_, completion::Result::Report(report)) => self.take_report(now_ms, id, report, pool),
+            (_, completion::Result::Report(report)) => self.take_report(now_ms, id, report, file, pool),
             (_, completion::Result::Failure(failure)) => {
                 let error = if failure.retryable { Error::unavailable } else { Error::invalid };
                 self.fail(now_ms, id, "failed", &error(failure.message), pool);
@@ -152,7 +159,7 @@ impl Job {
         self.live.keys().filter(|id| self.attempts[id].worker == worker).copied().collect()
     }
 
-    fn take_report(&mut self, now_ms: u64, id: AttemptId, report: Report, pool: &Pool) {
+    fn take_report(&mut self, now_ms: u64, id: AttemptId, report: Report, file: &str, pool: &Pool) {
         let attempt = &self.attempts[&id];
         let Some(unit) = self.units.get(&GroupId(attempt.unit)) else { return };
         if let Err(error) = audit::check(&unit.group.task, &attempt.prefix, &report) {
@@ -164,6 +171,7 @@ impl Job {
         self.changes.has_progress = true;
         let rivals: Vec<_> = unit.running.iter().filter(|rival| **rival != id).copied().collect();
         rivals.into_iter().for_each(|rival| _ = self.release(rival, AttemptState::Revoked, "revoked"));
+        self.attempts.entry(id).and_modify(|attempt| attempt.reports = file.to_owned());
         let unit = self.release(id, AttemptState::Accepted, "accepted");
         self.edit_unit(unit, |unit| unit.accepted = Some((id, report)));
     }

@@ -75,7 +75,7 @@ impl Story {
     }
 
     fn complete(&mut self, lease: &Lease, result: completion::Result) {
-        self.job.complete(self.now_ms, lease.attempt.parse().unwrap(), result, &self.pool);
+        self.job.complete(self.now_ms, lease.attempt.parse().unwrap(), result, "", &self.pool);
     }
 
     fn succeed(&mut self, lease: &Lease, size: u64) {

@@ -72,8 +72,8 @@ impl Scheduler {
         }
     }
 
-    /// Ends an attempt. A report that [`Scheduler::wants_report`] must be in the work folder.
-    pub fn complete(&mut self, now_ms: u64, completion: Completion) -> Result<()> {
+    /// Ends an attempt. A report that [`Scheduler::wants_report`] must be in `file`.
+    pub fn complete(&mut self, now_ms: u64, completion: Completion, file: &str) -> Result<()> {
         let result = completion.result.ok_or_else(|| Error::usage("the attempt's end has no result"))?;
         match self.active.get_mut(&completion.job.parse()?) {
             Some(Stage::Running { job, .. }) => {
@@ -83,7 +83,7 @@ impl Scheduler {
                 {
                     self.pool.note_attempt(worker, matches!(result, completion::Result::Failure(_)));
                 }
-                job.complete(now_ms, attempt, result, &self.pool);
+                job.complete(now_ms, attempt, result, file, &self.pool);
             }
             Some(Stage::Resuming(..)) => return Err(resuming()),
             _ => {}
@@ -98,7 +98,7 @@ impl Scheduler {
         for stage in self.active.values_mut() {
             let Stage::Running { job, .. } = stage else { continue };
             for attempt in job.held_by(&worker.id) {
-                job.complete(now_ms, attempt, completion::Result::HandedBack(Done {}), &self.pool);
+                job.complete(now_ms, attempt, completion::Result::HandedBack(Done {}), "", &self.pool);
             }
         }
     }

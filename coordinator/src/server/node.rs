@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use super::access::Access;
 use crate::leader::{Durable, Leader};
-use crate::store::{self, Change, Election, Store, Term, record};
+use crate::store::{self, Change, Election, ReportWriter, Store, Term, record};
 use crate::{Policy, Recovered, Tables, WorkFolder};
 
 const LAST_LEADER: &str = "last-leader";
@@ -126,7 +126,8 @@ impl Node {
             )));
         }
         term.write(vec![Change::Put(LAST_LEADER.to_owned(), record::seal(me))]).await?;
-        let leader = Leader::new(self.policy, self.tables.clone(), Some(Durable { term, work }), recovered);
+        let durable = Durable { term, reports: ReportWriter::new(work.clone()), work };
+        let leader = Leader::new(self.policy, self.tables.clone(), Some(durable), recovered);
         tracing::info!(epoch = leader.epoch(), "leading");
         self.announce(true, Some(leader.clone())).await;
         Err(leader.run(&self.heavy).await)

@@ -4,6 +4,7 @@ mod etcd;
 mod etcd_members;
 mod lone;
 pub(crate) mod record;
+mod reports;
 mod state;
 mod work;
 
@@ -13,6 +14,7 @@ use async_trait::async_trait;
 pub(crate) use etcd::Etcd;
 pub use etcd_members::EtcdSettings;
 pub(crate) use lone::Lone;
+pub(crate) use reports::ReportWriter;
 use sinter_common::{Error, Result};
 use sinter_proto::LeaderRecord;
 pub use state::{Change, encode, recover};

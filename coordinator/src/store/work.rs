@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use prost::Message;
-use sinter_common::{AttemptId, Base, Group, JobId, PartitionKey, Result};
-use sinter_proto::{GroupList, GroupRecord, Report};
+use sinter_common::{Base, Group, JobId, PartitionKey, Result};
+use sinter_proto::{GroupList, GroupRecord, ReportList};
+use uuid::Uuid;
 
 use super::record;
 use crate::Files;
@@ -39,13 +40,10 @@ impl WorkFolder {
         record::open(&self.files.get(&url).await?, &url)
     }
 
-    /// Stores a report, before its job is told of it.
-    pub async fn put_report(&self, job: JobId, attempt: AttemptId, report: &Report) -> Result<()> {
-        self.put(job, &report_file(attempt), report).await
-    }
-
-    pub(crate) async fn get_report(&self, job: JobId, attempt: AttemptId) -> Result<Report> {
-        self.get(job, &report_file(attempt)).await
+    /// Stores reports, before their job is told of them, and returns the file's name.
+    pub async fn put_reports(&self, job: JobId, unique: Uuid, reports: &ReportList) -> Result<String> {
+        let file = format!("run/reports-{}", unique.simple());
+        self.put(job, &file, reports).await.map(|()| file)
     }
 
     pub(crate) async fn put_groups(
@@ -89,8 +87,4 @@ impl WorkFolder {
     pub(crate) async fn forget(&self, job: JobId) {
         self.files.discard_folder(&self.url(job, "")).await;
     }
-}
-
-fn report_file(attempt: AttemptId) -> String {
-    format!("run/report-{attempt}")
 }

@@ -97,9 +97,6 @@ async fn a_large_task_and_a_large_report_get_through() {
             .complete(Completion { job: id.clone(), attempt: lease.attempt.clone(), result })
             .await
             .unwrap();
-        let stored =
-            std::fs::metadata(work.path().join(format!("{id}/run/report-{}", lease.attempt))).unwrap();
-        assert!(stored.len() > LARGE as u64);
         let query = &JobQuery { id, ..JobQuery::default() };
         let status = client.call(|to| async { to.control().get_job(query.clone()).await }).await.unwrap();
         // Once it is accepted, the job finds that the output does not exist, and plans again.

@@ -8,6 +8,8 @@ use sinter_common::JobId;
 use sinter_formats::Intent;
 use sinter_formats::iceberg::memory::{Kind, Listed, State};
 
+use uuid::Uuid;
+
 use crate::Verdict;
 
 pub const TABLE: &str = "mem:/table";
@@ -103,6 +105,10 @@ impl Lake {
     /// True this many times in a thousand, until faults stop.
     pub fn fails(&mut self, per_mille: u32) -> bool {
         self.has_faults && self.random.u32(..1000) < per_mille
+    }
+
+    pub fn unique(&mut self) -> Uuid {
+        Uuid::from_u128(self.random.u128(..))
     }
 
     pub fn note(&mut self, what: &'static str) {

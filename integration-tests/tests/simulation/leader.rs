@@ -8,9 +8,8 @@ use std::task::{Context, Poll, Waker};
 use sinter_common::{AttemptId, JobId, Result};
 use sinter_coordinator::store::{self, Change};
 use sinter_coordinator::{Batch, Effect, Event, Policy, Runner, Scheduler, WorkFolder};
-use sinter_proto::{Completion, Heartbeat, Lease, Retry, Worker, completion};
+use sinter_proto::{Completion, Heartbeat, Lease, ReportList, Retry, Worker, completion};
 use tokio::sync::watch;
-use uuid::Uuid;
 
 use crate::table::Remote;
 
@@ -109,7 +108,7 @@ impl Leader {
     pub fn receive(&mut self, now_ms: u64, call: Call) -> Option<Reply> {
         match call {
             Call::Lease(worker, request) => {
-                let attempt = AttemptId(Uuid::from_u128(self.remote.lake().random.u128(..)));
+                let attempt = AttemptId(self.remote.lake().unique());
                 match self.scheduler.lease(now_ms, &worker, &request, attempt).0 {
                     Some(grant) => self.replies.push((request, Answer::Lease(Some(Box::new(grant.into()))))),
                     None => return Some((request, Answer::Lease(None))),
@@ -121,12 +120,15 @@ impl Leader {
             }
             Call::Complete(completion) => {
                 let (job, attempt) = (completion.job.parse().unwrap(), completion.attempt.clone());
+                let mut file = String::new();
                 if let Some(completion::Result::Report(report)) = &completion.result
                     && self.scheduler.wants_report(job, attempt.parse().unwrap()).ok()?
                 {
-                    finish(self.work.put_report(job, attempt.parse().unwrap(), report)).ok()?;
+                    let list = ReportList { by_attempt: [(attempt.clone(), report.clone())].into() };
+                    let unique = self.remote.lake().unique();
+                    file = finish(self.work.put_reports(job, unique, &list)).ok()?;
                 }
-                self.scheduler.complete(now_ms, completion).ok()?;
+                self.scheduler.complete(now_ms, completion, &file).ok()?;
                 self.replies.push((attempt, Answer::Done));
             }
             Call::Leave(worker) => self.scheduler.leave(now_ms, &worker),
@@ -181,7 +183,7 @@ impl Leader {
             match lane.effects.pop_front() {
                 Some(Effect::Pause(ms)) => lane.not_before_ms = now_ms + ms,
                 Some(effect) => {
-                    let unique = Uuid::from_u128(self.remote.lake().random.u128(..));
+                    let unique = self.remote.lake().unique();
                     lane.event = finish(lane.runner.perform(effect, 0, unique));
                     match lane.event {
                         Some(Event::Swept) => _ = self.remote.lake().swept.insert(job.to_string()),

@@ -5,7 +5,6 @@ use sinter_proto::completion::Result as Outcome;
 use sinter_proto::{
     Completion, Done, Failure, Heartbeat, InputRows, Lease, Output, Proof, Report, TASK_VERSION, Task,
 };
-use uuid::Uuid;
 
 use crate::lake::{Content, Lake, ROW_BYTES, Row};
 use crate::leader::{Answer, Call};
@@ -31,10 +30,6 @@ enum Stage {
     Ending(Completion),
 }
 
-fn new_request(lake: &mut Lake) -> String {
-    Uuid::from_u128(lake.random.u128(..)).to_string()
-}
-
 impl Worker {
     pub fn new(lake: &mut Lake) -> Self {
         let id = format!("worker-{}", lake.random.u32(..));
@@ -42,7 +37,7 @@ impl Worker {
             sinter_proto::Worker { id, slots: 1, task_version: TASK_VERSION, ..Default::default() };
         Self {
             identity,
-            awaited: new_request(lake),
+            awaited: lake.unique().to_string(),
             asked: None,
             stage: Stage::Asking,
             steps: 0,
@@ -113,7 +108,7 @@ impl Worker {
                 self.stage = Stage::Working(lease, (!lake.fails(20)).then_some(steps));
             }
             (Stage::Asking, Answer::Lease(None)) | (Stage::Ending(_), Answer::Done) => {
-                self.awaited = new_request(lake)
+                self.awaited = lake.unique().to_string()
             }
             (Stage::Written(lease, report), Answer::Wanted(true)) => {
                 self.end(lake, &lease, Outcome::Report(report))
