@@ -24,8 +24,8 @@ from measure import Run, measure, restore
 from race import IcebergSubject, say, usual_warehouse
 from workloads import ensure
 
-# Small enough to cut the table into some two dozen groups.
-TARGET_SIZE = "4MiB"
+# Small enough to give a dozen groups, and too large for the inputs to be merely copied.
+TARGET_SIZE = "8MiB"
 
 
 @contextmanager
