@@ -165,7 +165,7 @@ impl Client {
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
                     if first_failure.get_or_insert_with(Instant::now).elapsed() >= patience {
                         return Err(error.context(format!("after {}", format_duration(patience))).remedy(
-                            "check that a coordinator is running there, whether it needs https://, and that it reaches etcd",
+                            "check that a coordinator is running there, whether it needs https:// or --tls-cert, and that it reaches etcd",
                         ));
                     }
                     tracing::debug!("{error}");
