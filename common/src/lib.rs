@@ -1,8 +1,9 @@
-//! What every part of Sinter shares: the words of a job as types, errors, storage, gRPC and units.
+//! What every part of Sinter shares: the words of a job as types, errors, storage, Parquet footers, gRPC and units.
 
 mod error;
 mod job;
 pub mod monitor;
+pub mod parquet;
 pub mod rpc;
 pub mod storage;
 pub mod telemetry;

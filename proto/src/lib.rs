@@ -8,7 +8,7 @@ mod v1 {
 pub use v1::*;
 
 /// The newest [`Task::version`] that this build writes and understands.
-pub const TASK_VERSION: u32 = 1;
+pub const TASK_VERSION: u32 = 2;
 
 /// The version of the calls that this build makes. It grows only when an older peer would
 /// misunderstand them; a new field or call that can be done without does not count.
@@ -41,6 +41,19 @@ impl Task {
     /// Rows in the input files, deleted ones included.
     pub fn input_rows(&self) -> u64 {
         self.inputs.iter().map(|input| input.rows).sum()
+    }
+
+    /// Every file that a worker reads for it.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        let vectors = self.inputs.iter().filter_map(|input| input.deletion_vector.as_ref());
+        let vectors = vectors.map(|vector| &vector.path[..]).filter(|path| !path.is_empty());
+        let held = self.held.iter().flat_map(|held| held.files.iter().chain(&held.except));
+        let others = self.position_deletes.iter().chain(&self.equality_deletes).chain(held);
+        self.inputs
+            .iter()
+            .map(|input| &input.path[..])
+            .chain(vectors)
+            .chain(others.map(|file| &file.path[..]))
     }
 
     /// How many delete files and deletion vectors apply to the inputs.

@@ -52,6 +52,16 @@ impl Location {
         (self.root == Root::Local).then(|| PathBuf::from(format!("/{}", self.key)))
     }
 
+    /// Whether it is on S3 or a store that imitates it.
+    pub fn is_on_s3(&self) -> bool {
+        matches!(self.root, Root::S3 { .. })
+    }
+
+    /// Whether it is a whole bucket, or the root of the file system.
+    pub fn is_root(&self) -> bool {
+        self.key.as_ref().is_empty()
+    }
+
     /// The same place with symbolic links followed, as far as it exists on local disk.
     #[must_use]
     pub fn resolved(&self) -> Self {

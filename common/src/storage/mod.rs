@@ -2,7 +2,9 @@
 
 mod disk;
 mod factory;
+mod listing;
 mod location;
+mod publish;
 mod settings;
 
 use std::collections::HashMap;
@@ -12,10 +14,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+pub use listing::Listed;
 pub use location::Location;
 use location::Root;
 use object_store::buffered::BufWriter;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use object_store::prefix::PrefixStore;
+use object_store::{ObjectStore, ObjectStoreExt};
 pub use settings::StorageSettings;
 use tokio::io::AsyncWriteExt;
 
@@ -87,6 +91,12 @@ impl Storage {
         Ok((store, location))
     }
 
+    /// A folder as a store of its own, for libraries that take one.
+    pub fn folder_store(&self, folder: &str) -> Result<Arc<dyn ObjectStore>> {
+        let (store, location) = self.open(folder)?;
+        Ok(Arc::new(PrefixStore::new(store, location.key)))
+    }
+
     /// Reads a whole file in one request.
     pub async fn get(&self, url: &str) -> Result<Bytes> {
         let (store, location) = self.open(url)?;
@@ -142,52 +152,11 @@ impl Storage {
         Ok(store.head(&location.key).await.map_err(|cause| failure("read", url, &cause))?.size)
     }
 
-    /// The names of the files directly in a folder. A missing folder has none.
-    pub async fn list_names(&self, folder: &str) -> Result<Vec<String>> {
-        let (store, location) = self.open(folder)?;
-        let listing = store
-            .list_with_delimiter(Some(&location.key))
-            .await
-            .map_err(|cause| failure("list", folder, &cause))?;
-        Ok(listing
-            .objects
-            .iter()
-            .filter_map(|object| object.location.filename().map(str::to_owned))
-            .collect())
-    }
-
     /// Writes a whole file, replacing any of that name.
     pub async fn put(&self, url: &str, content: Bytes) -> Result<()> {
         let (store, location) = self.open(url)?;
         store.put(&location.key, content.into()).await.map_err(|cause| failure("write", url, &cause))?;
         sync(url, &location).await
-    }
-
-    /// Writes a whole file only if none of that name exists, and says whether the file is now
-    /// ours. `content` must be unique to the caller, because a retried request can collide with
-    /// itself and only the content tells. After an error, the file may or may not exist.
-    pub async fn create(&self, url: &str, content: Bytes) -> Result<bool> {
-        let (store, location) = self.open(url)?;
-        let outcome = if location.root == Root::Local {
-            // The content must be on disk before the name appears, or a crash leaves an empty file.
-            let staged_url = format!("{url}.{}.tmp", uuid::Uuid::new_v4().simple());
-            let staged = Location::parse(&staged_url)?;
-            let linked = match self.put(&staged_url, content.clone()).await {
-                Ok(()) => Ok(store.copy_if_not_exists(&staged.key, &location.key).await),
-                Err(error) => Err(error),
-            };
-            self.discard(&staged_url).await;
-            linked?
-        } else {
-            store.put_opts(&location.key, content.clone().into(), PutMode::Create.into()).await.map(drop)
-        };
-        match outcome {
-            Ok(()) => sync(url, &location).await.map(|()| true),
-            Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => {
-                Ok(self.get(url).await? == content)
-            }
-            Err(cause) => Err(failure("write", url, &cause)),
-        }
     }
 
     /// Starts writing a file of any size. It appears only when finished.
@@ -269,7 +238,7 @@ async fn sync(url: &str, location: &Location) -> Result<()> {
 }
 
 /// Sorts a store's error by remedy.
-fn failure(verb: &str, url: &str, cause: &(dyn std::error::Error + 'static)) -> Error {
+pub fn failure(verb: &str, url: &str, cause: &(dyn std::error::Error + 'static)) -> Error {
     use io::ErrorKind as Io;
     use object_store::Error as Store;
 

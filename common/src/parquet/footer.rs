@@ -1,0 +1,192 @@
+//! Footers and page indexes, vetted before the `parquet` crate allocates what they ask for.
+
+use std::ops::Range;
+
+use crate::units::{MIB, format_size};
+use crate::{Error, Result};
+use bytes::Bytes;
+use parquet::file::metadata::{
+    ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
+    RowGroupMetaData,
+};
+use parquet::schema::types::SchemaDescPtr;
+
+use super::guarded;
+use super::thrift::{LIST, STRUCT, Thrift};
+
+/// The most that a footer, or the page indexes before it, may take.
+pub const MAX_FOOTER_BYTES: u64 = 256 * MIB;
+/// The deepest that a file's schema may nest. A list or a map counts twice.
+pub const MAX_NESTING: usize = 128;
+/// The footer's length and the closing magic number.
+const TRAILER_BYTES: usize = 8;
+
+/// How many bytes at the end of the file hold the footer and its trailer.
+pub fn length(tail: &[u8], file_size: u64) -> Result<u64> {
+    let length = match tail.last_chunk::<TRAILER_BYTES>() {
+        Some(&[a, b, c, d, b'P', b'A', b'R', b'1']) => u64::from(u32::from_le_bytes([a, b, c, d])),
+        Some([.., b'P', b'A', b'R', b'E']) => return Err(encrypted()),
+        _ => {
+            return Err(Error::invalid(
+                "it does not end like a Parquet file, so it is truncated or of another format",
+            ));
+        }
+    };
+    if length > MAX_FOOTER_BYTES {
+        let (length, limit) = (format_size(length), format_size(MAX_FOOTER_BYTES));
+        return Err(Error::invalid(format!("its footer takes {length}, and the limit is {limit}")));
+    }
+    if length + TRAILER_BYTES as u64 > file_size {
+        return Err(Error::invalid("its footer is longer than the file"));
+    }
+    Ok(length + TRAILER_BYTES as u64)
+}
+
+fn encrypted() -> Error {
+    Error::invalid("it is encrypted, which Sinter cannot read")
+}
+
+/// Whether what stands in the footer's place is none to any reader, whatever its limits. `tail` is as
+/// for [`Footer::vet`].
+pub fn is_garbled(tail: &[u8], file_size: u64) -> bool {
+    let Some((rest, &[a, b, c, d, b'P', b'A', b'R', b'1'])) = tail.split_last_chunk() else { return false };
+    let length = u32::from_le_bytes([a, b, c, d]) as usize;
+    match rest.len().checked_sub(length) {
+        Some(start) => Thrift::new(&rest[start..]).skip(STRUCT).is_err(),
+        None => (length + TRAILER_BYTES) as u64 > file_size,
+    }
+}
+
+/// A footer whose structure is sound and within the limits.
+pub struct Footer<'a> {
+    bytes: &'a [u8],
+    schema: Range<usize>,
+}
+
+impl<'a> Footer<'a> {
+    /// `tail` must hold at least [`length`] bytes.
+    pub fn vet(tail: &'a [u8], file_size: u64) -> Result<Self> {
+        let bytes = &tail[tail.len() - length(tail, file_size)? as usize..tail.len() - TRAILER_BYTES];
+        let mut schema = 0..0;
+        Thrift::new(bytes).fields(|thrift, id, kind| {
+            // A footer in plain text names the algorithm of its encrypted columns.
+            if id == 8 {
+                return Err(encrypted());
+            }
+            if (id, kind) != (2, LIST) {
+                return thrift.skip(kind);
+            }
+            let start = thrift.position();
+            vet_schema(thrift)?;
+            schema = start..thrift.position();
+            Ok(())
+        })?;
+        Ok(Self { bytes, schema })
+    }
+
+    /// Files with equal bytes here have the same schema.
+    pub fn schema_bytes(&self) -> &'a [u8] {
+        &self.bytes[self.schema.clone()]
+    }
+
+    /// Decodes the schema alone.
+    pub fn schema(&self) -> Result<SchemaDescPtr> {
+        guarded(|| ParquetMetaDataReader::decode_schema(self.bytes).map_err(Error::invalid))
+    }
+
+    /// Decodes the rest, given this or an equal file's schema.
+    pub fn decode(&self, schema: SchemaDescPtr) -> Result<ParquetMetaData> {
+        let options = ParquetMetaDataOptions::new().with_schema(schema);
+        guarded(|| {
+            ParquetMetaDataReader::decode_metadata_with_options(self.bytes, Some(&options))
+                .map_err(Error::invalid)
+        })
+    }
+}
+
+/// The rows in all row groups, unless the counts are absurd.
+pub fn rows(metadata: &ParquetMetaData) -> Option<u64> {
+    let mut counts = metadata.row_groups().iter().map(RowGroupMetaData::num_rows);
+    counts.try_fold(0_u64, |sum, rows| sum.checked_add(rows.try_into().ok()?))
+}
+
+/// The schema is a flat list of elements that count their children.
+fn vet_schema(thrift: &mut Thrift<'_>) -> Result<()> {
+    let mut children_left: Vec<usize> = Vec::new();
+    for _ in 0..thrift.list()?.0 {
+        let mut children = 0;
+        thrift.fields(|thrift, id, kind| {
+            if id == 5 { thrift.count().map(|count| children = count) } else { thrift.skip(kind) }
+        })?;
+        if let Some(left) = children_left.last_mut() {
+            *left -= 1;
+        }
+        children_left.push(children);
+        if children_left.len() > MAX_NESTING + 1 {
+            return Err(Error::invalid(format!(
+                "its schema nests deeper than the limit of {MAX_NESTING} levels"
+            )));
+        }
+        while children_left.last() == Some(&0) {
+            children_left.pop();
+        }
+    }
+    if children_left.is_empty() { Ok(()) } else { Err(Error::invalid("its schema is incomplete")) }
+}
+
+/// Where a column chunk's pages lie in the file.
+pub fn chunk_range(chunk: &ColumnChunkMetaData) -> Result<Range<u64>> {
+    // Some writers put 0 for an offset that they have no page for.
+    let offsets = [chunk.dictionary_page_offset().unwrap_or(0), chunk.data_page_offset()];
+    let start = offsets.into_iter().filter(|offset| *offset > 0).min().unwrap_or(0);
+    match start.checked_add(chunk.compressed_size()) {
+        Some(end) if end >= start && chunk.file_path().is_none() => Ok(start as u64..end as u64),
+        _ => Err(Error::invalid("its footer places a column outside the file")),
+    }
+}
+
+/// The span of all of a row group's pages.
+pub fn row_group_range(row_group: &RowGroupMetaData) -> Result<Range<u64>> {
+    let ranges = row_group.columns().iter().map(chunk_range).collect::<Result<Vec<_>>>()?;
+    Ok(ranges.into_iter().reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0))
+}
+
+fn index_ranges(metadata: &ParquetMetaData) -> impl Iterator<Item = Range<u64>> {
+    let range = |offset: Option<i64>, length: Option<i32>| {
+        let start = u64::try_from(offset?).ok()?;
+        Some(start..start + u64::try_from(length?).ok()?)
+    };
+    let chunks = metadata.row_groups().iter().flat_map(RowGroupMetaData::columns);
+    chunks
+        .flat_map(move |chunk| {
+            [
+                range(chunk.column_index_offset(), chunk.column_index_length()),
+                range(chunk.offset_index_offset(), chunk.offset_index_length()),
+            ]
+        })
+        .flatten()
+}
+
+/// Where the page indexes begin, if the file has any within the limit.
+pub fn index_start(metadata: &ParquetMetaData, file_size: u64) -> Option<u64> {
+    let start = index_ranges(metadata).map(|range| range.start).min()?;
+    (file_size.checked_sub(start)? <= 2 * MAX_FOOTER_BYTES).then_some(start)
+}
+
+/// Adds the page indexes to `metadata`. `tail` must reach back to [`index_start`].
+pub fn with_indexes(metadata: ParquetMetaData, tail: &Bytes, file_size: u64) -> Result<ParquetMetaData> {
+    let base = file_size - tail.len() as u64;
+    for range in index_ranges(&metadata) {
+        let index = range
+            .start
+            .checked_sub(base)
+            .and_then(|start| tail.get(start as usize..(range.end - base) as usize));
+        Thrift::new(index.ok_or_else(|| Error::invalid("its page index lies outside the file"))?)
+            .skip(STRUCT)?;
+    }
+    guarded(|| {
+        let mut reader = ParquetMetaDataReader::new_with_metadata(metadata)
+            .with_page_index_policy(PageIndexPolicy::Optional);
+        reader.read_page_indexes_sized(tail, file_size).and_then(|()| reader.finish()).map_err(Error::invalid)
+    })
+}

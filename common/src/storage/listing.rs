@@ -1,0 +1,74 @@
+//! What is in a folder.
+
+use futures::{StreamExt, TryStreamExt};
+use object_store::ObjectMeta;
+use object_store::path::Path;
+
+use super::{Storage, failure};
+use crate::Result;
+
+/// A file as a listing shows it.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub struct Listed {
+    /// Relative to the folder that was listed.
+    pub path: String,
+    /// In bytes.
+    pub size: u64,
+    /// Changes whenever the file does. On local disk it is made of the inode, the time and the size.
+    pub etag: String,
+    /// Since the Unix epoch.
+    pub modified_ms: i64,
+}
+
+impl Listed {
+    fn new(folder: &Path, object: ObjectMeta) -> Self {
+        let path = object.location.as_ref().strip_prefix(folder.as_ref()).unwrap_or_default();
+        let modified_ms = object.last_modified.timestamp_millis();
+        Self {
+            path: path.trim_start_matches('/').to_owned(),
+            size: object.size,
+            etag: object
+                .e_tag
+                .map_or_else(|| modified_ms.to_string(), |etag| etag.trim_matches('"').to_owned()),
+            modified_ms,
+        }
+    }
+}
+
+impl Storage {
+    /// The names of the files directly in a folder. A missing folder has none.
+    pub async fn list_names(&self, folder: &str) -> Result<Vec<String>> {
+        let (store, location) = self.open(folder)?;
+        let listing = store
+            .list_with_delimiter(Some(&location.key))
+            .await
+            .map_err(|cause| failure("list", folder, &cause))?;
+        Ok(listing
+            .objects
+            .iter()
+            .filter_map(|object| object.location.filename().map(str::to_owned))
+            .collect())
+    }
+
+    /// The files under a folder at any depth, in no particular order. With `after`, only those whose
+    /// paths sort after that name.
+    pub async fn list(&self, folder: &str, after: Option<&str>) -> Result<Vec<Listed>> {
+        let (store, location) = self.open(folder)?;
+        let objects = match after {
+            Some(name) => store.list_with_offset(Some(&location.key), &location.key.clone().join(name)),
+            None => store.list(Some(&location.key)),
+        };
+        let files = objects.map_ok(|object| Listed::new(&location.key, object)).try_collect().await;
+        files.map_err(|cause| failure("list", folder, &cause))
+    }
+
+    /// Whether a folder exists, which on object storage means that it holds a file.
+    pub async fn has_folder(&self, folder: &str) -> Result<bool> {
+        let (store, location) = self.open(folder)?;
+        if let Some(path) = location.local_path() {
+            return Ok(path.is_dir());
+        }
+        let first = store.list(Some(&location.key)).next().await.transpose();
+        first.map(|first| first.is_some()).map_err(|cause| failure("list", folder, &cause))
+    }
+}

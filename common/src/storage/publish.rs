@@ -1,0 +1,113 @@
+//! Writes to folders that other programs list at any moment, so that none sees half a file.
+
+use bytes::Bytes;
+use object_store::{ObjectStoreExt, PutMode};
+use uuid::Uuid;
+
+use super::location::Root;
+use super::{Location, REQUEST_BYTES, Storage, failure, sync};
+use crate::units::MIB;
+use crate::{Error, Result};
+
+/// S3 copies up to 5 GB in one request, which must also end within the client's timeout.
+const LARGEST_SERVER_COPY: u64 = 2048 * MIB;
+const PROBE: &str = "_sinter_probe";
+
+/// A new name beside `url` that readers pass over.
+fn hidden(url: &str) -> String {
+    let (folder, name) = url.rsplit_once('/').unwrap_or((".", url));
+    format!("{folder}/.{name}.{}.tmp", Uuid::new_v4().simple())
+}
+
+impl Storage {
+    /// Writes a whole file only if none of that name exists, and says whether the file is now
+    /// ours. `content` must be unique to the caller, because a retried request can collide with
+    /// itself and only the content tells. After an error, the file may or may not exist.
+    pub async fn create(&self, url: &str, content: Bytes) -> Result<bool> {
+        let (store, location) = self.open(url)?;
+        let outcome = if location.root == Root::Local {
+            // The content must be on disk before the name appears, or a crash leaves an empty file.
+            let staged_url = hidden(url);
+            let staged = Location::parse(&staged_url)?;
+            let linked = match self.put(&staged_url, content.clone()).await {
+                Ok(()) => Ok(store.copy_if_not_exists(&staged.key, &location.key).await),
+                Err(error) => Err(error),
+            };
+            self.discard(&staged_url).await;
+            linked?
+        } else {
+            store.put_opts(&location.key, content.clone().into(), PutMode::Create.into()).await.map(drop)
+        };
+        match outcome {
+            Ok(()) => sync(url, &location).await.map(|()| true),
+            Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => {
+                Ok(self.get(url).await? == content)
+            }
+            Err(cause) => Err(failure("write", url, &cause)),
+        }
+    }
+
+    /// Refuses a store on which [`Storage::create`] would overwrite, as some that imitate S3 do. It
+    /// leaves a small hidden file in `folder`, so it needs no right to delete.
+    pub async fn check_create(&self, folder: &str) -> Result<()> {
+        let url = format!("{folder}/{PROBE}");
+        let create = || self.create(&url, Uuid::new_v4().to_string().into());
+        if self.locate(folder)?.root != Root::Local && create().await? && create().await? {
+            return Err(Error::invalid(format!(
+                "the store of {folder} ignores conditional puts (If-None-Match), so two commits could overwrite each other; \
+                 upgrade the store, or turn them on there"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Like [`Storage::put`], but even a crash leaves no other visible file beside it.
+    pub async fn replace(&self, url: &str, content: Bytes) -> Result<()> {
+        self.staged(url, |staged| async move { self.put(&staged, content).await }).await
+    }
+
+    /// Gives a file of `size` bytes a second name. On local disk, one that nobody will change is
+    /// linked instead of copied.
+    pub async fn copy(&self, from: &str, to: &str, size: u64, is_immutable: bool) -> Result<()> {
+        let ((store, source), target) = (self.open(from)?, self.locate(to)?);
+        let is_direct = if source.root == Root::Local { is_immutable } else { size <= LARGEST_SERVER_COPY };
+        let copy = |staged: String| async move {
+            if source.root == target.root && is_direct {
+                let staged = Location::parse(&staged)?;
+                store.copy(&source.key, &staged.key).await.map_err(|cause| failure("copy", from, &cause))?;
+                return sync(to, &staged).await;
+            }
+            let mut upload = self.upload(&staged)?;
+            for start in (0..size).step_by(REQUEST_BYTES as usize) {
+                let part = async {
+                    upload.write(self.get_range(from, start..size.min(start + REQUEST_BYTES)).await?).await
+                };
+                if let Err(error) = part.await {
+                    upload.abort().await;
+                    return Err(error);
+                }
+            }
+            upload.finish().await
+        };
+        self.staged(to, copy).await
+    }
+
+    /// The local store writes under a visible name of its own first, so there `write` gets a hidden one.
+    async fn staged<F: Future<Output = Result<()>>>(
+        &self,
+        url: &str,
+        write: impl FnOnce(String) -> F,
+    ) -> Result<()> {
+        let (store, location) = self.open(url)?;
+        if location.root != Root::Local {
+            return write(url.to_owned()).await;
+        }
+        let staged = hidden(url);
+        write(staged.clone()).await?;
+        let renamed = store.rename(&Location::parse(&staged)?.key, &location.key).await;
+        // Renaming a link over another link to the same file leaves both names.
+        self.discard(&staged).await;
+        renamed.map_err(|cause| failure("write", url, &cause))?;
+        sync(url, &location).await
+    }
+}
