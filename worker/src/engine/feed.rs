@@ -6,11 +6,11 @@ use rayon::prelude::*;
 use sinter_common::Result;
 use sinter_proto::InputRows;
 
-use super::Attempt;
 use super::deletes::Deletes;
 use super::read::{Opener, PageIndexes, Prefetch, Slice, Wanted};
 use super::sizing::Sizing;
 use super::write::{OutputSpec, Way};
+use super::{Attempt, calendar};
 
 /// The most slices in one wave. Footers, not bytes, are what tiny files hold in memory.
 const WAVE_SLICES: usize = 2048;
@@ -119,7 +119,11 @@ impl<'a> Feed<'a> {
             }
         }
         self.bytes_seen += bytes;
-        let mark = |slice: &mut Slice| self.deletes.mark(self.attempt, slice);
+        let task = self.attempt.task;
+        let mark = |slice: &mut Slice| {
+            self.deletes.mark(self.attempt, slice)?;
+            if task.refuses_legacy_calendar { calendar::check(&task.fields, slice) } else { Ok(()) }
+        };
         self.attempt.pool.install(|| slices.par_iter_mut().try_for_each(mark))?;
         slices.into_iter().for_each(|slice| self.enqueue(slice));
         Ok(more)

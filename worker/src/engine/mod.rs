@@ -3,6 +3,7 @@
 //! Each task has a thread that steers it and waits for storage. All decoding, encoding and hashing
 //! runs on one pool that the tasks share, so a single task can use every core.
 
+mod calendar;
 mod deletes;
 mod feed;
 mod flatten;

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field as ArrowField, FieldRef};
-use parquet::basic::{LogicalType, Repetition, TimeUnit, Type as Physical};
+use parquet::basic::{ConvertedType, LogicalType, Repetition, TimeUnit, Type as Physical};
 use parquet::schema::types::{Type, TypePtr};
 use sinter_common::{Error, Result};
 use sinter_proto::{Field, Kind};
@@ -17,8 +17,14 @@ pub(super) fn physical(leaf: &Field) -> (Physical, i32) {
     let fixed = |length: u32| (Physical::FIXED_LEN_BYTE_ARRAY, length as i32);
     match leaf.kind() {
         Kind::Boolean => (Physical::BOOLEAN, -1),
-        Kind::Int | Kind::Date => (Physical::INT32, -1),
-        Kind::Long | Kind::TimeMicros | Kind::TimestampMicros | Kind::TimestampNanos => (Physical::INT64, -1),
+        Kind::Byte | Kind::Short | Kind::Int => (Physical::INT32, -1),
+        Kind::UnsignedByte | Kind::UnsignedShort | Kind::UnsignedInt => (Physical::INT32, -1),
+        Kind::Date | Kind::TimeMillis | Kind::Null => (Physical::INT32, -1),
+        Kind::Long | Kind::UnsignedLong | Kind::TimeMicros | Kind::TimeNanos => (Physical::INT64, -1),
+        Kind::TimestampMillis | Kind::TimestampMicros | Kind::TimestampNanos => (Physical::INT64, -1),
+        Kind::Int96 => (Physical::INT96, -1),
+        Kind::Half => fixed(2),
+        Kind::Interval => fixed(12),
         Kind::Float => (Physical::FLOAT, -1),
         Kind::Double => (Physical::DOUBLE, -1),
         Kind::Decimal if leaf.width <= 9 => (Physical::INT32, -1),
@@ -28,6 +34,23 @@ pub(super) fn physical(leaf: &Field) -> (Physical, i32) {
         Kind::Uuid => fixed(16),
         Kind::Fixed => fixed(leaf.width),
         _ => (Physical::BYTE_ARRAY, -1),
+    }
+}
+
+pub(super) fn is_unsigned(leaf: &Field) -> bool {
+    matches!(leaf.kind(), Kind::UnsignedByte | Kind::UnsignedShort | Kind::UnsignedInt | Kind::UnsignedLong)
+}
+
+/// Whether the outputs get bounds for it.
+pub(super) fn is_ordered(leaf: &Field) -> bool {
+    !matches!(leaf.kind(), Kind::Int96 | Kind::Half | Kind::Interval | Kind::Null)
+}
+
+/// `field` in a form that the `parquet` crate can encode, with the same bytes in its pages.
+pub(super) fn encodable(field: &Field) -> Field {
+    match field.kind() {
+        Kind::Int96 | Kind::Interval => Field { kind: Kind::Fixed.into(), width: 12, ..field.clone() },
+        _ => Field { children: field.children.iter().map(encodable).collect(), ..field.clone() },
     }
 }
 
@@ -104,10 +127,12 @@ pub(super) fn parquet_schema(fields: &[Field]) -> Result<TypePtr> {
 
 fn parquet_type(field: &Field) -> Result<TypePtr> {
     let children = field.children.iter().map(parquet_type).collect::<Result<Vec<_>>>()?;
-    let outer =
-        |logical, fields| group(&field.name, repetition(field.required), logical, Some(field.id), fields);
+    let id = (!field.omits_id).then_some(field.id);
+    let outer = |logical, fields| group(&field.name, repetition(field.required), logical, id, fields);
     let repeated = |name, fields| group(name, Repetition::REPEATED, None, None, fields);
     let timestamp = |unit| Some(LogicalType::Timestamp { is_adjusted_to_u_t_c: field.utc, unit });
+    let time = |unit| Some(LogicalType::Time { is_adjusted_to_u_t_c: field.utc, unit });
+    let integer = |bit_width| Some(LogicalType::Integer { bit_width, is_signed: !is_unsigned(field) });
     let (mut precision, mut scale) = (-1, -1);
     let logical = match field.kind() {
         Kind::Unspecified => {
@@ -124,23 +149,38 @@ fn parquet_type(field: &Field) -> Result<TypePtr> {
             Some(LogicalType::Decimal { scale, precision })
         }
         Kind::Date => Some(LogicalType::Date),
-        Kind::TimeMicros => Some(LogicalType::Time { is_adjusted_to_u_t_c: false, unit: TimeUnit::MICROS }),
+        Kind::Byte | Kind::UnsignedByte => integer(8),
+        Kind::Short | Kind::UnsignedShort => integer(16),
+        Kind::UnsignedInt => integer(32),
+        Kind::UnsignedLong => integer(64),
+        Kind::TimeMillis => time(TimeUnit::MILLIS),
+        Kind::TimeMicros => time(TimeUnit::MICROS),
+        Kind::TimeNanos => time(TimeUnit::NANOS),
+        Kind::TimestampMillis => timestamp(TimeUnit::MILLIS),
         Kind::TimestampMicros => timestamp(TimeUnit::MICROS),
         Kind::TimestampNanos => timestamp(TimeUnit::NANOS),
         Kind::String => Some(LogicalType::String),
         Kind::Uuid => Some(LogicalType::Uuid),
-        Kind::Boolean | Kind::Int | Kind::Long | Kind::Float | Kind::Double | Kind::Fixed | Kind::Binary => {
-            None
-        }
+        Kind::Json => Some(LogicalType::Json),
+        Kind::Bson => Some(LogicalType::Bson),
+        Kind::Enum => Some(LogicalType::Enum),
+        Kind::Half => Some(LogicalType::Float16),
+        Kind::Null => Some(LogicalType::Unknown),
+        Kind::Boolean | Kind::Int | Kind::Long | Kind::Float | Kind::Double => None,
+        Kind::Fixed | Kind::Binary | Kind::Int96 | Kind::Interval => None,
     };
+    // The one annotation that has no logical type.
+    let converted =
+        if field.kind() == Kind::Interval { ConvertedType::INTERVAL } else { ConvertedType::NONE };
     let (physical, length) = physical(field);
     let leaf = Type::primitive_type_builder(&field.name, physical)
         .with_repetition(repetition(field.required))
         .with_logical_type(logical)
+        .with_converted_type(converted)
         .with_length(length)
         .with_precision(precision)
         .with_scale(scale)
-        .with_id(Some(field.id));
+        .with_id(id);
     leaf.build().map(Arc::new).map_err(Error::invalid)
 }
 

@@ -1,10 +1,12 @@
 //! Decides which rows of the inputs are deleted. Each delete file is read once for a task.
 
 mod equality;
+mod held;
 mod position;
 
 use arrow_buffer::BooleanBufferBuilder;
 use equality::EqualityDeletes;
+use held::Held;
 use roaring::RoaringTreemap;
 use sinter_common::Result;
 use sinter_proto::{DeleteFile, Field};
@@ -16,11 +18,16 @@ pub(super) struct Deletes {
     /// For each input.
     positions: Vec<RoaringTreemap>,
     equality: EqualityDeletes,
+    held: Held,
 }
 
 impl Deletes {
     pub(super) fn load(attempt: &Attempt<'_>) -> Result<Self> {
-        Ok(Self { positions: position::load(attempt)?, equality: EqualityDeletes::load(attempt)? })
+        Ok(Self {
+            positions: position::load(attempt)?,
+            equality: EqualityDeletes::load(attempt)?,
+            held: Held::load(attempt)?,
+        })
     }
 
     /// Sets which rows of a whole row group are kept.
@@ -42,6 +49,7 @@ impl Deletes {
             .take_while(|row| *row < rows)
             .for_each(&mut delete);
         self.equality.find(attempt, slice, &mut delete)?;
+        self.held.cancel(attempt, slice, &mut delete)?;
         slice.keep = keep.map(|mut keep| keep.finish());
         Ok(())
     }

@@ -85,8 +85,13 @@ pub(super) fn load(attempt: &Attempt<'_>) -> Result<Vec<RoaringTreemap>> {
 
 async fn vector(storage: &Storage, input: &Input) -> Result<RoaringTreemap> {
     let Some(vector) = &input.deletion_vector else { return Ok(RoaringTreemap::new()) };
-    let blob =
-        storage.get_range(&vector.path, vector.offset..vector.offset.saturating_add(vector.length)).await?;
+    let (blob, place) = match &vector.path[..] {
+        "" => (vector.inline.clone().into(), format!("of {}", input.path)),
+        path => (
+            storage.get_range(path, vector.offset..vector.offset.saturating_add(vector.length)).await?,
+            format!("at byte {} of {path}", vector.offset),
+        ),
+    };
     let counted = |positions: RoaringTreemap| match positions.len() {
         rows if rows == vector.rows => Ok(positions),
         rows => Err(Error::invalid(format!(
@@ -94,8 +99,6 @@ async fn vector(storage: &Storage, input: &Input) -> Result<RoaringTreemap> {
             vector.rows
         ))),
     };
-    let named = |error: Error| {
-        unreadable(&format!("the deletion vector at byte {} of {}", vector.offset, vector.path), error)
-    };
+    let named = |error: Error| unreadable(&format!("the deletion vector {place}"), error);
     deletion_vector::decode(&blob).and_then(counted).map_err(named)
 }

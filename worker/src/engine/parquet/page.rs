@@ -5,14 +5,12 @@ use std::ops::Range;
 use bytes::Bytes;
 use parquet::basic::{Compression, Encoding};
 use parquet::column::page::Page;
-use sinter_common::units::{MIB, format_size};
+use sinter_common::parquet::MAX_PAGE_BYTES;
+use sinter_common::parquet::thrift::{STRUCT, TRUE, Thrift};
+use sinter_common::units::format_size;
 use sinter_common::{Error, Result};
 
 use super::codec::decompress;
-use super::thrift::{STRUCT, TRUE, Thrift};
-
-/// The most that one page may take, compressed or not.
-pub(crate) const MAX_PAGE_BYTES: u64 = 1024 * MIB;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum PageKind {

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use parquet::file::page_index::offset_index::PageLocation;
+use sinter_common::parquet::footer::chunk_range;
 use sinter_common::{Error, ErrorKind, Result};
 use sinter_proto::{Output, Proof};
 use twox_hash::XxHash3_128;
@@ -11,7 +12,6 @@ use twox_hash::XxHash3_128;
 use super::{FieldEvidence, FileEvidence, Fingerprinter, Moved, RowGroupEvidence, checksum, summarise};
 use crate::engine::Attempt;
 use crate::engine::flatten::Flat;
-use crate::engine::parquet::footer::chunk_range;
 use crate::engine::parquet::page::{self, PageKind};
 use crate::engine::read::{Opener, PageIndexes, Slice, SourceFile, Wanted, Window, decode_rows};
 

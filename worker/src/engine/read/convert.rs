@@ -30,7 +30,11 @@ pub(super) enum Conversion {
     /// The same width without a sign. The values must fit, and the stored bounds do not carry over.
     Unsigned,
     WidenFloat,
-    Decimal,
+    IntToDouble,
+    /// To a decimal that is stored in another way, or that has this many more digits after its point.
+    Decimal {
+        shift: u32,
+    },
     /// From one unit of time to another, each given in nanoseconds.
     Rescale {
         from: i64,
@@ -44,20 +48,37 @@ pub(super) enum Conversion {
 impl Conversion {
     /// `None` if the stored type cannot become the field's.
     pub(super) fn between(stored: &ColumnDescriptor, field: &Field) -> Option<Self> {
-        use ConvertedType::{DATE, DECIMAL, UINT_32, UINT_64};
+        use ConvertedType::{DATE, DECIMAL, INT_8, INT_16, INT_32, INT_64, NONE, UINT_32, UINT_64};
 
         let (from, annotation) = (stored.physical_type(), stored.converted_type());
         let (to, length) = physical(field);
         let same = from == to && (to != Physical::FIXED_LEN_BYTE_ARRAY || stored.type_length() == length);
-        let unit = if field.kind() == Kind::TimestampNanos { 1 } else { 1000 };
+        let unit = match field.kind() {
+            Kind::TimeNanos | Kind::TimestampNanos => 1,
+            Kind::TimeMillis | Kind::TimestampMillis => 1_000_000,
+            _ => 1000,
+        };
+        let is_integer = matches!(annotation, NONE | INT_8 | INT_16 | INT_32 | INT_64)
+            && matches!(stored.logical_type_ref(), None | Some(LogicalType::Integer { .. }));
         match (field.kind(), from) {
+            (Kind::Null, _) if same => Some(Self::Keep),
             _ if stored.logical_type_ref() == Some(&LogicalType::Unknown) => Some(Self::Null),
             (Kind::Decimal, _) if annotation == DECIMAL && stored.type_scale() == field.scale as i32 => {
-                Some(if same { Self::Keep } else { Self::Decimal })
+                Some(if same { Self::Keep } else { Self::Decimal { shift: 0 } })
             }
+            (Kind::Decimal, _) if field.was_widened && annotation == DECIMAL => {
+                Some(Self::Decimal { shift: field.scale.checked_sub(stored.type_scale().try_into().ok()?)? })
+            }
+            (Kind::Decimal, Physical::INT32 | Physical::INT64) if field.was_widened && is_integer => {
+                Some(Self::Decimal { shift: field.scale })
+            }
+            (Kind::Double, Physical::INT32) if field.was_widened && is_integer => Some(Self::IntToDouble),
             (Kind::Decimal, _) => None,
             _ if annotation == DECIMAL => None,
-            (Kind::Long, Physical::INT32) => Some(Self::WidenInt { unsigned: annotation == UINT_32 }),
+            (Kind::Long | Kind::UnsignedLong, Physical::INT32) => {
+                Some(Self::WidenInt { unsigned: annotation == UINT_32 })
+            }
+            (Kind::UnsignedInt | Kind::UnsignedLong, _) => same.then_some(Self::Keep),
             _ if matches!(annotation, UINT_32 | UINT_64) => same.then_some(Self::Unsigned),
             (Kind::Double, Physical::FLOAT) => Some(Self::WidenFloat),
             (Kind::TimestampMicros | Kind::TimestampNanos, Physical::INT96) => Some(Self::Int96 { to: unit }),
@@ -102,7 +123,15 @@ impl Conversion {
             Self::WidenFloat => {
                 Ok(Arc::new(array.as_primitive::<Float32Type>().unary::<_, Float64Type>(f64::from)))
             }
-            Self::Decimal => decimals(&integers(array).ok_or_else(unfit)?, field).ok_or_else(unfit),
+            Self::IntToDouble => {
+                Ok(Arc::new(array.as_primitive::<Int32Type>().unary::<_, Float64Type>(f64::from)))
+            }
+            Self::Decimal { shift } => {
+                let mut values = integers(array).ok_or_else(unfit)?;
+                let factor = 10_i128.saturating_pow(shift);
+                values.iter_mut().flatten().for_each(|value| *value = value.saturating_mul(factor));
+                decimals(&values, field).ok_or_else(unfit)
+            }
             Self::Rescale { from, to } => {
                 longs(&mut integers(array).ok_or_else(unfit)?.into_iter().map(|value| {
                     let nanos = value? * i128::from(from);

@@ -9,12 +9,13 @@ use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array};
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use arrow_select::filter::filter;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection};
+use sinter_common::parquet::guarded;
 use sinter_common::{Error, Result};
 use sinter_proto::Series;
 
 use super::Slice;
+use crate::engine::parquet::page;
 use crate::engine::parquet::reader::{ChunkPages, Chunks};
-use crate::engine::parquet::{guarded, page};
 
 const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 8 << 20;

@@ -8,14 +8,14 @@ use arrow_buffer::BooleanBuffer;
 use bytes::Bytes;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::schema::types::SchemaDescPtr;
+use sinter_common::parquet::footer::{self, Footer};
+use sinter_common::parquet::stored;
 use sinter_common::storage::Storage;
 use sinter_common::{Error, ErrorKind, Result};
 use sinter_proto::{Field, NameMapping};
 
 use super::Wanted;
 use super::projection::Projection;
-use super::stored;
-use crate::engine::parquet::footer::{self, Footer};
 
 /// The first read of a large file, which holds the footer and page indexes of most.
 const TAIL_BYTES: u64 = 256 << 10;
@@ -90,11 +90,7 @@ impl Opener {
             tail = storage.get_range(&path, size - needed..size).await?;
         }
         let (layout, mut metadata) = self.decode_footer(&tail, size).map_err(named)?;
-        let stored_rows = metadata
-            .row_groups()
-            .iter()
-            .try_fold(0_u64, |sum, group| sum.checked_add(group.num_rows().try_into().ok()?));
-        if stored_rows != Some(rows) {
+        if footer::rows(&metadata) != Some(rows) {
             return Err(named(Error::invalid(format!(
                 "it does not hold the {rows} rows that the table's metadata counts"
             ))));
@@ -126,7 +122,10 @@ impl Opener {
             Some(layout) => layout,
             None => {
                 let schema = footer.schema()?;
-                let columns = stored::columns(&schema, &self.mapping)?;
+                let columns = match self.fields.iter().all(|field| field.by_name) {
+                    true => stored::columns(&schema)?,
+                    false => stored::columns_with_ids(&schema, &self.mapping)?,
+                };
                 let projections = self
                     .fields
                     .iter()

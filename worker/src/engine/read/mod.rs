@@ -5,9 +5,9 @@ mod decode;
 mod file;
 mod prefetch;
 mod projection;
-mod stored;
 
 pub(super) use convert::big_endian;
 pub(super) use decode::{decode, decode_rows};
 pub(super) use file::{Opener, PageIndexes, Slice, SourceFile, Window, unreadable};
 pub(super) use prefetch::{Prefetch, Wanted};
+pub(super) use projection::Origin;

@@ -1,4 +1,4 @@
-//! Matches a file's columns to a task's by field id, at every depth.
+//! Matches a file's columns to a task's by field id or by name, at every depth.
 
 use std::sync::Arc;
 
@@ -9,11 +9,11 @@ use arrow_schema::{DataType, Field as ArrowField, FieldRef, Fields};
 use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::basic::{LogicalType, Repetition, Type as Physical};
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
+use sinter_common::parquet::stored::{Shape, Stored};
 use sinter_common::{Error, Result};
 use sinter_proto::{Field, Kind};
 
 use super::convert::{Conversion, repeated};
-use super::stored::{Shape, Stored};
 use crate::engine::schema::{arrow_field, element, group, leaves, message, physical_arrow_type, repetition};
 
 /// Where one leaf of the output comes from.
@@ -68,7 +68,7 @@ struct Builder {
 impl Projection {
     pub(super) fn new(field: &Field, columns: &[Stored]) -> Result<Self> {
         let mut builder = Builder::default();
-        let (root, decoded) = builder.node(field, by_id(columns, field), true)?;
+        let (root, decoded) = builder.node(field, find(columns, field)?, true)?;
         let levels = decoded.map(|decoded| {
             let (schema, hint) =
                 (SchemaDescriptor::new(message(vec![decoded.parquet])?), Fields::from([decoded.arrow]));
@@ -83,8 +83,25 @@ impl Projection {
     }
 }
 
-fn by_id<'a>(stored: &'a [Stored], field: &Field) -> Option<&'a Stored> {
-    stored.iter().find(|stored| stored.id == Some(field.id))
+fn find<'a>(siblings: &'a [Stored], field: &Field) -> Result<Option<&'a Stored>> {
+    if !field.by_name {
+        return Ok(siblings.iter().find(|stored| stored.id == Some(field.id)));
+    }
+    let found = siblings.iter().find(|stored| stored.name == field.name);
+    let alike = || siblings.iter().find(|stored| stored.name.to_lowercase() == field.name.to_lowercase());
+    match found.is_none().then(alike).flatten() {
+        // Spark reads such a column, and other engines take it for null.
+        Some(stored) => Err(Error::invalid(format!(
+            "its column `{}` matches the table's `{}` only in another letter case",
+            stored.name, field.name
+        ))),
+        None => Ok(found),
+    }
+}
+
+/// A column of Parquet's null type, which says no more of a struct, list or map than a missing one.
+fn is_void(stored: &Stored) -> bool {
+    matches!(&stored.shape, Shape::Leaf(_, column) if column.logical_type_ref() == Some(&LogicalType::Unknown))
 }
 
 impl Builder {
@@ -95,7 +112,7 @@ impl Builder {
         same_levels: bool,
     ) -> Result<(Node, Option<Decoded>)> {
         let node = |step| Node { field: field.clone(), arrow: arrow_field(field), step };
-        let Some(stored) = stored else {
+        let Some(stored) = stored.filter(|stored| field.is_leaf() || !is_void(stored)) else {
             self.origins.extend(leaves(field).iter().map(|_| Origin::default()));
             return Ok((node(Step::Missing), None));
         };
@@ -114,12 +131,13 @@ impl Builder {
                 (Step::Leaf(conversion), self.any_leaf(stored)?)
             }
             (Shape::Struct(children), Kind::Struct) => {
-                let pairs = field.children.iter().map(|child| (child, by_id(children, child)));
-                self.structure(pairs, stored, same_levels)?
+                let pairs = field.children.iter().map(|child| Ok((child, find(children, child)?)));
+                self.structure(pairs.collect::<Result<Vec<_>>>()?.into_iter(), stored, same_levels)?
             }
             (Shape::List(inner), Kind::List) => {
                 let (node, decoded) = self.node(&element(field), Some(inner), same_levels)?;
-                (Step::List(Box::new(node)), list(stored, decoded.ok_or_else(mismatch)?)?)
+                // Elements that are all null still need their leaf, to tell how many there are.
+                (Step::List(Box::new(node)), list(stored, decoded.map_or_else(|| self.any_leaf(inner), Ok)?)?)
             }
             (Shape::Map(entry), Kind::Map) => {
                 let Shape::Struct(pair) = &entry.shape else { return Err(mismatch()) };

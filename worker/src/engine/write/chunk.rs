@@ -18,6 +18,7 @@ use sinter_common::{Error, Result};
 use super::run::{DataPage, PageRun};
 use super::spec::LeafSpec;
 use super::stats::{Bounds, Stats, compare};
+use crate::engine::schema::is_ordered;
 
 /// A finished column chunk, in the form that the Parquet file writer appends.
 pub(super) struct Chunk {
@@ -40,6 +41,7 @@ pub(super) fn assemble(
     let pages: Vec<&DataPage> = runs.iter().flat_map(|run| &run.pages).collect();
     let mut stats = Stats::default();
     runs.iter().for_each(|run| stats.merge(&run.stats, leaf.field));
+    stats.bounds.take_if(|_| !is_ordered(leaf.field));
 
     let first_data_page = dictionary.map_or(0, |(size, _)| size as i64);
     let (mut offset_index, mut size) = (OffsetIndexBuilder::new(), first_data_page);
@@ -67,7 +69,7 @@ pub(super) fn assemble(
         rows_written: pages.iter().map(|page| page.rows as u64).sum(),
         metadata: metadata.build().map_err(Error::invalid)?,
         bloom_filter,
-        column_index: if has_nan { None } else { column_index(leaf, &pages) },
+        column_index: if has_nan || !is_ordered(leaf.field) { None } else { column_index(leaf, &pages) },
         offset_index: Some(offset_index.build()),
     };
     Ok(Chunk { bytes: Rope(runs.into_iter().map(|run| run.bytes).collect()), close, stats })

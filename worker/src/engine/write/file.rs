@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use parquet::basic::Type as Physical;
 use parquet::errors::ParquetError;
 use parquet::file::writer::SerializedFileWriter;
+use sinter_common::parquet::footer::row_group_range;
 use sinter_common::storage::Upload;
 use sinter_common::{Error, Result};
 use sinter_proto::{BytesByWay, ColumnStats, Field, Kind, Output};
@@ -16,7 +17,6 @@ use super::leaf::FinishedLeaf;
 use super::spec::OutputSpec;
 use super::stats::{FloatStats, Stats};
 use crate::engine::Attempt;
-use crate::engine::parquet::footer::row_group_range;
 use crate::engine::proof::{FileEvidence, RowGroupEvidence};
 use crate::engine::schema::physical;
 

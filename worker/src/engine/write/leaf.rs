@@ -9,6 +9,7 @@ use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowLeafColumn, ArrowRowG
 use parquet::bloom_filter::Sbbf;
 use parquet::errors::ParquetError;
 use parquet::file::writer::SerializedFileWriter;
+use sinter_common::parquet::footer::chunk_range;
 use sinter_common::{Error, Result};
 use sinter_proto::BytesByWay;
 
@@ -17,7 +18,6 @@ use super::dictionary::Sample;
 use super::run::{PageRun, StoredChunk};
 use super::spec::{LeafSpec, OutputSpec, Way};
 use super::stats::{FloatStats, Stats};
-use crate::engine::parquet::footer::chunk_range;
 use crate::engine::schema::arrow_field;
 
 pub(super) struct LeafWriter<'a> {

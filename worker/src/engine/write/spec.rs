@@ -12,7 +12,7 @@ use sinter_proto::{Codec, Field, Series, Task, WriterSettings};
 
 use super::stats::Stats;
 use crate::engine::read::Slice;
-use crate::engine::schema::{leaves, only_leaf, parquet_schema};
+use crate::engine::schema::{encodable, leaves, only_leaf, parquet_schema};
 
 /// A page is worth keeping as it is from this many bytes, or this many values.
 const FAIR_PAGE_BYTES: i64 = 16 << 10;
@@ -41,7 +41,7 @@ pub(crate) struct OutputSpec<'a> {
 pub(super) struct LeafSpec<'a> {
     pub(super) field: &'a Field,
     pub(super) column: ColumnDescPtr,
-    /// A file schema with this leaf alone.
+    /// A file schema with this leaf alone, for the encoder.
     pub(super) alone: TypePtr,
     /// The top-level field, and the leaf's place in it.
     place: (usize, usize),
@@ -52,11 +52,11 @@ impl<'a> OutputSpec<'a> {
         let settings =
             task.writer.clone().ok_or_else(|| Error::invalid("the task has no writer settings"))?;
         let leaf_spec = |top: usize, (index, leaf): (usize, &'a Field)| {
-            let alone = parquet_schema(&[only_leaf(&task.fields[top], leaf.id)])?;
+            let alone = [only_leaf(&task.fields[top], leaf.id)];
             Ok(LeafSpec {
                 field: leaf,
-                column: SchemaDescriptor::new(alone.clone()).column(0),
-                alone,
+                column: SchemaDescriptor::new(parquet_schema(&alone)?).column(0),
+                alone: parquet_schema(&alone.each_ref().map(encodable))?,
                 place: (top, index),
             })
         };

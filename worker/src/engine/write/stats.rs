@@ -12,7 +12,7 @@ use parquet::file::statistics::{Statistics, ValueStatistics};
 use sinter_proto::{Field, Kind};
 
 use crate::engine::read::{Slice, big_endian};
-use crate::engine::schema::physical;
+use crate::engine::schema::{is_ordered, is_unsigned, physical};
 
 /// The least and the greatest value, as plain-encoded bytes.
 pub(super) type Bounds = (Vec<u8>, Vec<u8>);
@@ -20,7 +20,7 @@ pub(super) type Bounds = (Vec<u8>, Vec<u8>);
 #[derive(Clone, Debug)]
 pub(super) struct Stats {
     pub(super) nulls: u64,
-    /// `None` if there is no value but nulls and NaNs.
+    /// `None` if there is no value but nulls and NaNs, or the type has no order.
     pub(super) bounds: Option<Bounds>,
     pub(super) exact: bool,
 }
@@ -47,6 +47,7 @@ pub(super) fn float(field: &Field, bytes: &[u8]) -> Option<f64> {
 pub(super) fn compare(field: &Field, a: &[u8], b: &[u8]) -> Ordering {
     match (physical(field).0, float(field, a).zip(float(field, b))) {
         (_, Some((a, b))) => a.total_cmp(&b),
+        _ if is_unsigned(field) => a.iter().rev().cmp(b.iter().rev()),
         (Physical::INT32, _) => i32::from_le_bytes(array(a)).cmp(&i32::from_le_bytes(array(b))),
         (Physical::INT64, _) => i64::from_le_bytes(array(a)).cmp(&i64::from_le_bytes(array(b))),
         _ if field.kind() == Kind::Decimal => big_endian(a).cmp(&big_endian(b)),
@@ -82,11 +83,13 @@ impl Stats {
     pub(super) fn trusted(slice: &Slice, column: usize, field: &Field) -> Option<Self> {
         let (chunk, file) = (slice.metadata().column(column), slice.file.metadata.file_metadata());
         let mut stats = Self::of(chunk)?;
-        if stats.nulls == chunk.num_values() as u64 {
+        if stats.nulls == chunk.num_values() as u64 || !is_ordered(field) {
             return Some(Self { nulls: stats.nulls, ..Self::default() });
         }
-        if matches!(chunk.column_type(), Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY) {
-            // Older writers compared bytes as signed, and C++ before Arrow 4 misordered decimals.
+        if is_unsigned(field)
+            || matches!(chunk.column_type(), Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY)
+        {
+            // Older writers compared all as signed, and C++ before Arrow 4 misordered decimals.
             let order = file.column_orders().and_then(|orders| orders.get(column));
             let is_old = !matches!(order, Some(ColumnOrder::TYPE_DEFINED_ORDER(_)))
                 || chunk.statistics()?.is_min_max_deprecated()
@@ -129,8 +132,12 @@ impl Stats {
         let bytes = |bytes: &[u8]| ByteArray::from(bytes.to_vec());
         match physical(field).0 {
             Physical::BOOLEAN => Statistics::Boolean(typed(self, false, |bytes| bytes != [0])),
-            Physical::INT32 => Statistics::Int32(typed(self, true, |bytes| i32::from_le_bytes(array(bytes)))),
-            Physical::INT64 => Statistics::Int64(typed(self, true, |bytes| i64::from_le_bytes(array(bytes)))),
+            Physical::INT32 => {
+                Statistics::Int32(typed(self, !is_unsigned(field), |bytes| i32::from_le_bytes(array(bytes))))
+            }
+            Physical::INT64 => {
+                Statistics::Int64(typed(self, !is_unsigned(field), |bytes| i64::from_le_bytes(array(bytes))))
+            }
             Physical::FLOAT => Statistics::Float(typed(self, true, |bytes| f32::from_le_bytes(array(bytes)))),
             Physical::DOUBLE => {
                 Statistics::Double(typed(self, true, |bytes| f64::from_le_bytes(array(bytes))))
