@@ -32,7 +32,7 @@ pub fn job(table: TableName, compact: CompactRequest, id: Option<JobId>) -> JobR
 pub async fn run(args: &CompactArgs, matches: &ArgMatches, global: &Global) -> Result<u8> {
     let config = Config::load(global.config.as_deref())?;
     let (compact, memory_limit) = args.request(matches, &config)?;
-    let table = table_name(&args.table, args.branch.clone(), global)?;
+    let table = table_name(&args.table, global)?;
     let request = job(table.clone(), compact, args.job_id);
     if args.cluster.is_given() {
         return run_there(request, args, matches, global).await;

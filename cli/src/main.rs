@@ -49,10 +49,10 @@ async fn run(Cli { command, global }: &Cli, matches: &clap::ArgMatches) -> Resul
             return compact::run(args, matches.subcommand_matches("compact").unwrap_or(matches), global)
                 .await;
         }
-        Command::Files { table, branch } => {
+        Command::Files { table } => {
             let resolver = Resolver::new(global, Config::load(global.config.as_deref())?)?;
-            let table = resolver.resolve(&table_name(table, branch.clone(), global)?)?.open().await?;
-            output::files(&table.head().await?.data_files(), json)
+            let table = resolver.resolve(&table_name(table, global)?)?.open().await?;
+            output::files(&table.head().await?.data_files().await?, json)
         }
         Command::Coordinator(args) => cluster::coordinator::run(args, global).await,
         Command::Worker(args) => cluster::worker::run(args, global).await,

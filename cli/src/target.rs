@@ -9,12 +9,13 @@ use sinter_coordinator::{Source, Tables, Target};
 use sinter_formats::Address;
 use sinter_proto::TableName;
 
-use crate::args::Global;
+use crate::args::{Global, TableArgs};
 use crate::config::{self, Allow, Config, Section};
 
 /// Reads `TABLE`. A relative path starts at the current folder.
-pub fn table_name(table: &str, branch: Option<String>, global: &Global) -> Result<TableName> {
-    let name = TableName { branch, ..TableName::default() };
+pub fn table_name(TableArgs { table, branch, output }: &TableArgs, global: &Global) -> Result<TableName> {
+    let output = output.as_deref().map(absolute).transpose()?;
+    let name = TableName { branch: branch.clone(), output, ..TableName::default() };
     match name_parts(table).as_deref() {
         None => {
             Ok(TableName { location: absolute(table)?, conditional_puts: global.conditional_puts, ..name })
@@ -65,11 +66,20 @@ impl Resolver {
 
     /// `None` if its catalog is unknown.
     fn target(&self, name: &TableName) -> Result<Option<Target>> {
-        let TableName { location, catalog, namespace, name: table, branch, conditional_puts } = name.clone();
+        let TableName { location, catalog, namespace, name: table, branch, conditional_puts, output } =
+            name.clone();
         if !location.is_empty() {
-            let address =
-                Address::Path { location, conditional_puts: conditional_puts || self.conditional_puts };
+            let address = Address::Path {
+                location,
+                conditional_puts: conditional_puts || self.conditional_puts,
+                output,
+            };
             return Ok(Some(Target { address, storage: self.storage(), branch }));
+        }
+        if output.is_some() {
+            return Err(Error::usage(
+                "--output is for plain Parquet folders, and this is a catalog's table; leave it out",
+            ));
         }
         let (own, inherited) = (self.config.catalogs.get(&catalog), config::pyiceberg::catalog(&catalog)?);
         if own.is_none() && inherited.is_empty() && self.catalog_flags.is_empty() {
@@ -156,8 +166,14 @@ pub fn absolute(table: &str) -> Result<String> {
     if !Path::new(table).exists() && (table.contains("://") || table.starts_with("file:")) {
         return Ok(table.to_owned());
     }
-    let has_parent_step = Path::new(table).components().any(|part| part == std::path::Component::ParentDir);
-    let path = if has_parent_step { std::fs::canonicalize(table) } else { std::path::absolute(table) };
+    // The file system resolves the steps to a parent. What follows the last need not exist yet.
+    let whole = Path::new(table);
+    let path = match whole.ancestors().find(|start| start.ends_with("..")) {
+        Some(start) => std::fs::canonicalize(start).map(|real| {
+            real.components().chain(whole.components().skip(start.components().count())).collect()
+        }),
+        None => std::path::absolute(table),
+    };
     let path = path.map_err(|cause| {
         Error::not_found(format!("there is no table at {table}: {cause}; check the path"))
     })?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use sinter_common::{AttemptId, Error, Group, GroupId, Rewrite};
+use sinter_common::{AttemptId, Error, Group, GroupId, Properties, Rewrite};
 use sinter_formats::{CommitOutcome, Conflict, Intent, Settlement};
 use sinter_proto::{PlanRecord, Report, Rules};
 
@@ -28,6 +28,8 @@ pub enum Effect {
     Settle(Arc<Intent>),
     /// This commit can never land: delete its metadata.
     DiscardIntent(Arc<Intent>),
+    /// Bring the files that the table derives from its commits up to date.
+    Derive,
     /// Delete a dead attempt's folder.
     DiscardFolder(String),
     /// Delete all that the job wrote and no commit names.
@@ -49,7 +51,7 @@ impl Effect {
     /// The answer to give when it could not be carried out to its end.
     pub(crate) fn on_fault(&self) -> fn(Error) -> Option<Event> {
         match self {
-            Self::Plan | Self::Resume(_) | Self::Prepare(_) | Self::Replan(..) => {
+            Self::Plan | Self::Resume(_) | Self::Prepare(_) | Self::Replan(..) | Self::Derive => {
                 |error| Some(Event::Failed(error))
             }
             Self::Send(_) => |error| Some(Event::Sent(CommitOutcome::Unknown(error))),
@@ -71,9 +73,13 @@ pub enum Event {
     Prepared(Arc<Intent>, String),
     /// These groups do not fit the head.
     Conflicts(Vec<Conflict>),
+    /// The commit would change nothing.
+    Needless,
     /// For each group that was in conflict, the groups that take its place.
     Replanned(Vec<(GroupId, Vec<Group>)>, String),
-    /// Planning, resuming or preparing failed.
+    /// Where the derived files are, by kind.
+    Derived(Properties),
+    /// Planning, resuming, preparing or deriving failed.
     Failed(Error),
     /// The catalog's answer to the commit.
     Sent(CommitOutcome),

@@ -74,6 +74,7 @@ pub(crate) fn check(request: &CompactRequest) -> Result<()> {
             "delete_ratio_threshold",
             request.delete_ratio_threshold.is_none_or(|share| share > 0.0 && share <= 1.0),
         ),
+        ("publishing", request.publishing.is_none_or(|how| how.rebuild || !how.drop_missing)),
         ("commit_every", !matches!(every, Some(Amount::Groups(0) | Amount::InputBytes(0) | Amount::Ms(0)))),
     ];
     match checks.into_iter().find(|(_, is_fine)| !is_fine) {
@@ -133,17 +134,22 @@ pub(crate) fn resolve(request: &CompactRequest, head: &dyn Head) -> Result<(Rule
         )));
     }
     let group = (TARGETS_PER_GROUP * target, &format!("default: {TARGETS_PER_GROUP} x target")[..]);
+    let usual = head.thresholds();
     let cold_for = request.cold_for_ms.map(Duration::from_millis);
     let rules = Rules {
         task: TaskOptions { sizes: FileSizes { target, min, max }, recode_only: request.recode_only },
-        min_input_files: settings
-            .pick("min-input-files", request.min_input_files, (5, "default"), |count| count),
+        min_input_files: settings.pick(
+            "min-input-files",
+            request.min_input_files,
+            (usual.min_input_files, "default"),
+            |count| count,
+        ),
         delete_files: settings
             .limit("delete-file-threshold", request.delete_file_threshold, |count| count.to_string()),
         delete_ratio: settings.pick(
             "delete-ratio-threshold",
             request.delete_ratio_threshold,
-            (0.3, "default"),
+            (usual.delete_ratio, "default"),
             |ratio| ratio,
         ),
         group_bytes: settings.pick("max-group-size", request.max_group_size, group, format_size),

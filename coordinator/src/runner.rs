@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use sinter_common::{AttemptId, Error, ErrorKind, Group, GroupId, JobId, Result, Rewrite};
-use sinter_formats::{CommitOutcome, Conflict, Head, Intent, Preparation, Prepared, Table};
+use sinter_formats::{CommitOutcome, Conflict, Head, Intake, Intent, Preparation, Prepared, Proposal, Table};
 use sinter_proto::job_request::Stage;
 use sinter_proto::{AttemptState, JobRequest, Preview, ReportList, Rules};
 use tokio::sync::watch;
@@ -28,6 +28,7 @@ pub struct Runner {
     interrupted: watch::Receiver<bool>,
     table: Option<Arc<dyn Table>>,
     prepared: Option<Arc<dyn Prepared>>,
+    intake: Option<Intake>,
     /// Outputs that were seen in the store.
     seen: BTreeSet<String>,
 }
@@ -41,29 +42,26 @@ pub(crate) fn source_of(request: &JobRequest, tables: &dyn Tables) -> Result<Arc
 pub async fn preview(request: &JobRequest, tables: &dyn Tables) -> Result<Preview> {
     let source = source_of(request, tables)?;
     let table = source.open().await?;
-    let plan = plan(request, &*table.head().await?, source.files(), sinter_common::now_ms())?;
+    let plan = plan(request, &*table.head().await?, source.files(), sinter_common::now_ms()).await?;
     Ok(plan.preview(table.name().to_owned()))
 }
 
-fn plan(request: &JobRequest, head: &dyn Head, files: &dyn Files, now_ms: i64) -> Result<Plan> {
+async fn plan(request: &JobRequest, head: &dyn Head, files: &dyn Files, now_ms: i64) -> Result<Plan> {
     let Some(Stage::Compact(compact)) = &request.stage else {
         return Err(Error::usage("the request names no known stage; upgrade the coordinator"));
     };
     options::check(compact)?;
-    let plan = Plan::new(head, compact, now_ms)?;
+    let plan = Plan::new(head, compact, now_ms).await?;
     plan.groups.iter().try_for_each(|group| admit(group, files)).map(|()| plan)
 }
 
 /// Workers go wherever a task sends them, so a task must name nothing out of bounds.
 fn admit(Group { folder, task, .. }: &Group, files: &dyn Files) -> Result<()> {
-    let inputs = task.inputs.iter().map(|input| &input.path);
-    let vectors = task.inputs.iter().filter_map(|input| Some(&input.deletion_vector.as_ref()?.path));
-    let deletes = task.position_deletes.iter().chain(&task.equality_deletes).map(|file| &file.path);
-    inputs.chain(vectors).chain(deletes).chain([folder]).try_for_each(|url| files.admit(url))
+    task.paths().chain([&folder[..]]).try_for_each(|url| files.admit(url))
 }
 
 fn intent_file(intent: &Intent) -> String {
-    format!("run/intent-{}", intent.snapshot)
+    format!("run/intent-{}{}", intent.snapshot, intent.id)
 }
 
 impl Runner {
@@ -76,7 +74,17 @@ impl Runner {
         interrupted: watch::Receiver<bool>,
     ) -> Self {
         let source = source_of(&request, tables);
-        Self { id, request, source, work, interrupted, table: None, prepared: None, seen: BTreeSet::new() }
+        Self {
+            id,
+            request,
+            source,
+            work,
+            interrupted,
+            table: None,
+            prepared: None,
+            intake: None,
+            seen: BTreeSet::new(),
+        }
     }
 
     /// Returns the answer, for the effects that have one. `unique` must be new for each call.
@@ -102,6 +110,7 @@ impl Runner {
             Effect::Settle(intent) => {
                 Ok(Event::Settled(async { self.table().await?.settle(&intent).await }.await))
             }
+            Effect::Derive => async { self.table().await?.derive().await }.await.map(Event::Derived),
             Effect::Sweep { folders, files } => {
                 self.discard(folders, files).await;
                 Ok(Event::Swept)
@@ -168,7 +177,8 @@ impl Runner {
     }
 
     async fn prepared(&mut self, intent: &Intent) -> Result<Arc<dyn Prepared>> {
-        match self.prepared.clone().filter(|prepared| prepared.intent().snapshot == intent.snapshot) {
+        match self.prepared.clone().filter(|prepared| intent_file(&prepared.intent()) == intent_file(intent))
+        {
             Some(prepared) => Ok(prepared),
             None => self.table().await?.resume(intent).await,
         }
@@ -186,7 +196,13 @@ impl Runner {
     async fn plan(&mut self, now_ms: i64, unique: Uuid) -> Result<Event> {
         let head = self.head().await?;
         head.check_writable()?;
-        let Plan { record, groups, .. } = plan(&self.request, &*head, self.source.clone()?.files(), now_ms)?;
+        let Plan { mut record, groups, intake, .. } =
+            plan(&self.request, &*head, self.source.clone()?.files(), now_ms).await?;
+        if let (Some(work), Some(record), Some(intake)) = (&self.work, &mut record.intake, &intake) {
+            record.file = format!("run/intake-{}", unique.simple());
+            work.put(self.id, &record.file, intake).await?;
+        }
+        self.intake = intake;
         let file = self.store_groups(groups.iter().collect(), unique).await?;
         Ok(Event::Planned(record, groups, file))
     }
@@ -198,7 +214,8 @@ impl Runner {
         unique: Uuid,
     ) -> Result<Event> {
         let (head, source) = (self.head().await?, self.source.clone()?);
-        let again = replan(&*head, groups.iter().map(|(_, group)| &**group), &rules.into())?;
+        let conflicted: Vec<_> = groups.iter().map(|(_, group)| &**group).collect();
+        let again = replan(&*head, &conflicted, &rules.into()).await?;
         again.iter().flatten().try_for_each(|group| admit(group, source.files()))?;
         let file = self.store_groups(again.iter().flatten().collect(), unique).await?;
         Ok(Event::Replanned(groups.iter().map(|(id, _)| *id).zip(again).collect(), file))
@@ -209,9 +226,14 @@ impl Runner {
         if !missing.is_empty() {
             return Ok(Event::Conflicts(missing));
         }
-        let prepared = match self.head().await?.prepare(self.id, commit, rewrites).await? {
+        let head = self.head().await?;
+        let prepared = match head
+            .prepare(Proposal { job: self.id, commit, rewrites, intake: self.intake.as_ref() })
+            .await?
+        {
             Preparation::Ready(prepared) => prepared,
             Preparation::Conflicts(conflicts) => return Ok(Event::Conflicts(conflicts)),
+            Preparation::Needless => return Ok(Event::Needless),
         };
         let intent = prepared.intent();
         let file = intent_file(&intent);
@@ -306,6 +328,9 @@ impl Runner {
         recalled.reports.extend(reports.try_concat().await?);
         if let Some(intent) = intent {
             recalled.intent = Some(work.get(id, &intent.file).await?);
+        }
+        if let Some(intake) = &journal.plan.intake {
+            self.intake = Some(work.get(id, &intake.file).await?);
         }
         Ok(recalled)
     }

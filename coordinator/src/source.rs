@@ -93,7 +93,9 @@ impl Target {
     pub fn name(&self) -> TableName {
         let name = TableName { branch: self.branch.clone(), ..TableName::default() };
         match self.address.clone() {
-            Address::Path { location, conditional_puts } => TableName { location, conditional_puts, ..name },
+            Address::Path { location, conditional_puts, output } => {
+                TableName { location, conditional_puts, output, ..name }
+            }
             Address::Catalog { catalog, namespace, table, .. } => {
                 TableName { catalog, namespace, name: table, ..name }
             }

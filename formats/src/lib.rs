@@ -1,14 +1,25 @@
 //! Table formats behind one trait: what files a table has, and how to swap some for others.
 
+mod bounds;
+mod delta;
+mod detect;
 mod filter;
+mod footers;
+mod hive;
 pub mod iceberg;
+mod numbered;
+mod parquet;
+mod rewrites;
+mod settings;
 mod table;
+mod value;
 
 use std::sync::Arc;
 
+use detect::Format;
 pub use filter::Filter;
 use sinter_common::storage::Storage;
-use sinter_common::{Properties, Result};
+use sinter_common::{Error, Properties, Result};
 pub use table::*;
 
 /// Where a table is.
@@ -20,6 +31,8 @@ pub enum Address {
         location: String,
         /// The operator declares that every writer commits with conditional puts.
         conditional_puts: bool,
+        /// Where the versions of a plain Parquet folder are, if not beside it.
+        output: Option<String>,
     },
     /// A table that a catalog keeps.
     Catalog {
@@ -36,5 +49,26 @@ pub enum Address {
 
 /// Finds a table's format, and opens it at `branch` or its main line.
 pub async fn open(address: &Address, storage: &Storage, branch: Option<&str>) -> Result<Arc<dyn Table>> {
-    Ok(Arc::new(iceberg::IcebergTable::open(address, storage, branch).await?))
+    let Address::Path { location, conditional_puts, output } = address else {
+        return Ok(Arc::new(iceberg::IcebergTable::open(address, storage, branch).await?));
+    };
+    let format = detect::format(storage, location).await?;
+    let misuse = |flag, what| {
+        Err(Error::usage(format!("{flag} is for {what}, and {location} is {format}; leave it out")))
+    };
+    Ok(match format {
+        _ if output.is_some() && format != Format::Parquet => {
+            return misuse("--output", "plain Parquet folders");
+        }
+        Format::Iceberg => Arc::new(iceberg::IcebergTable::open(address, storage, branch).await?),
+        _ if branch.is_some() => return misuse("--branch", "Iceberg tables"),
+        Format::Delta => Arc::new(delta::DeltaTable::new(storage, location, *conditional_puts)),
+        Format::Parquet => Arc::new(parquet::Folder::open(storage, location, output.as_deref()).await?),
+        Format::Versions => Arc::new(parquet::Folder::of_output(storage, location).await?),
+        Format::Hudi => {
+            return Err(Error::invalid(format!(
+                "{location} is {format}, which Sinter does not support; use Hudi's own clustering"
+            )));
+        }
+    })
 }

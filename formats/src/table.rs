@@ -6,9 +6,9 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use sinter_common::{Error, Group, GroupId, JobId, PartitionKey, Result, Rewrite};
+use sinter_common::{Error, Group, GroupId, JobId, PartitionKey, Properties, Result, Rewrite};
 use sinter_proto::FileSizes;
-pub use sinter_proto::{Intent, Retry, Skipped, Totals};
+pub use sinter_proto::{Intake, Intent, Publishing, Retry, Skipped, Totals};
 use uuid::Uuid;
 
 use crate::Filter;
@@ -32,6 +32,12 @@ pub trait Table: Send + Sync {
     /// The snapshots that a job, planned from the snapshot `base`, has committed, as far as their
     /// files can still be read.
     async fn commits_of(&self, job: JobId, base: Option<i64>) -> Result<Vec<i64>>;
+
+    /// Brings up to date the files that readers use in place of the newest commit, and says by kind
+    /// where they are. It is called only for a table whose surveys have an [`Intake`].
+    async fn derive(&self) -> Result<Properties> {
+        Ok(Properties::new())
+    }
 }
 
 /// A table frozen at one snapshot.
@@ -44,7 +50,7 @@ pub trait Head: Send + Sync {
     fn totals(&self) -> Totals;
 
     /// The paths of the live data files.
-    fn data_files(&self) -> Vec<String>;
+    async fn data_files(&self) -> Result<Vec<String>>;
 
     /// Refuses, with the remedy, a table that Sinter must not or cannot commit to.
     fn check_writable(&self) -> Result<()>;
@@ -52,22 +58,49 @@ pub trait Head: Send + Sync {
     /// The file size that the table asks for.
     fn target_size(&self) -> Result<Setting<u64>>;
 
+    /// When the format's own compaction takes files up.
+    fn thresholds(&self) -> Thresholds;
+
     /// How the table wants lost commits retried, and unknown ones looked for. What it does not
     /// say is taken from the arguments.
-    fn retries(&self, commit: Retry, settle: Retry) -> Result<(Retry, Retry)>;
+    fn retries(&self, commit: Retry, settle: Retry) -> Result<(Retry, Retry)> {
+        Ok((commit, settle))
+    }
 
     /// How outputs would be written, for people to read.
     fn writer_settings(&self) -> Result<Vec<Setting<String>>>;
 
     /// The data files that may hold rows matching `filter`, by partition.
-    fn survey(&self, filter: Option<&Filter>) -> Result<Survey>;
+    async fn survey(&self, filter: Option<&Filter>, publishing: Publishing) -> Result<Survey>;
 
     /// Makes a group of surveyed files, in the given order, with this snapshot as its base.
-    fn group(&self, partition: &PartitionKey, paths: &[&str], options: TaskOptions) -> Result<Group>;
+    async fn group(&self, partition: &PartitionKey, paths: &[&str], options: TaskOptions) -> Result<Group>;
 
     /// Checks every rewrite against this head and, if none conflicts, writes all that a commit
     /// needs short of making it visible.
-    async fn prepare(&self, job: JobId, commit: Uuid, rewrites: &[Rewrite]) -> Result<Preparation>;
+    async fn prepare(&self, proposal: Proposal<'_>) -> Result<Preparation>;
+}
+
+/// What a job wants to commit.
+#[derive(Clone, Copy)]
+pub struct Proposal<'a> {
+    /// The job.
+    pub job: JobId,
+    /// New for each try.
+    pub commit: Uuid,
+    /// Empty only if the intake is due.
+    pub rewrites: &'a [Rewrite],
+    /// That of the survey which the job was planned from.
+    pub intake: Option<&'a Intake>,
+}
+
+/// Defaults that differ between formats.
+#[derive(Clone, Copy, Debug)]
+pub struct Thresholds {
+    /// This many small files are worth merging.
+    pub min_input_files: u64,
+    /// A file with this share of its rows deleted is worth rewriting.
+    pub delete_ratio: f64,
 }
 
 /// A commit that is ready to be sent.
@@ -89,6 +122,8 @@ pub enum Preparation {
     Ready(Arc<dyn Prepared>),
     /// These groups cannot commit as they are. Nothing was written.
     Conflicts(Vec<Conflict>),
+    /// There are no rewrites, and another job has committed the intake.
+    Needless,
 }
 
 /// Why a group no longer fits the table.
@@ -156,6 +191,10 @@ pub struct Survey {
     pub partitions: Vec<PartitionSurvey>,
     /// Files that cannot.
     pub skipped: Vec<Skipped>,
+    /// Files that are in a partition of their own here, because they cannot join their neighbours.
+    pub kept_apart: Vec<Skipped>,
+    /// Set for a table whose writers do not commit, so that only a job makes their files part of it.
+    pub intake: Option<Intake>,
 }
 
 /// The rewritable files of one partition.
@@ -186,4 +225,6 @@ pub struct FileFacts {
     pub deleted_rows: u64,
     /// If Sinter wrote it and the history still shows that, the target size that it had.
     pub written_for_target: Option<u64>,
+    /// No commit is right unless it is rewritten, in one group with all such files of its partition.
+    pub is_required: bool,
 }

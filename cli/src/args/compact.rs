@@ -10,26 +10,23 @@ use clap::{ArgMatches, Args};
 use sinter_common::units::{parse_duration, parse_size};
 use sinter_common::{Error, JobId, Result};
 use sinter_formats::Filter;
-use sinter_proto::{CommitEvery, CompactRequest};
+use sinter_proto::{CommitEvery, CompactRequest, Publishing};
 
 use super::values::{commit_every, count, memory, positive_size, share};
-use super::{ClientArgs, Patience};
+use super::{ClientArgs, Patience, TableArgs};
 use crate::config::{Config, Given};
 
 #[derive(Args)]
 pub struct CompactArgs {
-    /// A table's folder or URL, or catalog.namespace.table
-    pub table: String,
+    #[command(flatten)]
+    pub table: TableArgs,
     /// Show the plan and where each setting came from, and change nothing
     #[arg(long, env = "SINTER_DRY_RUN", value_parser = BoolishValueParser::new())]
     pub dry_run: bool,
     /// Only files that may hold matching rows, such as "ts >= '2025-01-01'"
     #[arg(long = "where", env = "SINTER_WHERE", value_name = "FILTER", allow_hyphen_values = true)]
     filter: Option<String>,
-    /// The branch to compact [default: main]
-    #[arg(long, env = "SINTER_BRANCH", value_name = "NAME")]
-    pub branch: Option<String>,
-    /// The size of the new files [default: the table's, or 512 MiB]
+    /// The size of the new files [default: the table's, or 512 MiB; 1 GiB in Delta]
     #[arg(long, env = "SINTER_TARGET_SIZE", value_name = "SIZE", value_parser = positive_size)]
     target_size: Option<u64>,
     /// Rewrite files smaller than this [default: 0.75 x target]
@@ -38,13 +35,13 @@ pub struct CompactArgs {
     /// Rewrite files larger than this [default: 1.8 x target]
     #[arg(long, env = "SINTER_MAX_FILE_SIZE", value_name = "SIZE", value_parser = positive_size)]
     max_file_size: Option<u64>,
-    /// Merge a partition's small files from this many on, or once they exceed the target [default: 5]
+    /// Merge a partition's small files from this many on, or once they exceed the target [default: 2; 5 in Iceberg]
     #[arg(long, env = "SINTER_MIN_INPUT_FILES", value_name = "N", value_parser = count)]
     min_input_files: Option<u64>,
     /// Rewrite any file to which this many delete files apply
     #[arg(long, env = "SINTER_DELETE_FILE_THRESHOLD", value_name = "N", value_parser = count)]
     delete_file_threshold: Option<u64>,
-    /// Rewrite any file with this share of its rows deleted [default: 0.3]
+    /// Rewrite any file with this share of its rows deleted [default: 0.3; 0.05 in Delta]
     #[arg(long, env = "SINTER_DELETE_RATIO_THRESHOLD", value_name = "SHARE", value_parser = share)]
     delete_ratio_threshold: Option<f64>,
     /// The most input in one group [default: 4 x target]
@@ -71,6 +68,15 @@ pub struct CompactArgs {
     /// Commit in batches: of this many groups, this much input (500GB), or this much time (15min)
     #[arg(long, env = "SINTER_COMMIT_EVERY", value_name = "N|SIZE|TIME", value_parser = commit_every)]
     commit_every: Option<CommitEvery>,
+    /// Lay a plain Parquet version out as one complete Hive-style folder too
+    #[arg(long, env = "SINTER_AS_FOLDER", value_parser = BoolishValueParser::new())]
+    as_folder: bool,
+    /// Publish a plain Parquet folder although consumed files were changed or removed, and lose no row
+    #[arg(long, env = "SINTER_REBUILD", value_parser = BoolishValueParser::new())]
+    rebuild: bool,
+    /// With --rebuild, drop the rows that the folder no longer has
+    #[arg(long, env = "SINTER_DROP_MISSING", value_parser = BoolishValueParser::new())]
+    drop_missing: bool,
     #[command(flatten)]
     pub cluster: ClientArgs,
     /// A UUID for the job, which makes the command safe to repeat
@@ -138,6 +144,11 @@ impl CompactArgs {
         config: &Config,
     ) -> Result<(CompactRequest, Option<Given<u64>>)> {
         self.filter.as_deref().map(Filter::from_str).transpose()?;
+        if self.drop_missing && !self.rebuild {
+            return Err(Error::usage(
+                "--drop-missing is a way to rebuild a plain Parquet folder; add --rebuild",
+            ));
+        }
         let mut sources = Sources { matches, config, found: BTreeMap::new() };
         let memory_limit =
             sources.get("memory-limit", self.memory_limit, memory)?.zip(sources.found.pop_first());
@@ -164,6 +175,12 @@ impl CompactArgs {
                 .switch("keep-going", self.keep_going)?
                 .unwrap_or(self.cluster.is_given()),
             commit_every: sources.get("commit-every", self.commit_every, commit_every)?,
+            publishing: Some(Publishing {
+                rebuild: self.rebuild,
+                drop_missing: self.drop_missing,
+                as_folder: self.as_folder,
+            })
+            .filter(|how| *how != Publishing::default()),
             sources: sources.found,
         };
         Ok((request, memory_limit.map(|(value, (_, source))| Given { value, source })))

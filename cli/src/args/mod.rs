@@ -35,11 +35,8 @@ pub enum Command {
     Compact(Box<CompactArgs>),
     /// Print a table's live data files, one path a line
     Files {
-        /// A table's folder or URL, or catalog.namespace.table
-        table: String,
-        /// A branch or tag [default: main]
-        #[arg(long, env = "SINTER_BRANCH", value_name = "NAME")]
-        branch: Option<String>,
+        #[command(flatten)]
+        table: TableArgs,
     },
     /// Plan and commit a cluster's jobs
     Coordinator(Box<CoordinatorArgs>),
@@ -68,6 +65,18 @@ pub enum Command {
         /// Such as http://127.0.0.1:7451/readyz
         url: String,
     },
+}
+
+#[derive(Args)]
+pub struct TableArgs {
+    /// A table's folder or URL, or catalog.namespace.table
+    pub table: String,
+    /// A branch of an Iceberg table or, to read it, a tag [default: main]
+    #[arg(long, env = "SINTER_BRANCH", value_name = "NAME")]
+    pub branch: Option<String>,
+    /// Where the versions of a plain Parquet folder are kept [default: TABLE_sinter, beside it]
+    #[arg(long, env = "SINTER_OUTPUT", value_name = "FOLDER")]
+    pub output: Option<String>,
 }
 
 #[derive(Clone, Copy, Eq, PartialEq, ValueEnum)]
@@ -106,7 +115,8 @@ pub struct Global {
         value_name = "KEY=VALUE"
     )]
     pub storage_property: Vec<String>,
-    /// Declare that every writer of a file-system table on object storage commits with conditional puts
+    /// Declare that every writer commits with conditional puts: needed for Delta on S3, and for
+    /// Iceberg without a catalog on any object storage
     #[arg(long, global = true, env = "SINTER_CONDITIONAL_PUTS", value_parser = BoolishValueParser::new())]
     pub conditional_puts: bool,
     /// Log conflicts and retries; twice for more

@@ -19,6 +19,8 @@ pub fn plan(preview: &Preview) -> Value {
         "before": plan.before,
         "plan": preview.groups,
         "skipped": plan.skipped,
+        "kept_apart": plan.kept_apart,
+        "new_files": plan.new_files,
         "settings": preview.settings,
     })
 }
@@ -45,6 +47,9 @@ pub fn summary(job: &JobStatus) -> Value {
         "rows": tally.rows.unwrap_or_default(),
         "bytes_by_way": tally.bytes_by_way.unwrap_or_default(),
         "skipped": plan.skipped,
+        "kept_apart": plan.kept_apart,
+        "new_files": plan.new_files,
+        "published": tally.published,
         "seconds": seconds(job),
     })
 }

@@ -1,7 +1,7 @@
 //! Plans and summaries for people.
 
 use sinter_common::units::{format_count, format_size};
-use sinter_proto::{GroupFacts, JobStatus, Preview, Skipped};
+use sinter_proto::{GroupFacts, JobStatus, PlanFacts, Preview, Skipped, Tally};
 
 /// `--json` lists all groups.
 const GROUPS_SHOWN: usize = 50;
@@ -28,17 +28,25 @@ pub(super) fn columns<const N: usize>(rows: &[[String; N]], first_number: usize)
         .collect()
 }
 
-fn skipped(skipped: &[Skipped]) -> impl Iterator<Item = String> {
-    let line = |files: &Skipped| {
+fn skipped(plan: &PlanFacts) -> impl Iterator<Item = String> {
+    let line = |verb: &str, files: &Skipped| {
         format!(
-            "Skipped {} ({}): {}. One is {}",
+            "{verb} {} ({}): {}. One is {}",
             counted(files.files, "file"),
             format_size(files.bytes),
             files.reason,
             files.example
         )
     };
-    skipped.iter().map(line)
+    let apart = plan.kept_apart.iter().map(move |files| line("Kept apart", files));
+    plan.skipped.iter().map(move |files| line("Skipped", files)).chain(apart)
+}
+
+fn published(tally: &Tally) -> Vec<String> {
+    let rows: Vec<_> =
+        tally.published.iter().map(|(kind, place)| [kind.replace('_', " "), place.clone()]).collect();
+    let heading = (!rows.is_empty()).then(|| [String::new(), "Published for readers:".to_owned()]);
+    heading.into_iter().flatten().chain(columns(&rows, 2)).collect()
 }
 
 pub(super) fn join(lines: Vec<String>) -> String {
@@ -59,9 +67,13 @@ pub fn plan(Preview { table, plan, groups, settings }: &Preview) -> String {
     let (files, bytes) = groups
         .iter()
         .fold((0, 0), |(files, bytes), group| (files + group.data_files, bytes + group.data_bytes));
+    if plan.new_files > 0 {
+        lines.push(format!("Would publish a version with {}.", counted(plan.new_files, "new file")));
+    }
     if groups.is_empty() {
         lines.push(format!(
-            "Nothing to do: no partition has enough to gain, among {}.",
+            "Nothing to {}: no partition has enough to gain, among {}.",
+            if plan.new_files > 0 { "merge" } else { "do" },
             counted(before.data_files, "data file")
         ));
     } else {
@@ -86,7 +98,7 @@ pub fn plan(Preview { table, plan, groups, settings }: &Preview) -> String {
                 .map(|_| format!("  and {} more, which --json lists", groups.len() - GROUPS_SHOWN)),
         );
     }
-    lines.extend(skipped(&plan.skipped));
+    lines.extend(skipped(&plan));
     lines.extend([String::new(), "Settings:".to_owned()]);
     let settings: Vec<_> = settings
         .iter()
@@ -113,7 +125,8 @@ pub fn summary(job: &JobStatus) -> String {
         );
         return join(
             std::iter::once(format!("Nothing to do on {table} ({state}). {why}."))
-                .chain(skipped(&plan.skipped))
+                .chain(skipped(&plan))
+                .chain(published(&tally))
                 .collect(),
         );
     };
@@ -144,18 +157,22 @@ pub fn summary(job: &JobStatus) -> String {
         ),
         format!("Copied {copied}, spliced {spliced}, recoded {recoded}."),
     ]);
+    if plan.new_files > 0 {
+        lines.push(format!("Took in {}.", counted(plan.new_files, "new file")));
+    }
     if tally.replans > 0 {
         lines.push(format!(
             "Planned again {} after conflicts with other writers.",
             counted(tally.replans, "time")
         ));
     }
-    lines.extend(skipped(&plan.skipped));
+    lines.extend(skipped(&plan));
     lines.extend(
         tally
             .given_up
             .iter()
             .map(|group| format!("Gave up on a group in {}: {}", group.partition, group.reason)),
     );
+    lines.extend(published(&tally));
     join(lines)
 }

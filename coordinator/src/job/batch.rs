@@ -71,7 +71,7 @@ impl Job {
             return;
         }
         let ready = self.ready();
-        if !ready.is_empty() && self.is_due(now_ms, &ready) {
+        if (!ready.is_empty() || self.units.is_empty()) && self.is_due(now_ms, &ready) {
             self.batch = ready;
             self.phase = Phase::Preparing;
             self.effects.push(Effect::Prepare(self.rewrites()));

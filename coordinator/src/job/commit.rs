@@ -77,12 +77,19 @@ impl Job {
         if self.stop.is_some() {
             return;
         }
-        if error.kind() == ErrorKind::Unavailable && self.errors < self.policy.outage.tries {
-            tracing::info!(job = %self.id, cause = %error, "the commit must wait");
-            self.effects.push(Effect::Pause(self.policy.outage.pause_ms(self.errors)));
-        } else {
+        if !self.waits_out(&error) {
             self.stop = Some(self.failure(error));
         }
+    }
+
+    /// Pauses for an error that may pass, unless there have been too many in a row.
+    pub(super) fn waits_out(&mut self, error: &Error) -> bool {
+        let may_pass = error.kind() == ErrorKind::Unavailable && self.errors < self.policy.outage.tries;
+        if may_pass {
+            tracing::info!(job = %self.id, cause = %error, "the commit must wait");
+            self.effects.push(Effect::Pause(self.policy.outage.pause_ms(self.errors)));
+        }
+        may_pass
     }
 
     pub(super) fn sent(&mut self, now_ms: u64, intent: Arc<Intent>, looks: u32, outcome: CommitOutcome) {
@@ -174,7 +181,7 @@ impl Job {
         } else {
             self.stop = Some(self.failure(format!(
                 "other writers committed first on each of {} tries; run again when they are less busy, or raise \
-                 the table's `commit.retry.num-retries`",
+                 an Iceberg table's `commit.retry.num-retries`",
                 self.losses
             )));
         }

@@ -9,7 +9,7 @@
 //!  +---- Replanning       |           |
 //!  +----------------------+-----------+
 //!
-//! Idle -> Ending -> Sweeping -> Over
+//! Idle [-> Deriving] -> Ending -> Sweeping -> Over
 //! ```
 //!
 //! Files are deleted only when no commit can name them: never while one is being sent or settled.
@@ -17,6 +17,7 @@
 mod audit;
 mod batch;
 mod commit;
+mod derive;
 mod journal;
 mod leases;
 mod status;
@@ -107,6 +108,8 @@ enum Phase {
         looks: u32,
         cause: Error,
     },
+    /// It will end like this once the derived files are written.
+    Deriving(Ending),
     /// It waits for its workers to stop writing.
     Ending,
     Sweeping,
@@ -183,6 +186,12 @@ impl Job {
             (Event::Settled(found), Phase::Settling { intent, looks, cause }) => {
                 self.settled(now_ms, intent.clone(), *looks, cause.clone(), found)
             }
+            (Event::Needless, Phase::Preparing) => {
+                self.plan.intake.iter_mut().for_each(|intake| intake.is_due = false);
+                self.phase = Phase::Idle;
+            }
+            (Event::Derived(published), Phase::Deriving(ending)) => self.derived(ending.clone(), published),
+            (Event::Failed(error), Phase::Deriving(_)) => self.derive_failed(error),
             (Event::Swept, Phase::Sweeping) => self.phase = Phase::Over,
             _ => {}
         }
@@ -219,7 +228,7 @@ impl Job {
         if matches!(self.phase, Phase::Idle) {
             self.batch.clear();
             match self.verdict() {
-                Some(ending) => self.end(ending),
+                Some(ending) => self.derive_and_end(ending),
                 None => self.commit_if_due(now_ms),
             }
         }
@@ -228,12 +237,18 @@ impl Job {
         }
     }
 
+    /// Whether it must commit even if no group is left to commit.
+    fn is_intake_due(&self) -> bool {
+        self.commits.is_empty() && self.plan.intake.as_ref().is_some_and(|intake| intake.is_due)
+    }
+
     fn verdict(&self) -> Option<Ending> {
         let plain = |state: JobState| Some(Ending { state: state.into(), error: None });
         match (self.units.is_empty(), self.given_up.first()) {
             // A cancel that came too late has no say.
             (true, _) if !self.commits.is_empty() => plain(JobState::Committed),
             _ if self.stop.is_some() => self.stop.clone(),
+            (true, _) if self.is_intake_due() => None,
             (true, Some(GivenUp { partition, reason })) => {
                 Some(self.failure(format!("no group could be committed; in {partition}: {reason}")))
             }

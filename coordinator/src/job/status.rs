@@ -27,7 +27,7 @@ impl Job {
     pub(crate) fn state(&self) -> JobState {
         match self.phase {
             Phase::Idle | Phase::Replanning => JobState::Rewriting,
-            Phase::Preparing | Phase::Sending { looks: 0, .. } => JobState::Committing,
+            Phase::Preparing | Phase::Sending { looks: 0, .. } | Phase::Deriving(_) => JobState::Committing,
             Phase::Sending { .. } | Phase::Settling { .. } => JobState::Settling,
             Phase::Ending | Phase::Sweeping | Phase::Over => JobState::Cleaning,
         }

@@ -11,9 +11,19 @@ fn needs_rewrite(file: &FileFacts, rules: &Rules) -> bool {
     // large. Splitting it for the same target would only give the same file again.
     let can_split = file.rows > 1 && file.written_for_target != Some(rules.task.sizes.target);
     rules.rewrite_all
+        || file.is_required
         || (file.size > rules.task.sizes.max && can_split)
         || rules.delete_files.is_some_and(|threshold| file.delete_files >= threshold)
         || (file.deleted_rows > 0 && file.deleted_rows as f64 / file.rows as f64 >= rules.delete_ratio)
+}
+
+/// The files that a rewrite of the partition would take.
+pub(super) fn candidates<'a>(partition: &'a PartitionSurvey, rules: &Rules) -> Vec<&'a FileFacts> {
+    partition
+        .files
+        .iter()
+        .filter(|file| file.size < rules.task.sizes.min || needs_rewrite(file, rules))
+        .collect()
 }
 
 fn bytes(files: &[&FileFacts]) -> u64 {
@@ -39,11 +49,7 @@ pub(super) fn choose<'a>(
     let is_hot = |written: i64| (now_ms.saturating_sub(written).max(0) as u128) < rules.cold_for.as_millis();
     let mut chosen = Vec::new();
     for partition in partitions {
-        let files: Vec<_> = partition
-            .files
-            .iter()
-            .filter(|file| file.size < rules.task.sizes.min || needs_rewrite(file, rules))
-            .collect();
+        let files = candidates(partition, rules);
         match is_worthwhile(&files, rules) {
             true if partition.last_write_ms.is_some_and(is_hot) => {
                 skip("the partition was written to within --cold-for", &files)

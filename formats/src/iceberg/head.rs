@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use sinter_common::{Error, Group, JobId, PartitionKey, Result, Rewrite, flag};
-use uuid::Uuid;
+use sinter_common::{Error, Group, PartitionKey, Result};
 
 use super::catalog::Loaded;
 use super::live::LiveFiles;
 use super::model::{Metadata, Snapshot};
 use super::snapshot::Manifest;
 use super::{IcebergTable, commit, plan, properties};
-use crate::{Filter, Head, Preparation, Retry, Setting, Survey, TaskOptions, Totals};
+use crate::{
+    Filter, Head, Preparation, Proposal, Publishing, Retry, Setting, Survey, TaskOptions, Thresholds, Totals,
+    settings,
+};
 
 pub(super) struct IcebergHead {
     pub(super) table: IcebergTable,
@@ -48,17 +50,13 @@ impl Head for IcebergHead {
         self.live.totals
     }
 
-    fn data_files(&self) -> Vec<String> {
-        self.live.data().map(|entry| entry.file.path.clone()).collect()
+    async fn data_files(&self) -> Result<Vec<String>> {
+        Ok(self.live.data().map(|entry| entry.file.path.clone()).collect())
     }
 
     fn check_writable(&self) -> Result<()> {
         let (metadata, branch) = (self.metadata(), &self.table.0.branch);
-        if flag(&metadata.properties, "sinter.enabled")? == Some(false) {
-            return Err(Error::invalid(
-                "the table has the property `sinter.enabled=false`; remove it to let Sinter commit",
-            ));
-        }
+        settings::check_enabled(&metadata.properties)?;
         if metadata.json["refs"][branch]["type"] == "tag" {
             return Err(Error::invalid(format!(
                 "`{branch}` is a tag, and only branches take commits; name a branch"
@@ -76,6 +74,10 @@ impl Head for IcebergHead {
         properties::target_size(&self.metadata().properties)
     }
 
+    fn thresholds(&self) -> Thresholds {
+        Thresholds { min_input_files: 5, delete_ratio: 0.3 }
+    }
+
     fn retries(&self, commit: Retry, settle: Retry) -> Result<(Retry, Retry)> {
         let properties = &self.metadata().properties;
         Ok((
@@ -88,15 +90,15 @@ impl Head for IcebergHead {
         properties::describe(self.metadata())
     }
 
-    fn survey(&self, filter: Option<&Filter>) -> Result<Survey> {
+    async fn survey(&self, filter: Option<&Filter>, _: Publishing) -> Result<Survey> {
         plan::survey(self, filter)
     }
 
-    fn group(&self, partition: &PartitionKey, paths: &[&str], options: TaskOptions) -> Result<Group> {
+    async fn group(&self, partition: &PartitionKey, paths: &[&str], options: TaskOptions) -> Result<Group> {
         plan::group(self, partition, paths, options)
     }
 
-    async fn prepare(&self, job: JobId, commit: Uuid, rewrites: &[Rewrite]) -> Result<Preparation> {
+    async fn prepare(&self, Proposal { job, commit, rewrites, .. }: Proposal<'_>) -> Result<Preparation> {
         self.check_writable()?;
         commit::prepare(self, job, commit, rewrites).await
     }

@@ -18,6 +18,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use catalog::CATALOG_KEYS;
+pub(crate) use catalog::is_metadata_file;
 use catalog::{Catalog, Loaded};
 use head::IcebergHead;
 use model::MAIN;

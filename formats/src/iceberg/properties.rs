@@ -1,42 +1,15 @@
 //! The table properties that say how and where files are written.
 
 use std::collections::HashMap;
-use std::str::FromStr;
 
-use sinter_common::units::{MIB, format_count, format_size, parse_size};
+use sinter_common::units::{MIB, format_count, format_size};
 use sinter_common::{Error, Properties, Result, flag};
-use sinter_proto::{BloomFilter, Codec, KeyValue, WriterSettings};
+use sinter_proto::{BloomFilter, KeyValue, WriterSettings};
 
 use super::model::{Metadata, Partition, Primitive, Spec};
+use crate::settings::{self, setting, unusable};
+pub(super) use crate::settings::{number, size};
 use crate::{Retry, Setting};
-
-fn unusable(key: &str, value: &str, expected: &str) -> Error {
-    Error::invalid(format!("the table property `{key}` is `{value}`; set it to {expected}"))
-}
-
-/// The first of `keys` that the table has, or else `default`.
-fn setting(properties: &Properties, name: &str, keys: &[&str], default: &str) -> Setting<String> {
-    let found =
-        keys.iter().find_map(|key| Some((properties.get(*key)?.trim(), format!("table property {key}"))));
-    let (value, source) = found.unwrap_or((default, "default".to_owned()));
-    Setting { name: name.to_owned(), value: value.to_owned(), source }
-}
-
-pub(super) fn number<T: FromStr>(properties: &Properties, key: &str) -> Result<Option<T>> {
-    properties
-        .get(key)
-        .map(|value| value.trim().parse().map_err(|_| unusable(key, value, "a number")))
-        .transpose()
-}
-
-pub(super) fn size(properties: &Properties, name: &str, key: &str, default: u64) -> Result<Setting<u64>> {
-    let Setting { name, value, source } = setting(properties, name, &[key], &default.to_string());
-    let value = parse_size(&value)
-        .ok()
-        .filter(|size| *size > 0)
-        .ok_or_else(|| unusable(key, &value, "a number of bytes"))?;
-    Ok(Setting { name, value, source })
-}
 
 pub(super) fn target_size(properties: &Properties) -> Result<Setting<u64>> {
     size(properties, "target-size", "write.target-file-size-bytes", 512 * MIB)
@@ -72,18 +45,7 @@ fn layout(properties: &Properties) -> Result<[Setting<u64>; 4]> {
 
 pub(super) fn writer_settings(metadata: &Metadata) -> Result<WriterSettings> {
     let properties = &metadata.properties;
-    let codec = match &codec(properties).value.to_ascii_lowercase()[..] {
-        "uncompressed" | "none" => Codec::Uncompressed,
-        "snappy" => Codec::Snappy,
-        "gzip" => Codec::Gzip,
-        "brotli" => Codec::Brotli,
-        "zstd" => Codec::Zstd,
-        "lz4" => Codec::Lz4Hadoop,
-        "lz4_raw" => Codec::Lz4Raw,
-        other => {
-            return Err(unusable(CODEC, other, "zstd, gzip, snappy, brotli, lz4, lz4_raw or uncompressed"));
-        }
-    };
+    let codec = settings::codec(CODEC, &codec(properties).value)?;
     let [row_group_bytes, page_bytes, dictionary_bytes, page_rows] =
         layout(properties)?.map(|setting| setting.value);
     let has_dictionaries = flag(properties, "parquet.enable.dictionary")? != Some(false);

@@ -32,6 +32,7 @@ pub fn delete_positions(table: &Fixture, version: u8, path: &str, positions: &[u
         offset: 4,
         length: content.len() as u64 - 4,
         rows: positions.len() as u64,
+        inline: Vec::new(),
     };
     table.store(&content, positions.len(), Role::DeletionVector(path.to_owned(), vector), Some(0))
 }

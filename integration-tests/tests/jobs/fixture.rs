@@ -167,8 +167,11 @@ impl Fixture {
     }
 
     pub fn target(&self, storage: Storage) -> Target {
-        let address =
-            Address::Path { location: self.folder.path().display().to_string(), conditional_puts: false };
+        let address = Address::Path {
+            location: self.folder.path().display().to_string(),
+            conditional_puts: false,
+            output: None,
+        };
         Target { address, storage, branch: None }
     }
 
@@ -195,7 +198,14 @@ impl Fixture {
 
     /// The content of the live data files.
     pub async fn live(&self) -> Vec<Bytes> {
-        self.head().await.data_files().iter().map(|path| fs::read(path).unwrap().into()).collect()
+        self.head()
+            .await
+            .data_files()
+            .await
+            .unwrap()
+            .iter()
+            .map(|path| fs::read(path).unwrap().into())
+            .collect()
     }
 
     /// The sorted ids in the live data files. There must be no delete file to apply.

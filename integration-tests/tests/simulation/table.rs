@@ -8,11 +8,10 @@ use sinter_common::{Error, Group, JobId, PartitionKey, Result, Rewrite};
 use sinter_coordinator::{Files, Source, Tables};
 use sinter_formats::iceberg::memory::{Kind, Listed, State};
 use sinter_formats::{
-    CommitOutcome, Filter, Head, Intent, Preparation, Prepared, Retry, Setting, Settlement, Survey, Table,
-    TaskOptions, Totals,
+    CommitOutcome, Filter, Head, Intent, Preparation, Prepared, Proposal, Publishing, Retry, Setting,
+    Settlement, Survey, Table, TaskOptions, Thresholds, Totals,
 };
 use sinter_proto::TableName;
-use uuid::Uuid;
 
 use crate::lake::{Content, Lake, Staged, TABLE, metadata_file};
 
@@ -138,8 +137,8 @@ impl Head for Frozen {
         self.1.head().totals()
     }
 
-    fn data_files(&self) -> Vec<String> {
-        self.1.head().data_files()
+    async fn data_files(&self) -> Result<Vec<String>> {
+        self.1.head().data_files().await
     }
 
     fn check_writable(&self) -> Result<()> {
@@ -150,6 +149,10 @@ impl Head for Frozen {
         self.1.head().target_size()
     }
 
+    fn thresholds(&self) -> Thresholds {
+        self.1.head().thresholds()
+    }
+
     fn retries(&self, commit: Retry, settle: Retry) -> Result<(Retry, Retry)> {
         Ok((Retry { tries: 8, ..commit }, Retry { tries: 6, most_ms: 500, ..settle }))
     }
@@ -158,15 +161,15 @@ impl Head for Frozen {
         Ok(Vec::new())
     }
 
-    fn survey(&self, filter: Option<&Filter>) -> Result<Survey> {
-        self.1.head().survey(filter)
+    async fn survey(&self, filter: Option<&Filter>, publishing: Publishing) -> Result<Survey> {
+        self.1.head().survey(filter, publishing).await
     }
 
-    fn group(&self, partition: &PartitionKey, paths: &[&str], options: TaskOptions) -> Result<Group> {
-        self.1.head().group(partition, paths, options)
+    async fn group(&self, partition: &PartitionKey, paths: &[&str], options: TaskOptions) -> Result<Group> {
+        self.1.head().group(partition, paths, options).await
     }
 
-    async fn prepare(&self, job: JobId, commit: Uuid, rewrites: &[Rewrite]) -> Result<Preparation> {
+    async fn prepare(&self, Proposal { job, commit, rewrites, .. }: Proposal<'_>) -> Result<Preparation> {
         let (Self(remote, base), snapshot) = (self, (commit.as_u64_pair().0 >> 1 | 1 << 62) as i64);
         let mut lake = remote.lake();
         let next = match base.decide(job, snapshot, rewrites)? {

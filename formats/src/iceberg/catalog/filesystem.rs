@@ -26,6 +26,10 @@ fn stem(name: &str) -> Option<&str> {
         .find_map(|ending| name.strip_suffix(ending))
 }
 
+pub(crate) fn is_metadata_file(path: &str) -> bool {
+    stem(path).is_some()
+}
+
 fn version_of(path: &str) -> Option<u64> {
     stem(path.rsplit('/').next()?)?.strip_prefix('v')?.parse().ok()
 }
@@ -52,11 +56,6 @@ impl FileSystem {
     /// The hint is not consulted: it is written after the commit, so it can be behind.
     async fn newest(&self) -> Result<String> {
         let location = &self.location;
-        if Location::parse(location)?.local_path().is_some_and(|path| path.is_file()) {
-            return Err(Error::not_found(format!(
-                "{location} is a file; give the table's folder, which holds `metadata`"
-            )));
-        }
         let names = self.storage.list_names(&self.file("")).await?;
         if names.iter().any(|name| is_from_catalog(name)) {
             return Err(Error::invalid(format!(
@@ -84,7 +83,7 @@ impl FileSystem {
 #[async_trait]
 impl Catalog for FileSystem {
     async fn load(&self) -> Result<Loaded> {
-        if stem(&self.location).is_some() {
+        if is_metadata_file(&self.location) {
             return read_metadata(&self.storage, self.location.clone()).await;
         }
         let mut tries = 1;
@@ -98,7 +97,7 @@ impl Catalog for FileSystem {
 
     fn check_writable(&self, loaded: &Loaded) -> Result<()> {
         let (location, stated) = (Location::parse(&self.location)?, &loaded.metadata.location);
-        if stem(&self.location).is_some() {
+        if is_metadata_file(&self.location) {
             return Err(Error::invalid(
                 "a metadata file can only be read; to commit, give the table's folder or its name in its catalog",
             ));

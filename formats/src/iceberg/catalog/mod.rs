@@ -8,6 +8,7 @@ mod sql;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+pub(crate) use filesystem::is_metadata_file;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use sinter_common::storage::Storage;
@@ -94,7 +95,7 @@ pub(super) trait Catalog: Send + Sync {
 
 pub(super) async fn connect(address: &Address, storage: &Storage) -> Result<Box<dyn Catalog>> {
     let (catalog, properties, namespace, table) = match address {
-        Address::Path { location, conditional_puts } => {
+        Address::Path { location, conditional_puts, .. } => {
             return Ok(Box::new(filesystem::FileSystem::new(storage, location, *conditional_puts)));
         }
         Address::Catalog { catalog, properties, namespace, table } => (catalog, properties, namespace, table),

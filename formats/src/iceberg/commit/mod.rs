@@ -24,6 +24,7 @@ use uuid::Uuid;
 use super::head::IcebergHead;
 use super::live::identity;
 use super::manifest::Entry;
+use crate::rewrites::check_disjoint;
 use crate::{Conflict, Preparation};
 
 pub(super) async fn prepare(
@@ -46,6 +47,7 @@ pub(super) fn decide(
     rewrites: &[Rewrite],
 ) -> Result<Result<Change, Vec<Conflict>>> {
     let describer = OutputDescriber::new(head.metadata())?;
+    check_disjoint(rewrites)?;
     let (mut conflicts, mut inputs, mut added): (_, Vec<&Entry>, _) = (Vec::new(), Vec::new(), Vec::new());
     for rewrite in rewrites {
         let (first_input, earlier_conflicts) = (inputs.len(), conflicts.len());
@@ -80,11 +82,6 @@ pub(super) fn decide(
         return Ok(Err(conflicts));
     }
     let mut removed: HashSet<usize> = inputs.iter().copied().map(identity).collect();
-    if removed.len() < inputs.len() {
-        return Err(sinter_common::Error::proof(
-            "two groups have an input in common, so its rows would be doubled",
-        ));
-    }
     let can_rewrite = |delete: &&Entry| {
         head.metadata().spec(delete.file.partition.spec_id).is_ok_and(|spec| spec.result_types().is_ok())
     };

@@ -45,6 +45,7 @@ impl IcebergPrepared {
             outputs,
             after: Some(after),
             commit: serde_json::to_vec(&staged).map_err(Error::invalid)?,
+            id: String::new(),
         };
         Ok(Self { table: table.clone(), base: Some(base.clone()), staged, intent })
     }

@@ -7,6 +7,7 @@ use sinter_common::{JobId, Properties, Rewrite};
 use uuid::Uuid;
 
 use crate::iceberg::manifest::{Content, DataFile};
+use crate::rewrites::{Proved, target_size};
 
 /// The key under which a summary has the size that its job aimed for.
 pub(crate) const TARGET_SIZE: &str = "sinter.target-size";
@@ -60,24 +61,17 @@ pub(super) fn to_json(operation: &str, summary: Properties) -> Json {
 
 /// Which job made the commit, and what it proved.
 pub(super) fn proof_notes(job: JobId, commit: Uuid, rewrites: &[Rewrite]) -> Properties {
-    let read: u64 =
-        rewrites.iter().flat_map(|rewrite| &rewrite.groups).map(|(_, group)| group.task.input_rows()).sum();
-    let sizes = rewrites.iter().flat_map(|rewrite| &rewrite.groups).find_map(|(_, group)| group.task.sizes);
-    let proofs =
-        || rewrites.iter().flat_map(|rewrite| &rewrite.outputs).filter_map(|output| output.proof.as_ref());
-    let written: u64 = proofs().map(|proof| proof.rows_read_back).sum();
-    let fingerprints =
-        proofs().filter_map(|proof| proof.stored_fingerprint.first_chunk().copied().map(u128::from_be_bytes));
+    let proved = Proved::of(rewrites);
     [
         ("engine-name", "sinter".to_owned()),
         ("engine-version", env!("CARGO_PKG_VERSION").to_owned()),
         (JOB_ID, job.to_string()),
         ("sinter.commit-id", commit.to_string()),
-        (TARGET_SIZE, sizes.unwrap_or_default().target.to_string()),
-        ("sinter.proof.rows-read", read.to_string()),
-        ("sinter.proof.rows-deleted", read.saturating_sub(written).to_string()),
-        ("sinter.proof.rows-written", written.to_string()),
-        ("sinter.proof.fingerprint", format!("{:032x}", fingerprints.fold(0, u128::wrapping_add))),
+        (TARGET_SIZE, target_size(rewrites).to_string()),
+        ("sinter.proof.rows-read", proved.rows_read.to_string()),
+        ("sinter.proof.rows-deleted", proved.rows_deleted.to_string()),
+        ("sinter.proof.rows-written", proved.rows_written.to_string()),
+        ("sinter.proof.fingerprint", proved.fingerprint),
     ]
     .into_iter()
     .map(|(key, value)| (key.to_owned(), value))

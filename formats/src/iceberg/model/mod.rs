@@ -4,10 +4,10 @@ mod metadata;
 mod partition;
 mod schema;
 mod transform;
-mod value;
 
 pub(super) use metadata::{MAIN, Metadata, Snapshot};
 pub(super) use partition::{Partition, PartitionField, Spec};
-pub(super) use schema::{Field, Primitive, Schema, Type};
+pub(super) use schema::{Field, Schema, Type};
 pub(super) use transform::Transform;
-pub(super) use value::Value;
+
+pub(super) use crate::value::{Primitive, Value};

@@ -4,22 +4,7 @@ use serde::Deserialize;
 use serde_json::Value as Json;
 use sinter_common::{Error, Result};
 
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Primitive {
-    Boolean,
-    Int,
-    Long,
-    Float,
-    Double,
-    Decimal { precision: u32, scale: u32 },
-    Date,
-    Time,
-    Timestamp { nanos: bool, utc: bool },
-    String,
-    Uuid,
-    Fixed(u32),
-    Binary,
-}
+use super::Primitive;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Type {
@@ -53,13 +38,7 @@ pub(crate) struct Schema {
 }
 
 impl Primitive {
-    fn parse(name: &str) -> Option<Self> {
-        let arguments = |prefix: &str, suffix: char| name.strip_prefix(prefix)?.strip_suffix(suffix);
-        if let Some((precision, scale)) = arguments("decimal(", ')').and_then(|both| both.split_once(',')) {
-            let (precision, scale) = (precision.trim().parse().ok()?, scale.trim().parse().ok()?);
-            return ((1..=38).contains(&precision) && scale <= precision)
-                .then_some(Self::Decimal { precision, scale });
-        }
+    fn from_iceberg(name: &str) -> Option<Self> {
         Some(match name {
             "boolean" => Self::Boolean,
             "int" => Self::Int,
@@ -74,13 +53,9 @@ impl Primitive {
             "string" => Self::String,
             "uuid" => Self::Uuid,
             "binary" => Self::Binary,
-            _ => Self::Fixed(arguments("fixed[", ']')?.trim().parse().ok()?),
+            _ if name.starts_with("decimal") => Self::decimal(name)?,
+            _ => Self::Fixed(name.strip_prefix("fixed[")?.strip_suffix(']')?.trim().parse().ok()?),
         })
-    }
-
-    /// For a timestamp, the units in a second.
-    pub(crate) fn units_per_second(self) -> i64 {
-        if matches!(self, Self::Timestamp { nanos: true, .. }) { 1_000_000_000 } else { 1_000_000 }
     }
 }
 
@@ -91,7 +66,8 @@ impl Field {
         let (kind, children) = match (kind.as_str(), kind["type"].as_str()) {
             (Some("unknown"), _) => (Type::Unknown, Vec::new()),
             (Some(name), _) => (
-                Primitive::parse(name).map_or_else(|| Type::Unsupported(name.to_owned()), Type::Primitive),
+                Primitive::from_iceberg(name)
+                    .map_or_else(|| Type::Unsupported(name.to_owned()), Type::Primitive),
                 Vec::new(),
             ),
             (_, Some("struct")) => (Type::Struct, Self::parse_all(&kind["fields"])?),

@@ -1,8 +1,9 @@
 //! Decides from metadata whether a file may hold rows that match a filter.
 
-use sinter_common::{Error, Result};
+use sinter_common::Result;
 
 use crate::Filter;
+use crate::filter::judge::{NAME_TESTS, Span, range_may_match, typed, unknown_column, value_matches};
 use crate::filter::{Comparison, Condition, Operator, Test};
 use crate::iceberg::manifest::DataFile;
 use crate::iceberg::model::{Metadata, PartitionField, Primitive, Spec, Transform, Value};
@@ -21,11 +22,7 @@ enum Subject {
 
 impl Pruner {
     pub(super) fn bind(filter: &Filter, metadata: &Metadata) -> Result<Self> {
-        filter
-            .0
-            .try_map(&|comparison| bind(comparison, metadata))
-            .map(Self)
-            .map_err(|error| error.context("the filter is unusable"))
+        filter.bind(|comparison| bind(comparison, metadata)).map(Self)
     }
 
     pub(super) fn may_match(&self, spec: &Spec, file: &DataFile) -> bool {
@@ -45,11 +42,11 @@ impl Pruner {
     }
 }
 
-/// An exact name wins over one that differs in case, and a column over a partition field.
+/// A column wins over a partition field.
 fn bind(Comparison { column, test }: &Comparison, metadata: &Metadata) -> Result<Bound> {
     let columns = metadata.schema().scalars();
     let partition_fields = || metadata.specs().iter().rev().flat_map(|spec| &spec.fields);
-    for is_named in [|a: &str, b: &str| a == b, str::eq_ignore_ascii_case] {
+    for is_named in NAME_TESTS {
         if let Some((_, field, kind)) = columns.iter().find(|(name, ..)| is_named(name, column)) {
             let test = typed(test, column, *kind, |text| Value::parse(text, *kind))?;
             return Ok(Bound { subject: Subject::Column { id: field.id, kind: *kind }, test });
@@ -62,77 +59,9 @@ fn bind(Comparison { column, test }: &Comparison, metadata: &Metadata) -> Result
             return Ok(Bound { subject: Subject::PartitionField { id: field.id }, test });
         }
     }
-    let mut names: Vec<&str> = partition_fields()
-        .map(|field| &field.name[..])
-        .chain(columns.iter().map(|(name, ..)| &name[..]))
-        .collect();
-    let mut seen = std::collections::HashSet::new();
-    names.retain(|name| seen.len() < 30 && seen.insert(*name));
-    Err(Error::usage(format!(
-        "the table has no column or partition field `{column}` to compare; use one of: {}",
-        names.join(", ")
-    )))
-}
-
-fn typed(
-    test: &Test<String>,
-    column: &str,
-    kind: Primitive,
-    parse: impl Fn(&str) -> Option<Value>,
-) -> Result<Test<Value>> {
-    let expected = match kind {
-        Primitive::Boolean => "true or false",
-        Primitive::Int | Primitive::Long => "a whole number in its range",
-        Primitive::Float | Primitive::Double | Primitive::Decimal { .. } => {
-            "a number with no more decimals than it has"
-        }
-        Primitive::Date => "a date like '2025-01-31'",
-        Primitive::Time => "a time like '13:45:00'",
-        Primitive::Timestamp { .. } => "a time like '2025-01-31 13:45:00'",
-        Primitive::String | Primitive::Uuid => "a UUID",
-        Primitive::Fixed(_) | Primitive::Binary => "hexadecimal digits",
-    };
-    Ok(match test {
-        Test::IsNull => Test::IsNull,
-        Test::IsNotNull => Test::IsNotNull,
-        Test::Compare(operator, text) => Test::Compare(
-            *operator,
-            parse(text).ok_or_else(|| {
-                Error::usage(format!("`{text}` is not a value of `{column}`; write {expected}"))
-            })?,
-        ),
-    })
-}
-
-/// Whether some value from `lower` to `upper` passes. A missing bound is open.
-fn range_may_match(
-    lower: Option<&Value>,
-    upper: Option<&Value>,
-    operator: Operator,
-    literal: &Value,
-) -> bool {
-    let (low, high) = (
-        lower.and_then(|lower| lower.partial_cmp(literal)),
-        upper.and_then(|upper| upper.partial_cmp(literal)),
-    );
-    match operator {
-        Operator::Eq => low.is_none_or(|low| low.is_le()) && high.is_none_or(|high| high.is_ge()),
-        Operator::Ne => !low.zip(high).is_some_and(|(low, high)| low.is_eq() && high.is_eq()),
-        Operator::Lt => low.is_none_or(|low| low.is_lt()),
-        Operator::Le => low.is_none_or(|low| low.is_le()),
-        Operator::Gt => high.is_none_or(|high| high.is_gt()),
-        Operator::Ge => high.is_none_or(|high| high.is_ge()),
-    }
-}
-
-fn value_matches(value: Option<&Value>, test: &Test<Value>) -> bool {
-    match test {
-        Test::IsNull => value.is_none(),
-        Test::IsNotNull => value.is_some(),
-        Test::Compare(operator, literal) => {
-            value.is_some() && range_may_match(value, value, *operator, literal)
-        }
-    }
+    let names =
+        partition_fields().map(|field| &field.name[..]).chain(columns.iter().map(|(name, ..)| &name[..]));
+    Err(unknown_column("column or partition field", column, names))
 }
 
 fn partition_may_match(
@@ -170,15 +99,9 @@ fn metrics_may_match(file: &DataFile, id: i32, kind: Primitive, test: &Test<Valu
     let metrics = &file.metrics;
     let nulls = metrics.nulls.get(id);
     let is_all_null = nulls.is_some() && nulls == metrics.values.get(id);
-    match test {
-        Test::IsNull => nulls != Some(0),
-        Test::IsNotNull => !is_all_null,
-        Test::Compare(operator, literal) => {
-            let [lower, upper] =
-                [&metrics.lower, &metrics.upper].map(|bounds| Value::from_bytes(bounds.get(id)?, kind));
-            !is_all_null && range_may_match(lower.as_ref(), upper.as_ref(), *operator, literal)
-        }
-    }
+    let [lower, upper] =
+        [&metrics.lower, &metrics.upper].map(|bounds| Value::from_bytes(bounds.get(id)?, kind));
+    Span { lower, upper, has_no_null: nulls == Some(0), is_all_null }.may_match(test)
 }
 
 #[cfg(test)]

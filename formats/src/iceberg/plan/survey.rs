@@ -95,5 +95,6 @@ fn facts(head: &IcebergHead, entry: &Entry, deletes: &Candidates<'_>) -> FileFac
             .metadata()
             .snapshot(entry.snapshot_id)
             .and_then(|snapshot| snapshot.summary[TARGET_SIZE].as_str()?.parse().ok()),
+        is_required: false,
     }
 }

@@ -7,6 +7,7 @@ use sinter_proto::{DeleteFile, DeletionVector, Input, Series, TASK_VERSION, Task
 
 use super::fields::{LAST_UPDATED_ID, ROW_ID, Translator, name_mapping};
 use crate::TaskOptions;
+use crate::hive::UNPARTITIONED;
 use crate::iceberg::head::IcebergHead;
 use crate::iceberg::live::PartitionFiles;
 use crate::iceberg::manifest::Entry;
@@ -68,6 +69,7 @@ fn input(entry: &Entry, vector: Option<&Entry>, has_lineage: bool) -> Input {
             offset: vector.file.content_offset.unwrap_or(0),
             length: vector.file.content_size.unwrap_or(0),
             rows: vector.file.records,
+            inline: Vec::new(),
         }),
         series: series.collect(),
         nan_free_fields: file
@@ -78,6 +80,7 @@ fn input(entry: &Entry, vector: Option<&Entry>, has_lineage: bool) -> Input {
             .filter(|(_, nans)| *nans == 0)
             .map(|(id, _)| id)
             .collect(),
+        ..Input::default()
     }
 }
 
@@ -122,11 +125,12 @@ pub(crate) fn group(
         writer: Some(writer_settings(metadata)?),
         sizes: Some(options.sizes),
         recode_only: options.recode_only,
+        ..Task::default()
     };
     Ok(Group {
         partition: key.clone(),
         label: if spec.is_unpartitioned() {
-            "(unpartitioned)".to_owned()
+            UNPARTITIONED.to_owned()
         } else {
             spec.path(partition, str::to_owned)
         },

@@ -6,7 +6,36 @@ use base64::Engine;
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
 use serde_json::Value as Json;
 
-use super::Primitive;
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Primitive {
+    Boolean,
+    Int,
+    Long,
+    Float,
+    Double,
+    Decimal { precision: u32, scale: u32 },
+    Date,
+    Time,
+    Timestamp { nanos: bool, utc: bool },
+    String,
+    Uuid,
+    Fixed(u32),
+    Binary,
+}
+
+impl Primitive {
+    /// From a name such as `decimal(9, 2)`.
+    pub(crate) fn decimal(name: &str) -> Option<Self> {
+        let (precision, scale) = name.strip_prefix("decimal(")?.strip_suffix(')')?.split_once(',')?;
+        let (precision, scale) = (precision.trim().parse().ok()?, scale.trim().parse().ok()?);
+        ((1..=38).contains(&precision) && scale <= precision).then_some(Self::Decimal { precision, scale })
+    }
+
+    /// For a timestamp, the units in a second.
+    pub(crate) fn units_per_second(self) -> i64 {
+        if matches!(self, Self::Timestamp { nanos: true, .. }) { 1_000_000_000 } else { 1_000_000 }
+    }
+}
 
 /// A value in the widest form of its type, so that promoting a column changes no value.
 #[derive(Clone, Debug, PartialEq)]

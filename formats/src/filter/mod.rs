@@ -1,5 +1,7 @@
 //! The `--where` condition, parsed but not yet bound to a table's columns.
 
+pub(crate) mod judge;
+
 use sinter_common::{Error, Result};
 use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, Value};
 use sqlparser::dialect::GenericDialect;
@@ -77,7 +79,7 @@ impl Operator {
 }
 
 impl<T> Condition<T> {
-    pub(crate) fn try_map<U>(&self, bind: &impl Fn(&T) -> Result<U>) -> Result<Condition<U>> {
+    fn try_map<U>(&self, bind: &impl Fn(&T) -> Result<U>) -> Result<Condition<U>> {
         let each = |parts: &[Self]| parts.iter().map(|part| part.try_map(bind)).collect::<Result<_>>();
         Ok(match self {
             Self::All(parts) => Condition::All(each(parts)?),
@@ -92,6 +94,13 @@ impl<T> Condition<T> {
             Self::Any(parts) => parts.iter().any(|part| part.holds(test)),
             Self::Leaf(leaf) => test(leaf),
         }
+    }
+}
+
+impl Filter {
+    /// Finds each comparison's column in a table.
+    pub(crate) fn bind<T>(&self, bind: impl Fn(&Comparison) -> Result<T>) -> Result<Condition<T>> {
+        self.0.try_map(&bind).map_err(|error| error.context("the filter is unusable"))
     }
 }
 

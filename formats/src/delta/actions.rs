@@ -1,0 +1,129 @@
+//! The actions of the log, as plain data.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer, Serialize};
+use sinter_common::Properties;
+
+/// By physical name for partition values, of which an empty one is null too.
+pub(super) type Strings = BTreeMap<String, Option<String>>;
+
+/// One line of a commit.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Action {
+    pub(super) add: Option<Add>,
+    pub(super) remove: Option<Remove>,
+    pub(super) meta_data: Option<IgnoredAny>,
+    pub(super) protocol: Option<IgnoredAny>,
+    pub(super) domain_metadata: Option<Domain>,
+    pub(super) commit_info: Option<CommitInfo>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Add {
+    /// A URI, as the log spells it.
+    pub(super) path: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub(super) partition_values: Strings,
+    pub(super) size: u64,
+    pub(super) modification_time: i64,
+    pub(super) data_change: bool,
+    pub(super) stats: Option<String>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub(super) tags: Strings,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) deletion_vector: Option<Vector>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) base_row_id: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) default_row_commit_version: Option<i64>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Remove {
+    pub(super) path: String,
+    pub(super) deletion_vector: Option<Vector>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Vector {
+    pub(super) storage_type: String,
+    pub(super) path_or_inline_dv: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) offset: Option<u64>,
+    pub(super) size_in_bytes: u64,
+    pub(super) cardinality: u64,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Metadata {
+    pub(super) id: String,
+    pub(super) format: Format,
+    pub(super) schema_string: String,
+    pub(super) partition_columns: Vec<String>,
+    pub(super) configuration: Properties,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(super) struct Format {
+    pub(super) provider: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Protocol {
+    pub(super) min_reader_version: u32,
+    pub(super) min_writer_version: u32,
+    #[serde(default, deserialize_with = "or_default")]
+    pub(super) reader_features: Vec<String>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub(super) writer_features: Vec<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub(super) struct Domain {
+    pub(super) domain: String,
+    pub(super) configuration: String,
+    pub(super) removed: bool,
+}
+
+pub(super) const ROW_TRACKING_DOMAIN: &str = "delta.rowTracking";
+
+/// The configuration of [`ROW_TRACKING_DOMAIN`].
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct RowTracking {
+    pub(super) row_id_high_water_mark: i64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct CommitInfo {
+    pub(super) in_commit_timestamp: Option<i64>,
+}
+
+fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(from: D) -> Result<T, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
+}
+
+/// With the path, this is a file's identity.
+pub(super) fn vector_id(vector: &Option<Vector>) -> Option<(&str, &str, Option<u64>)> {
+    vector.as_ref().map(|vector| (&vector.storage_type[..], &vector.path_or_inline_dv[..], vector.offset))
+}
+
+impl Add {
+    pub(super) fn tag<T: FromStr>(&self, key: &str) -> Option<T> {
+        self.tags.get(key)?.as_ref()?.parse().ok()
+    }
+
+    pub(super) fn partition_value(&self, physical_name: &str) -> Option<&str> {
+        self.partition_values.get(physical_name)?.as_deref().filter(|value| !value.is_empty())
+    }
+}

@@ -1,0 +1,232 @@
+//! From proved rewrites to one OPTIMIZE commit.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::{Value as Json, json};
+use sinter_common::{Error, Group, Result, Rewrite, now_ms};
+use sinter_proto::Input;
+
+use super::actions::{Add, Domain, ROW_TRACKING_DOMAIN, RowTracking, Strings, Vector};
+use super::schema::Schema;
+use super::state::{State, totals};
+use super::stats::{Describer, Stats};
+use super::{paths, plan};
+use crate::numbered::Log;
+use crate::rewrites::{self, Proved};
+use crate::{Conflict, Preparation, Proposal, Totals};
+
+/// The tags of an output: the size that its job aimed for, and the version that added it.
+pub(super) const TARGET_SIZE_TAG: &str = "sinter.targetSize";
+pub(super) const VERSION_TAG: &str = "sinter.version";
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Line<'a> {
+    CommitInfo(Json),
+    DomainMetadata(Domain),
+    Add(&'a Add),
+    #[serde(rename_all = "camelCase")]
+    Remove {
+        path: &'a str,
+        deletion_timestamp: i64,
+        data_change: bool,
+        extended_file_metadata: bool,
+        partition_values: &'a Strings,
+        size: u64,
+        /// Part of the file's identity: without it, the file would stay live.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        deletion_vector: Option<&'a Vector>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        base_row_id: Option<i64>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        default_row_commit_version: Option<i64>,
+    },
+}
+
+pub(super) fn job_of(commit: &[u8]) -> Option<String> {
+    let first: Json = serde_json::Deserializer::from_slice(commit).into_iter().next()?.ok()?;
+    first["commitInfo"]["sinter"]["jobId"].as_str().map(str::to_owned)
+}
+
+pub(super) fn prepare(
+    log: &Log,
+    state: &State,
+    schema: &Schema,
+    proposal: Proposal<'_>,
+) -> Result<Preparation> {
+    let mut conflicts = rewrites::conflicts(proposal.rewrites, |group| obstacle(state, schema, group))?;
+    if conflicts.is_empty() {
+        conflicts.extend(proposal.rewrites.iter().flat_map(|rewrite| implausible(state, schema, rewrite)));
+    }
+    if !conflicts.is_empty() {
+        return Ok(Preparation::Conflicts(conflicts));
+    }
+    let removed: Vec<_> = proposal.rewrites.iter().flat_map(|rewrite| inputs(state, rewrite)).collect();
+    let (now_ms, mut highest_row_id) =
+        (now_ms(), state.assigns_row_ids()?.then(|| state.highest_row_id.unwrap_or(-1)));
+    let added = adds(state, schema, proposal.rewrites, now_ms, &mut highest_row_id)?;
+    let (gone, new) = (totals(removed.iter().copied()), totals(added.iter()));
+
+    let mut lines = vec![Line::CommitInfo(commit_info(state, proposal, now_ms, gone, new)?)];
+    if let Some(row_id_high_water_mark) = highest_row_id {
+        let configuration = json!(RowTracking { row_id_high_water_mark }).to_string();
+        lines.push(Line::DomainMetadata(Domain {
+            domain: ROW_TRACKING_DOMAIN.to_owned(),
+            configuration,
+            removed: false,
+        }));
+    }
+    lines.extend(removed.iter().map(|add| Line::Remove {
+        path: &add.path,
+        deletion_timestamp: now_ms,
+        data_change: false,
+        extended_file_metadata: true,
+        partition_values: &add.partition_values,
+        size: add.size,
+        deletion_vector: add.deletion_vector.as_ref(),
+        base_row_id: add.base_row_id,
+        default_row_commit_version: add.default_row_commit_version,
+    }));
+    lines.extend(added.iter().map(Line::Add));
+    let mut content = Vec::new();
+    for line in lines {
+        serde_json::to_writer(&mut content, &line).map_err(Error::invalid)?;
+        content.push(b'\n');
+    }
+    let before = state.totals();
+    let after = Totals {
+        data_files: before.data_files - gone.data_files + new.data_files,
+        data_bytes: before.data_bytes - gone.data_bytes + new.data_bytes,
+        delete_files: before.delete_files - gone.delete_files,
+    };
+    Ok(Preparation::Ready(log.prepare((Some(state.version), state.etag.clone()), proposal, content, after)))
+}
+
+/// Whatever happened since the group was planned, its outputs are right if the head would plan
+/// the same task. That needs no history, which may have been cleaned.
+fn obstacle(state: &State, schema: &Schema, group: &Group) -> Option<&'static str> {
+    if group.task.fields != schema.fields {
+        return Some("another writer changed the table's schema");
+    }
+    let changed = |planned: &Input| {
+        let Some(add) = state.only(&planned.path) else { return Some("another writer removed an input") };
+        let now = plan::input(state, schema, &planned.path, add, planned.rows);
+        let is_same = now.as_ref() == Ok(planned) && plan::partition_key(add) == group.partition;
+        (!is_same).then_some("another writer deleted rows of an input, or added it anew")
+    };
+    group.task.inputs.iter().find_map(changed)
+}
+
+fn inputs<'a>(state: &'a State, rewrite: &'a Rewrite) -> impl Iterator<Item = &'a Add> {
+    rewrite
+        .groups
+        .iter()
+        .flat_map(|(_, group)| &group.task.inputs)
+        .filter_map(|input| state.only(&input.path))
+}
+
+/// The proof cannot see a column that Sinter's reader failed to find, and took for null. The
+/// counts of the inputs' own writer can.
+fn implausible(state: &State, schema: &Schema, rewrite: &Rewrite) -> Vec<Conflict> {
+    let (mut files, mut counted) = (0, HashMap::<String, (u64, u64)>::new());
+    for add in inputs(state, rewrite) {
+        files += 1;
+        // With a deletion vector, a count need not be exact.
+        for (name, nulls) in Stats::of(add).null_counts().filter(|_| add.deletion_vector.is_none()) {
+            let (files, sum) = counted.entry(name).or_default();
+            (*files, *sum) = (*files + 1, sum.saturating_add(nulls));
+        }
+    }
+    let written = |id: i32| -> u64 {
+        let columns = rewrite.outputs.iter().flat_map(|output| &output.columns);
+        columns.filter(|column| column.field_id == id).map(|column| column.nulls).sum()
+    };
+    let mut top_level = schema.leaves.iter().filter(|leaf| leaf.physical.len() == 1);
+    let Some(leaf) = top_level.find(|leaf| {
+        counted
+            .get(&leaf.physical[0])
+            .is_some_and(|(with_count, most)| *with_count == files && written(leaf.id) > *most)
+    }) else {
+        return Vec::new();
+    };
+    let conflict = |(id, group): &(_, Arc<Group>)| Conflict {
+        group: *id,
+        reason: format!(
+            "the rewrite of {} and the files grouped with it disagrees with the log: column `{}` holds more nulls than the \
+             inputs' statistics count",
+            group.task.inputs[0].path, leaf.logical[0]
+        ),
+        is_final: true,
+    };
+    rewrite.groups.iter().map(conflict).collect()
+}
+
+/// Gives out row ids after `highest_row_id`, if that is set.
+fn adds(
+    state: &State,
+    schema: &Schema,
+    rewrites: &[Rewrite],
+    now_ms: i64,
+    highest_row_id: &mut Option<i64>,
+) -> Result<Vec<Add>> {
+    let (describer, version, mut added) = (Describer::new(state, schema)?, state.version + 1, Vec::new());
+    let tags =
+        [(TARGET_SIZE_TAG, rewrites::target_size(rewrites).to_string()), (VERSION_TAG, version.to_string())];
+    let tags = Strings::from(tags.map(|(key, value)| (key.to_owned(), Some(value))));
+    for rewrite in rewrites {
+        let Some(input) = inputs(state, rewrite).next() else { continue };
+        for output in &rewrite.outputs {
+            added.push(Add {
+                path: paths::uri(&state.root, &output.path)?,
+                partition_values: input.partition_values.clone(),
+                size: output.size,
+                modification_time: now_ms,
+                data_change: false,
+                stats: Some(describer.describe(output)),
+                tags: tags.clone(),
+                deletion_vector: None,
+                base_row_id: highest_row_id.map(|highest| highest + 1),
+                default_row_commit_version: highest_row_id.map(|_| version),
+            });
+            highest_row_id.iter_mut().for_each(|highest| *highest += output.rows as i64);
+        }
+    }
+    Ok(added)
+}
+
+fn commit_info(
+    state: &State,
+    proposal: Proposal<'_>,
+    now_ms: i64,
+    gone: Totals,
+    new: Totals,
+) -> Result<Json> {
+    let mut info = json!({
+        "timestamp": now_ms,
+        "operation": "OPTIMIZE",
+        "operationParameters": {"predicate": "[]", "zOrderBy": "[]", "auto": "false"},
+        "readVersion": state.version,
+        "isolationLevel": "SnapshotIsolation",
+        "isBlindAppend": false,
+        "operationMetrics": {
+            "numRemovedFiles": gone.data_files.to_string(),
+            "numRemovedBytes": gone.data_bytes.to_string(),
+            "numDeletionVectorsRemoved": gone.delete_files.to_string(),
+            "numAddedFiles": new.data_files.to_string(),
+            "numAddedBytes": new.data_bytes.to_string(),
+        },
+        "engineInfo": concat!("sinter/", env!("CARGO_PKG_VERSION")),
+        "txnId": proposal.commit,
+        "sinter": {"jobId": proposal.job.to_string(), "proof": Proved::of(proposal.rewrites)},
+    });
+    if state.has_in_commit_timestamps()? {
+        let after_previous = state.in_commit_timestamp.map_or(now_ms, |previous| previous.saturating_add(1));
+        info["inCommitTimestamp"] = now_ms.max(after_previous).into();
+    }
+    if state.keeps_row_ids()? {
+        info["tags"] = json!({"delta.rowTracking.preserved": "true"});
+    }
+    Ok(info)
+}

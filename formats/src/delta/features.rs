@@ -1,0 +1,104 @@
+//! The table features that a compaction keeps intact. Any other is refused.
+
+use sinter_common::{Error, Result, flag};
+
+use super::actions::Protocol;
+use super::state::State;
+use crate::settings;
+
+pub(super) const ROW_TRACKING: &str = "rowTracking";
+pub(super) const DELETION_VECTORS: &str = "deletionVectors";
+pub(super) const REMEDY: &str = "compact it with an engine that can";
+
+const SUPPORTED: &[&str] = &[
+    // These restrict or derive the values that are written, and a compaction only moves values.
+    "allowColumnDefaults",
+    "appendOnly",
+    "checkConstraints",
+    "generatedColumns",
+    "identityColumns",
+    "invariants",
+    // These ask nothing of a commit that changes no data, cleans nothing and writes no checkpoint.
+    "changeDataFeed",
+    "checkpointProtection",
+    "domainMetadata",
+    "v2Checkpoint",
+    "vacuumProtocolCheck",
+    // These shape the task or the commit.
+    "columnMapping",
+    DELETION_VECTORS,
+    "inCommitTimestamp",
+    ROW_TRACKING,
+    "timestampNtz",
+    "typeWidening",
+    "variantType",
+];
+
+fn released(feature: &str) -> &str {
+    feature.strip_suffix("-preview").unwrap_or(feature)
+}
+
+impl Protocol {
+    fn features(&self) -> impl Iterator<Item = &str> {
+        self.writer_features.iter().chain(&self.reader_features).map(String::as_str)
+    }
+
+    /// Only for the features that no legacy version implies.
+    pub(super) fn has(&self, feature: &str) -> bool {
+        self.features().any(|listed| released(listed) == feature)
+    }
+
+    pub(super) fn has_column_mapping(&self) -> bool {
+        self.min_reader_version == 2 || self.has("columnMapping")
+    }
+}
+
+pub(super) fn unsupported(feature: &str) -> Error {
+    Error::invalid(format!("the table has the feature `{feature}`, which Sinter does not support; {REMEDY}"))
+}
+
+impl State {
+    pub(super) fn check_supported(&self) -> Result<()> {
+        let (protocol, properties) = (&self.protocol, &self.metadata.configuration);
+        settings::check_enabled(properties)?;
+        let (reader, writer) = (protocol.min_reader_version, protocol.min_writer_version);
+        if reader > 3 || writer > 7 {
+            return Err(Error::invalid(format!(
+                "the table needs reader version {reader} and writer version {writer}, and Sinter knows up to 3 and 7; {REMEDY}"
+            )));
+        }
+        if let Some(feature) = protocol.features().find(|feature| !SUPPORTED.contains(&released(feature))) {
+            return Err(unsupported(feature));
+        }
+        const UNIFORM: &str = "delta.universalFormat.enabledFormats";
+        if properties.get(UNIFORM).is_some_and(|formats| !formats.trim().is_empty()) {
+            return Err(Error::invalid(format!(
+                "the table has `{UNIFORM}` set, and Sinter would not update the other formats' metadata; {REMEDY}"
+            )));
+        }
+        match &self.metadata.format.provider {
+            provider if provider.eq_ignore_ascii_case("parquet") => Ok(()),
+            other => Err(Error::invalid(format!(
+                "the table's files are `{other}`, and Sinter rewrites only Parquet"
+            ))),
+        }
+    }
+
+    fn is_on(&self, key: &str) -> Result<bool> {
+        Ok(flag(&self.metadata.configuration, key)? == Some(true))
+    }
+
+    pub(super) fn has_in_commit_timestamps(&self) -> Result<bool> {
+        Ok(self.protocol.has("inCommitTimestamp") && self.is_on("delta.enableInCommitTimestamps")?)
+    }
+
+    /// Whether new files get row ids.
+    pub(super) fn assigns_row_ids(&self) -> Result<bool> {
+        Ok(self.protocol.has(ROW_TRACKING) && !self.is_on("delta.rowTrackingSuspended")?)
+    }
+
+    /// Whether rows keep their ids when they move.
+    pub(super) fn keeps_row_ids(&self) -> Result<bool> {
+        Ok(self.assigns_row_ids()? && self.is_on("delta.enableRowTracking")?)
+    }
+}

@@ -1,0 +1,83 @@
+//! A table frozen at one version.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use sinter_common::storage::Location;
+use sinter_common::units::MIB;
+use sinter_common::{Error, Group, PartitionKey, Result};
+
+use super::schema::Schema;
+use super::state::State;
+use super::{DeltaTable, commit, plan};
+use crate::{
+    Filter, Head, Preparation, Proposal, Publishing, Setting, Survey, TaskOptions, Thresholds, Totals,
+    settings,
+};
+
+pub(super) struct DeltaHead {
+    pub(super) table: DeltaTable,
+    pub(super) state: Arc<State>,
+}
+
+impl DeltaHead {
+    /// Refuses a table whose rows a task could not describe in full.
+    fn schema(&self) -> Result<Schema> {
+        self.state.check_supported()?;
+        Schema::of(&self.state)
+    }
+}
+
+#[async_trait]
+impl Head for DeltaHead {
+    fn snapshot(&self) -> Option<i64> {
+        Some(self.state.version)
+    }
+
+    fn totals(&self) -> Totals {
+        self.state.totals()
+    }
+
+    async fn data_files(&self) -> Result<Vec<String>> {
+        Ok(self.state.live().map(|(path, _)| path.clone()).collect())
+    }
+
+    fn check_writable(&self) -> Result<()> {
+        self.state.check_supported()?;
+        if Location::parse(&self.state.root)?.is_on_s3() && !self.table.0.conditional_puts {
+            return Err(Error::invalid(
+                "a Delta table on S3 is safe only if every writer commits with conditional puts, and the table does not record \
+                 that: Spark's default and DynamoDB log stores can overwrite another writer's commit; pass --conditional-puts \
+                 if all writers use them or none is running",
+            ));
+        }
+        Ok(())
+    }
+
+    fn target_size(&self) -> Result<Setting<u64>> {
+        settings::size(&self.state.metadata.configuration, "target-size", "delta.targetFileSize", 1024 * MIB)
+    }
+
+    fn thresholds(&self) -> Thresholds {
+        Thresholds { min_input_files: 2, delete_ratio: 0.05 }
+    }
+
+    fn writer_settings(&self) -> Result<Vec<Setting<String>>> {
+        Ok(vec![plan::codec(&self.state)])
+    }
+
+    async fn survey(&self, filter: Option<&Filter>, _: Publishing) -> Result<Survey> {
+        plan::survey(&self.state, &self.schema()?, filter)
+    }
+
+    async fn group(&self, partition: &PartitionKey, paths: &[&str], options: TaskOptions) -> Result<Group> {
+        plan::group(&self.table.0.log.storage, &self.state, self.schema()?, partition, paths, options).await
+    }
+
+    async fn prepare(&self, proposal: Proposal<'_>) -> Result<Preparation> {
+        let table = &*self.table.0;
+        self.check_writable()?;
+        table.probed.get_or_try_init(|| table.log.storage.check_create(&table.root)).await?;
+        commit::prepare(&table.log, &self.state, &self.schema()?, proposal)
+    }
+}

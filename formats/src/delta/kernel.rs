@@ -1,0 +1,152 @@
+//! Replays a table's checkpoint and commits with `delta_kernel`. None of its types leaves this file.
+
+use std::num::NonZero;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Int32Type, Int64Type};
+use arrow_array::{Array, ArrayRef, StructArray};
+use delta_kernel::engine::arrow_data::EngineDataArrowExt;
+use delta_kernel::{DeltaResult, Engine, Error as KernelError, Snapshot};
+use delta_kernel_default_engine::DefaultEngineBuilder;
+use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sinter_common::parquet::guarded;
+use sinter_common::storage::{Storage, failure};
+use sinter_common::{Error, Result};
+use tokio::runtime::Handle;
+
+use super::actions::{Add, Strings, Vector};
+use super::state::State;
+use super::{LOG, features};
+
+/// The kernel is shown the table's folder as the root of a store, because it mistakes some
+/// characters of a real path for escapes. Under this scheme it sorts listings itself.
+const ROOT: &str = "file:///";
+const FILES_IN_FLIGHT: NonZero<usize> = NonZero::new(32).unwrap();
+
+pub(super) async fn load(storage: &Storage, root: &str) -> Result<State> {
+    storage.locate(&format!("{root}/{LOG}"))?;
+    let engine = DefaultEngineBuilder::new(storage.folder_store(root)?)
+        .with_task_executor(Arc::new(TokioMultiThreadExecutor::new(Handle::current())))
+        .with_buffer_size(FILES_IN_FLIGHT)
+        .build();
+    let root = root.to_owned();
+    let work = move || {
+        let replayed =
+            guarded(|| Ok(replay(&engine, &root))).unwrap_or_else(|error| Err(KernelError::generic(error)));
+        replayed.map_err(|cause| explain(cause, &root))
+    };
+    tokio::task::spawn_blocking(work).await.map_err(Error::unavailable)?
+}
+
+fn replay(engine: &dyn Engine, root: &str) -> DeltaResult<State> {
+    let snapshot = Snapshot::builder_for(ROOT).build(engine)?;
+    let table = snapshot.table_configuration();
+    let mut state =
+        State::new(root, snapshot.version() as i64, plain(table.protocol())?, plain(table.metadata())?);
+    state.in_commit_timestamp = snapshot.get_in_commit_timestamp(engine)?;
+    if state.protocol.has(features::ROW_TRACKING) {
+        state.highest_row_id = snapshot.get_row_tracking_high_water_mark(engine)?;
+    }
+    for batch in snapshot.scan_builder().without_row_transforms().build()?.scan_metadata(engine)? {
+        let rows = StructArray::from(batch?.scan_files.apply_selection_vector()?.try_into_record_batch()?);
+        for row in 0..rows.len() {
+            let add =
+                add(Row(&rows, row)).ok_or_else(|| KernelError::generic("an `add` action is incomplete"))?;
+            state.add(add);
+        }
+    }
+    Ok(state)
+}
+
+fn plain<T: DeserializeOwned>(action: &impl Serialize) -> DeltaResult<T> {
+    Ok(serde_json::from_value(serde_json::to_value(action)?)?)
+}
+
+fn explain(cause: KernelError, root: &str) -> Error {
+    let log = format!("{root}/{LOG}");
+    let text = match cause {
+        KernelError::Backtraced { source, .. } => return explain(*source, root),
+        KernelError::ObjectStore(cause) => return failure("read", &log, &cause),
+        KernelError::MaxCatalogVersion(_) => return features::unsupported("catalogManaged"),
+        // A cleanup of the log can remove a file between the listing and the read.
+        KernelError::FileNotFound(path) => {
+            return Error::unavailable(format!("cannot read {log}: {path} is gone"));
+        }
+        KernelError::Unsupported(what) => {
+            return Error::invalid(format!(
+                "Sinter cannot read this Delta table: {what}; {}",
+                features::REMEDY
+            ));
+        }
+        // They quote what they could not parse, and statistics hold the values of rows.
+        KernelError::Arrow(_) | KernelError::MalformedJson(_) => {
+            "a commit or a checkpoint is malformed".to_owned()
+        }
+        other => other.to_string().replace(ROOT, &format!("{root}/")),
+    };
+    Error::invalid(format!("cannot read {log}: {text}; restore the log from a copy, or repair it"))
+}
+
+/// One row of the kernel's list of live files.
+#[derive(Clone, Copy)]
+struct Row<'a>(&'a StructArray, usize);
+
+impl<'a> Row<'a> {
+    fn column(self, name: &str) -> Option<&'a ArrayRef> {
+        self.0.column_by_name(name).filter(|column| column.is_valid(self.1))
+    }
+
+    fn inner(self, name: &str) -> Option<Self> {
+        Some(Self(self.column(name)?.as_struct_opt()?, self.1))
+    }
+
+    fn string(self, name: &str) -> Option<String> {
+        Some(self.column(name)?.as_string_opt::<i32>()?.value(self.1).to_owned())
+    }
+
+    fn number<T: TryFrom<i64>>(self, name: &str) -> Option<T> {
+        let column = self.column(name)?;
+        let wide = column.as_primitive_opt::<Int64Type>().map(|numbers| numbers.value(self.1));
+        wide.or_else(|| Some(column.as_primitive_opt::<Int32Type>()?.value(self.1).into()))?.try_into().ok()
+    }
+
+    fn strings(self, name: &str) -> Option<Strings> {
+        let Some(column) = self.column(name) else { return Some(Strings::new()) };
+        let entries = column.as_map_opt()?.value(self.1);
+        let (keys, values) =
+            (entries.column(0).as_string_opt::<i32>()?, entries.column(1).as_string_opt::<i32>()?);
+        keys.iter()
+            .zip(values)
+            .map(|(key, value)| Some((key?.to_owned(), value.map(str::to_owned))))
+            .collect()
+    }
+}
+
+fn add(row: Row<'_>) -> Option<Add> {
+    let constants = row.inner("fileConstantValues")?;
+    let deletion_vector = match row.inner("deletionVector") {
+        None => None,
+        Some(vector) => Some(Vector {
+            storage_type: vector.string("storageType")?,
+            path_or_inline_dv: vector.string("pathOrInlineDv")?,
+            offset: vector.number("offset"),
+            size_in_bytes: vector.number("sizeInBytes")?,
+            cardinality: vector.number("cardinality")?,
+        }),
+    };
+    Some(Add {
+        path: row.string("path")?,
+        partition_values: constants.strings("partitionValues")?,
+        size: row.number("size")?,
+        modification_time: row.number("modificationTime").unwrap_or(0),
+        data_change: false,
+        stats: row.string("stats"),
+        tags: constants.strings("tags")?,
+        deletion_vector,
+        base_row_id: constants.number("baseRowId"),
+        default_row_commit_version: constants.number("defaultRowCommitVersion"),
+    })
+}

@@ -1,0 +1,121 @@
+//! Delta Lake. `delta_kernel` reads the log; the checks and the commit are Sinter's own, because the
+//! kernel has no conflict check and refuses to write to many ordinary tables.
+
+mod actions;
+mod commit;
+mod features;
+mod head;
+mod kernel;
+mod paths;
+mod plan;
+mod prune;
+mod schema;
+mod state;
+mod stats;
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+use head::DeltaHead;
+use sinter_common::storage::Storage;
+use sinter_common::{Error, JobId, Result};
+use state::State;
+use tokio::sync::{Mutex, OnceCell};
+
+use crate::numbered::Log;
+use crate::{Head, Intent, Prepared, Settlement, Table};
+
+pub(crate) const LOG: &str = "_delta_log";
+/// Each try after the first takes a change of the table's metadata while it was being read.
+const LOAD_TRIES: usize = 5;
+
+/// Clones share the state that was read last.
+#[derive(Clone)]
+pub(crate) struct DeltaTable(Arc<Shared>);
+
+struct Shared {
+    name: String,
+    /// Without a closing slash.
+    root: String,
+    log: Log,
+    conditional_puts: bool,
+    state: Mutex<Option<Arc<State>>>,
+    /// Of the first metadata that was loaded.
+    id: OnceLock<String>,
+    /// Set once the store has been seen to honour conditional puts.
+    probed: OnceCell<()>,
+}
+
+impl DeltaTable {
+    pub(crate) fn new(storage: &Storage, location: &str, conditional_puts: bool) -> Self {
+        let root = location.trim_end_matches('/').to_owned();
+        Self(Arc::new(Shared {
+            name: location.to_owned(),
+            log: Log { storage: storage.clone(), folder: format!("{root}/{LOG}"), job_of: commit::job_of },
+            root,
+            conditional_puts,
+            state: Mutex::default(),
+            id: OnceLock::new(),
+            probed: OnceCell::new(),
+        }))
+    }
+
+    /// After the first time it reads only the new commits, so that a retry can win against writers
+    /// that commit more often than the whole log could be read.
+    async fn newest(&self) -> Result<Arc<State>> {
+        let Shared { name, root, log, id, .. } = &*self.0;
+        let mut kept = self.0.state.lock().await;
+        for _ in 0..LOAD_TRIES {
+            let state = match kept.take() {
+                Some(state) => Arc::unwrap_or_clone(state),
+                None => kernel::load(&log.storage, root).await?,
+            };
+            if state.metadata.id != *id.get_or_init(|| state.metadata.id.clone()) {
+                return Err(Error::invalid(format!(
+                    "{name} was dropped and created again during the job; run it again"
+                )));
+            }
+            if let Some(state) = state.catch_up(log).await? {
+                return Ok(kept.insert(Arc::new(state)).clone());
+            }
+        }
+        Err(Error::unavailable(format!("the log of {name} kept changing while it was read")))
+    }
+}
+
+#[async_trait]
+impl Table for DeltaTable {
+    fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    async fn head(&self) -> Result<Box<dyn Head>> {
+        Ok(Box::new(DeltaHead { table: self.clone(), state: self.newest().await? }))
+    }
+
+    async fn settle(&self, intent: &Intent) -> Result<Settlement> {
+        let found = self.0.log.settle(intent).await?;
+        if found != Settlement::Unknowable {
+            return Ok(found);
+        }
+        // Without the history, only success can be shown.
+        let (state, outputs) = (self.newest().await?, HashSet::<_>::from_iter(&intent.outputs));
+        Ok(if state.files.keys().any(|path| outputs.contains(path)) { Settlement::Committed } else { found })
+    }
+
+    async fn resume(&self, intent: &Intent) -> Result<Arc<dyn Prepared>> {
+        Ok(self.0.log.resume(intent.clone()))
+    }
+
+    async fn commits_of(&self, job: JobId, base: Option<i64>) -> Result<Vec<i64>> {
+        let (state, folder) = (self.newest().await?, format!("/sinter-{job}/"));
+        let versions = base.unwrap_or(0) + 1..=state.version;
+        // The log may have been cleaned since.
+        let own = state.live().filter(|(path, _)| path.contains(&folder));
+        let tagged = own.filter_map(|(_, add)| add.tag(commit::VERSION_TAG));
+        let mut commits: BTreeSet<i64> = tagged.filter(|version| versions.contains(version)).collect();
+        commits.extend(self.0.log.commits_of(job, versions).await?);
+        Ok(commits.into_iter().collect())
+    }
+}

@@ -1,0 +1,102 @@
+//! The log's URIs, and where deletion vectors are.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use sinter_common::{Error, Result};
+use sinter_proto::DeletionVector;
+use uuid::Uuid;
+
+use super::actions::Vector;
+use crate::hive;
+
+const ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'/').remove(b'=').remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+/// Characters of Z85 that hold a UUID.
+const UUID_LENGTH: usize = 20;
+/// In a file, a vector lies between its length and its checksum.
+const FRAME_BYTES: u64 = 8;
+
+/// Where the file is that a URI of the log names.
+pub(super) fn absolute(root: &str, uri: &str) -> String {
+    let is_scheme = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
+    let has_scheme = uri.split_once(":/").is_some_and(|(scheme, _)| is_scheme(scheme));
+    let path = percent_decode_str(uri).decode_utf8_lossy();
+    match root.split_once("://") {
+        _ if has_scheme => path.into_owned(),
+        _ if !uri.starts_with('/') => format!("{root}/{path}"),
+        Some((scheme, rest)) => format!("{scheme}://{}{path}", rest.split('/').next().unwrap_or_default()),
+        None => path.into_owned(),
+    }
+}
+
+/// How the log names a file under the table's folder.
+pub(super) fn uri(root: &str, path: &str) -> Result<String> {
+    let relative = path.strip_prefix(root).and_then(|rest| rest.strip_prefix('/'));
+    let relative =
+        relative.ok_or_else(|| Error::proof(format!("the output {path} lies outside the table")))?;
+    Ok(utf8_percent_encode(relative, ESCAPED).to_string())
+}
+
+/// The vector of the file at `data_path`, as a worker reads it.
+pub(super) fn vector(root: &str, data_path: &str, vector: &Vector) -> Result<DeletionVector> {
+    let (text, size) = (&vector.path_or_inline_dv, vector.size_in_bytes);
+    let counted = DeletionVector { rows: vector.cardinality, ..DeletionVector::default() };
+    // The first byte of a file is its version.
+    let at = |path| DeletionVector {
+        path,
+        offset: vector.offset.unwrap_or(1),
+        length: size.saturating_add(FRAME_BYTES),
+        ..counted.clone()
+    };
+    let found = || match &vector.storage_type[..] {
+        "p" => Some(at(absolute(root, text))),
+        "u" => {
+            let (prefix, id) = text.split_at_checked(text.len().checked_sub(UUID_LENGTH)?)?;
+            let id = Uuid::from_slice(&z85::decode(id).ok()?).ok()?;
+            Some(at(format!("{}/deletion_vector_{id}.bin", hive::join(root, prefix))))
+        }
+        "i" => {
+            let padded = z85::decode(text).ok()?;
+            let body = padded.get(..usize::try_from(size).ok()?)?;
+            let inline =
+                [&(size as u32).to_be_bytes()[..], body, &crc32fast::hash(body).to_be_bytes()].concat();
+            Some(DeletionVector { inline, ..counted.clone() })
+        }
+        _ => None,
+    };
+    found().ok_or_else(|| {
+        Error::invalid(format!(
+            "the log's deletion vector for {data_path} is malformed; restore the log from a copy"
+        ))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn uris_are_decoded_once_and_only_relative_ones_get_the_root() {
+        for (root, uri, expected) in [
+            ("/t%20", "p=a%253Ab+c/f", "/t%20/p=a%3Ab+c/f"),
+            ("/t", "p=a:/f", "/t/p=a:/f"),
+            ("/t", "file:/other/a%20b", "file:/other/a b"),
+            ("s3://b/t", "s3a://c/f", "s3a://c/f"),
+            ("s3://b/t", "/other/f", "s3://b/other/f"),
+        ] {
+            assert_eq!(absolute(root, uri), expected);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn an_output_is_found_again_by_its_uri(folder in "[a:%3A+ =#?é]{1,8}") {
+            let path = format!("/t/{folder}/f");
+            prop_assert_eq!(absolute("/t", &uri("/t", &path).unwrap()), path);
+        }
+    }
+}

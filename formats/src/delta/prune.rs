@@ -1,0 +1,67 @@
+//! Decides from the log whether a file may hold rows that match a filter.
+
+use std::cell::LazyCell;
+
+use sinter_common::Result;
+
+use super::actions::Add;
+use super::schema::{Leaf, Schema};
+use super::stats::Stats;
+use crate::Filter;
+use crate::filter::judge::{NAME_TESTS, typed, unknown_column, value_matches};
+use crate::filter::{Comparison, Condition, Test};
+use crate::value::{Primitive, Value};
+
+pub(super) struct Pruner<'a>(Condition<Bound<'a>>);
+
+struct Bound<'a> {
+    leaf: &'a Leaf,
+    kind: Primitive,
+    is_partition: bool,
+    test: Test<Value>,
+}
+
+impl<'a> Pruner<'a> {
+    pub(super) fn bind(filter: &Filter, schema: &'a Schema) -> Result<Self> {
+        let leaves = schema
+            .partition
+            .iter()
+            .map(|leaf| (leaf, true))
+            .chain(schema.leaves.iter().map(|leaf| (leaf, false)));
+        let columns: Vec<_> = leaves
+            .filter_map(|(leaf, is_partition)| Some((leaf.logical.join("."), leaf, leaf.kind?, is_partition)))
+            .collect();
+        let bind = |Comparison { column, test }: &Comparison| {
+            let found = NAME_TESTS
+                .iter()
+                .find_map(|is_named| columns.iter().find(|(name, ..)| is_named(name, column)));
+            let &(_, leaf, kind, is_partition) = found.ok_or_else(|| {
+                unknown_column("column", column, columns.iter().map(|(name, ..)| &name[..]))
+            })?;
+            Ok(Bound {
+                leaf,
+                kind,
+                is_partition,
+                test: typed(test, column, kind, |text| Value::parse(text, kind))?,
+            })
+        };
+        filter.bind(bind).map(Self)
+    }
+
+    pub(super) fn may_match(&self, add: &Add) -> bool {
+        let stats = LazyCell::new(|| Stats::of(add));
+        self.0.holds(&|Bound { leaf, kind, is_partition, test }| {
+            if !is_partition {
+                return stats.span(leaf, *kind).may_match(test);
+            }
+            let parse = |text: &str| match kind {
+                Primitive::Binary => Some(Value::Bytes(text.into())),
+                _ => Value::parse(text, *kind),
+            };
+            match add.partition_value(&leaf.physical[0]).map(parse) {
+                Some(None) => true,
+                value => value_matches(value.flatten().as_ref(), test),
+            }
+        })
+    }
+}

@@ -1,0 +1,231 @@
+//! A table's schema as the columns of its data files.
+
+use serde_json::Value as Json;
+use sinter_common::{Error, Result};
+use sinter_proto::{Field, Kind};
+
+use super::features::REMEDY;
+use super::state::State;
+use crate::value::Primitive;
+
+pub(super) struct Schema {
+    /// With physical names. Partition columns are not stored, and those of row tracking are.
+    pub(super) fields: Vec<Field>,
+    /// What statistics can describe, in the schema's order.
+    pub(super) leaves: Vec<Leaf>,
+    pub(super) partition: Vec<Leaf>,
+    /// The ids of the fields that hold row ids and row commit versions.
+    pub(super) row_tracking: Option<[i32; 2]>,
+}
+
+/// A column that only structs enclose, and that is no struct itself.
+pub(super) struct Leaf {
+    pub(super) logical: Vec<String>,
+    pub(super) physical: Vec<String>,
+    pub(super) id: i32,
+    /// `None` for an array, a map or a variant.
+    pub(super) kind: Option<Primitive>,
+}
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum Mapping {
+    None,
+    Name,
+    Id,
+}
+
+struct Translator {
+    mapping: Mapping,
+    may_widen: bool,
+    /// Fields without an id in the table count down from zero.
+    last_id: i32,
+    leaves: Vec<Leaf>,
+}
+
+fn malformed() -> Error {
+    Error::invalid("the table's schema is malformed; restore the log from a copy")
+}
+
+fn primitive(name: &str) -> Option<(Kind, Primitive)> {
+    Some(match name {
+        "boolean" => (Kind::Boolean, Primitive::Boolean),
+        "byte" => (Kind::Byte, Primitive::Int),
+        "short" => (Kind::Short, Primitive::Int),
+        "integer" => (Kind::Int, Primitive::Int),
+        "long" => (Kind::Long, Primitive::Long),
+        "float" => (Kind::Float, Primitive::Float),
+        "double" => (Kind::Double, Primitive::Double),
+        "date" => (Kind::Date, Primitive::Date),
+        "timestamp" | "timestamp_ntz" => {
+            (Kind::TimestampMicros, Primitive::Timestamp { nanos: false, utc: name == "timestamp" })
+        }
+        "string" => (Kind::String, Primitive::String),
+        "binary" => (Kind::Binary, Primitive::Binary),
+        _ => (Kind::Decimal, Primitive::decimal(name)?),
+    })
+}
+
+/// The changes that type widening allows, which are those that a worker can make.
+fn is_widening(from: &str, to: &str) -> bool {
+    let rank = |name| ["byte", "short", "integer", "long"].iter().position(|integer| *integer == name);
+    let digits = |name| match Primitive::decimal(name)? {
+        Primitive::Decimal { precision, scale } => Some((precision - scale, scale)),
+        _ => None,
+    };
+    match (rank(from), digits(from), digits(to)) {
+        (Some(from), _, Some((whole, _))) => whole >= if from < 3 { 10 } else { 20 },
+        (Some(from), _, None) => rank(to).is_some_and(|to| from < to) || (from < 3 && to == "double"),
+        (None, Some(from), Some(to)) => from.0 <= to.0 && from.1 <= to.1,
+        _ => matches!((from, to), ("float", "double") | ("date", "timestamp_ntz")),
+    }
+}
+
+impl Schema {
+    pub(super) fn of(state: &State) -> Result<Self> {
+        let properties = &state.metadata.configuration;
+        let mode = properties.get("delta.columnMapping.mode").filter(|_| state.protocol.has_column_mapping());
+        let mapping = match mode.map(|mode| mode.to_ascii_lowercase()).as_deref() {
+            None | Some("none") => Mapping::None,
+            Some("name") => Mapping::Name,
+            Some("id") => Mapping::Id,
+            Some(other) => {
+                return Err(Error::invalid(format!(
+                    "the column mapping mode `{other}` is unknown to Sinter; {REMEDY}"
+                )));
+            }
+        };
+        let mut translator = Translator {
+            mapping,
+            may_widen: state.protocol.has("typeWidening"),
+            last_id: 0,
+            leaves: Vec::new(),
+        };
+        let json: Json = serde_json::from_str(&state.metadata.schema_string).map_err(|_| malformed())?;
+        let mut fields = translator.structure(&json, Some((&[], &[])))?;
+        let mut partition = Vec::new();
+        for name in &state.metadata.partition_columns {
+            let is_it = |leaf: &Leaf| matches!(&leaf.logical[..], [only] if only.eq_ignore_ascii_case(name));
+            let leaf =
+                translator.leaves.remove(translator.leaves.iter().position(is_it).ok_or_else(malformed)?);
+            fields.retain(|field| field.id != leaf.id);
+            partition.push(leaf);
+        }
+        if fields.is_empty() {
+            return Err(Error::invalid(format!("the table has no column that Parquet can store; {REMEDY}")));
+        }
+        let mut hidden = |what: &str| {
+            let key = format!("delta.rowTracking.materializedRow{what}ColumnName");
+            let lacking =
+                || Error::invalid(format!("the table tracks rows but lacks the property `{key}`; {REMEDY}"));
+            let field = translator.unmapped(properties.get(&key).ok_or_else(lacking)?, false);
+            fields.push(Field { kind: Kind::Long.into(), ..field.clone() });
+            Ok::<_, Error>(field.id)
+        };
+        let row_tracking =
+            if state.keeps_row_ids()? { Some([hidden("Id")?, hidden("CommitVersion")?]) } else { None };
+        Ok(Self { fields, leaves: translator.leaves, partition, row_tracking })
+    }
+}
+
+/// The logical and physical names down to a field. `None` inside an array or a map.
+type Names<'a> = Option<(&'a [String], &'a [String])>;
+
+impl Translator {
+    fn unmapped(&mut self, name: &str, required: bool) -> Field {
+        self.last_id -= 1;
+        Field {
+            id: self.last_id,
+            name: name.to_owned(),
+            required,
+            by_name: true,
+            omits_id: true,
+            ..Field::default()
+        }
+    }
+
+    fn structure(&mut self, json: &Json, above: Names<'_>) -> Result<Vec<Field>> {
+        let mut fields = Vec::new();
+        for member in json["fields"].as_array().ok_or_else(malformed)? {
+            let (name, metadata) = (member["name"].as_str().ok_or_else(malformed)?, &member["metadata"]);
+            for change in metadata["delta.typeChanges"].as_array().into_iter().flatten() {
+                let [from, to] = ["fromType", "toType"].map(|key| change[key].as_str().unwrap_or_default());
+                if !is_widening(from, to) {
+                    return Err(Error::invalid(format!(
+                        "column `{name}` was changed from {from} to {to}, which Sinter cannot convert; {REMEDY}"
+                    )));
+                }
+            }
+            // It is always null, and never stored.
+            if member["type"] == "void" {
+                continue;
+            }
+            let mut field = self.unmapped(name, member["nullable"] == false);
+            if self.mapping != Mapping::None {
+                let id = metadata["delta.columnMapping.id"].as_u64().and_then(|id| id.try_into().ok());
+                let physical = metadata["delta.columnMapping.physicalName"].as_str();
+                (field.id, field.name) = id.zip(physical.map(str::to_owned)).ok_or_else(malformed)?;
+                (field.by_name, field.omits_id) = (self.mapping == Mapping::Name, false);
+            }
+            let paths = above.map(|(logical, physical)| {
+                ([logical, &[name.to_owned()]].concat(), [physical, &[field.name.clone()]].concat())
+            });
+            let names = paths.as_ref().map(|(logical, physical)| (&logical[..], &physical[..]));
+            fields.push(self.typed(field, &member["type"], name, names)?);
+        }
+        Ok(fields)
+    }
+
+    /// `column` is the nearest logical name, for errors.
+    fn typed(&mut self, mut field: Field, json: &Json, column: &str, names: Names<'_>) -> Result<Field> {
+        let unknown = |name: &str| {
+            Error::invalid(format!(
+                "column `{column}` holds the type `{name}`, which Sinter cannot rewrite; {REMEDY}"
+            ))
+        };
+        let mut part = |name: &str, kind: &Json, required: bool| {
+            let field = self.unmapped(name, required);
+            self.typed(field, kind, column, None)
+        };
+        let (binary, mut scalar) = (Json::from("binary"), None);
+        let (kind, children) = match (json.as_str(), json["type"].as_str()) {
+            (Some("variant"), _) => {
+                (Kind::Struct, vec![part("value", &binary, true)?, part("metadata", &binary, true)?])
+            }
+            (Some(name), _) => {
+                let (kind, primitive) = primitive(name).ok_or_else(|| unknown(name))?;
+                if let Primitive::Decimal { precision, scale } = primitive {
+                    (field.width, field.scale) = (precision, scale);
+                }
+                (field.utc, field.was_widened, scalar) =
+                    (name == "timestamp", self.may_widen, Some(primitive));
+                (kind, Vec::new())
+            }
+            (_, Some("array")) => {
+                (Kind::List, vec![part("element", &json["elementType"], json["containsNull"] == false)?])
+            }
+            (_, Some("map")) => (
+                Kind::Map,
+                vec![
+                    part("key", &json["keyType"], true)?,
+                    part("value", &json["valueType"], json["valueContainsNull"] == false)?,
+                ],
+            ),
+            (_, Some("udt")) => return self.typed(field, &json["sqlType"], column, names),
+            (_, Some("struct")) => {
+                let children = Some(self.structure(json, names)?).filter(|children| !children.is_empty());
+                let children = children.ok_or_else(|| unknown("struct without stored fields"))?;
+                return Ok(Field { kind: Kind::Struct.into(), children, ..field });
+            }
+            (_, name) => return Err(name.map_or_else(malformed, unknown)),
+        };
+        if let Some((logical, physical)) = names {
+            self.leaves.push(Leaf {
+                logical: logical.to_vec(),
+                physical: physical.to_vec(),
+                id: field.id,
+                kind: scalar,
+            });
+        }
+        Ok(Field { kind: kind.into(), children, ..field })
+    }
+}

@@ -1,0 +1,115 @@
+//! A table at one version, and how later commits change it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use sinter_common::Result;
+
+use super::actions::{Action, Add, Metadata, Protocol, ROW_TRACKING_DOMAIN, RowTracking, vector_id};
+use super::paths;
+use crate::Totals;
+use crate::numbered::{Log, READS_IN_FLIGHT};
+
+#[derive(Clone)]
+pub(super) struct State {
+    pub(super) root: String,
+    pub(super) version: i64,
+    /// Of the version's commit. `None` when it was just read, or only a checkpoint is left of it.
+    pub(super) etag: Option<String>,
+    is_fresh: bool,
+    pub(super) protocol: Protocol,
+    pub(super) metadata: Metadata,
+    /// By where they are. A sound table has one at each place.
+    pub(super) files: BTreeMap<String, Vec<Arc<Add>>>,
+    pub(super) in_commit_timestamp: Option<i64>,
+    pub(super) highest_row_id: Option<i64>,
+}
+
+pub(super) fn totals<'a>(files: impl Iterator<Item = &'a Add>) -> Totals {
+    files.fold(Totals::default(), |totals, add| Totals {
+        data_files: totals.data_files + 1,
+        data_bytes: totals.data_bytes.saturating_add(add.size),
+        delete_files: totals.delete_files + u64::from(add.deletion_vector.is_some()),
+    })
+}
+
+impl State {
+    pub(super) fn new(root: &str, version: i64, protocol: Protocol, metadata: Metadata) -> Self {
+        Self {
+            root: root.to_owned(),
+            version,
+            etag: None,
+            is_fresh: true,
+            protocol,
+            metadata,
+            files: BTreeMap::new(),
+            in_commit_timestamp: None,
+            highest_row_id: None,
+        }
+    }
+
+    pub(super) fn live(&self) -> impl Iterator<Item = (&String, &Add)> {
+        self.files.iter().flat_map(|(path, adds)| adds.iter().map(move |add| (path, &**add)))
+    }
+
+    /// The file at a path, if it is live exactly once.
+    pub(super) fn only(&self, path: &str) -> Option<&Add> {
+        if let [add] = &self.files.get(path)?[..] { Some(add) } else { None }
+    }
+
+    pub(super) fn totals(&self) -> Totals {
+        totals(self.live().map(|(_, add)| add))
+    }
+
+    pub(super) fn add(&mut self, add: Add) {
+        let adds = self.files.entry(paths::absolute(&self.root, &add.path)).or_default();
+        adds.retain(|old| vector_id(&old.deletion_vector) != vector_id(&add.deletion_vector));
+        adds.reserve_exact(1);
+        adds.push(Arc::new(add));
+    }
+
+    /// Applies the commits that have followed. `None` if only a new replay can tell the state: the
+    /// log was cleaned or replaced, or a commit changes the rules by which it is read.
+    pub(super) async fn catch_up(mut self, log: &Log) -> Result<Option<Self>> {
+        let mut tail = log.since(self.version).await?;
+        let is_same_log =
+            self.is_fresh || (self.etag.is_some() && tail.commits.get(&self.version) == self.etag.as_ref());
+        let Some(newest) = tail.newest.filter(|_| is_same_log) else { return Ok(None) };
+        let mut commits =
+            stream::iter(self.version + 1..=newest).map(|version| log.get(version)).buffered(READS_IN_FLIGHT);
+        while let Some(content) = commits.try_next().await? {
+            if content.and_then(|content| self.apply(&content)).is_none() {
+                return Ok(None);
+            }
+        }
+        Ok(Some(Self { version: newest, etag: tail.commits.remove(&newest), is_fresh: false, ..self }))
+    }
+
+    fn apply(&mut self, commit: &[u8]) -> Option<()> {
+        let mut adds = Vec::new();
+        for action in serde_json::Deserializer::from_slice(commit).into_iter::<Action>() {
+            let Action { add, remove, meta_data: None, protocol: None, domain_metadata, commit_info } =
+                action.ok()?
+            else {
+                return None;
+            };
+            adds.extend(add);
+            if let Some(remove) = remove {
+                let path = paths::absolute(&self.root, &remove.path);
+                let mut left = self.files.remove(&path).unwrap_or_default();
+                left.retain(|add| vector_id(&add.deletion_vector) != vector_id(&remove.deletion_vector));
+                self.files.extend((!left.is_empty()).then_some((path, left)));
+            }
+            if let Some(domain) = domain_metadata.filter(|domain| domain.domain == ROW_TRACKING_DOMAIN) {
+                let tracking: RowTracking =
+                    serde_json::from_str(&domain.configuration).ok().filter(|_| !domain.removed)?;
+                self.highest_row_id = Some(tracking.row_id_high_water_mark);
+            }
+            self.in_commit_timestamp =
+                commit_info.and_then(|info| info.in_commit_timestamp).or(self.in_commit_timestamp);
+        }
+        adds.into_iter().for_each(|add| self.add(add));
+        Some(())
+    }
+}

@@ -1,0 +1,238 @@
+//! The statistics of an `add`. A missing bound costs speed and a wrong one hides rows, so any that
+//! is in doubt is left out.
+
+use std::collections::HashMap;
+
+use chrono::{DateTime, Datelike};
+use serde::Deserialize;
+use serde_json::Value as Json;
+use serde_json::value::RawValue;
+use sinter_common::{Properties, Result};
+use sinter_proto::{ColumnStats, Output};
+
+use super::actions::Add;
+use super::features::DELETION_VECTORS;
+use super::schema::{Leaf, Schema};
+use super::state::State;
+use crate::bounds::{Side, shorten};
+use crate::filter::judge::Span;
+use crate::settings;
+use crate::value::{Primitive, Value};
+
+const STRING_CHARACTERS: usize = 32;
+const USUAL_COLUMNS: i64 = 32;
+
+/// What another writer recorded. The parts stay text until they are needed, and numbers exact.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Stats<'a> {
+    num_records: Option<u64>,
+    #[serde(borrow)]
+    min_values: Option<&'a RawValue>,
+    #[serde(borrow)]
+    max_values: Option<&'a RawValue>,
+    #[serde(borrow)]
+    null_count: Option<&'a RawValue>,
+}
+
+/// Deleted ones included.
+pub(super) fn rows(add: &Add) -> Option<u64> {
+    Stats::of(add).num_records
+}
+
+fn members(object: Option<&RawValue>) -> HashMap<String, &RawValue> {
+    object.and_then(|object| serde_json::from_str(object.get()).ok()).unwrap_or_default()
+}
+
+impl<'a> Stats<'a> {
+    pub(super) fn of(add: &'a Add) -> Self {
+        add.stats.as_deref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
+    /// By the physical names of the top-level columns that have one.
+    pub(super) fn null_counts(&self) -> impl Iterator<Item = (String, u64)> {
+        members(self.null_count)
+            .into_iter()
+            .filter_map(|(name, count)| Some((name, count.get().parse().ok()?)))
+    }
+
+    pub(super) fn span(&self, leaf: &Leaf, kind: Primitive) -> Span {
+        let text = |part: Option<&'a RawValue>| {
+            let found = leaf.physical.iter().fold(part, |object, name| members(object).remove(name))?.get();
+            serde_json::from_str::<String>(found).ok().or_else(|| (found != "null").then(|| found.to_owned()))
+        };
+        let bound = |part| Value::parse(&text(part)?, kind).filter(|_| kind != Primitive::Binary);
+        let upper = match (bound(self.max_values), kind) {
+            // Most writers round it down to a millisecond.
+            (Some(Value::Integer(micros)), Primitive::Timestamp { .. }) => {
+                Some(Value::Integer(micros.saturating_add(999)))
+            }
+            (upper, _) => upper,
+        };
+        let nulls = text(self.null_count).and_then(|count| count.parse().ok());
+        Span {
+            lower: bound(self.min_values),
+            upper,
+            has_no_null: nulls == Some(0),
+            is_all_null: nulls.is_some() && nulls == self.num_records,
+        }
+    }
+}
+
+/// Writes the statistics that a table asks for.
+pub(super) struct Describer<'a> {
+    columns: Vec<(&'a Leaf, Primitive)>,
+    has_vectors: bool,
+}
+
+impl<'a> Describer<'a> {
+    pub(super) fn new(state: &State, schema: &'a Schema) -> Result<Self> {
+        let indexed = indexed(&state.metadata.configuration, &schema.leaves)?;
+        let columns = indexed.into_iter().filter_map(|leaf| Some((leaf, leaf.kind?))).collect();
+        Ok(Self { columns, has_vectors: state.protocol.has(DELETION_VECTORS) })
+    }
+
+    pub(super) fn describe(&self, output: &Output) -> String {
+        let by_id: HashMap<_, _> = output.columns.iter().map(|column| (column.field_id, column)).collect();
+        let part = |value: &dyn Fn(&ColumnStats, Primitive) -> Option<String>| {
+            let entry = |(leaf, kind): &(&'a Leaf, Primitive)| {
+                Some((&leaf.physical[..], value(by_id.get(&leaf.id)?, *kind)?))
+            };
+            object(&self.columns.iter().filter_map(entry).collect::<Vec<_>>())
+        };
+        format!(
+            r#"{{"numRecords":{},"minValues":{},"maxValues":{},"nullCount":{}{}}}"#,
+            output.rows,
+            part(&|column, kind| Some(bounds(column, kind)?.0)),
+            part(&|column, kind| Some(bounds(column, kind)?.1)),
+            part(&|column, _| Some(column.nulls.to_string())),
+            if self.has_vectors { r#","tightBounds":true"# } else { "" },
+        )
+    }
+}
+
+fn indexed<'a>(properties: &Properties, leaves: &'a [Leaf]) -> Result<Vec<&'a Leaf>> {
+    let Some(list) = properties.get("delta.dataSkippingStatsColumns") else {
+        let count =
+            settings::number(properties, "delta.dataSkippingNumIndexedCols")?.unwrap_or(USUAL_COLUMNS);
+        return Ok(leaves.iter().take(count.try_into().unwrap_or(usize::MAX)).collect());
+    };
+    let split = |text: &str, separator: char| -> Vec<String> {
+        let mut is_quoted = false;
+        let at_separator = |c: char| {
+            is_quoted ^= c == '`';
+            c == separator && !is_quoted
+        };
+        text.split(at_separator).map(|part| part.trim().to_owned()).collect()
+    };
+    let paths: Vec<_> = split(list, ',').iter().map(|column| split(column, '.')).collect();
+    let is_under = |leaf: &Leaf, path: &Vec<String>| {
+        path.len() <= leaf.logical.len()
+            && path
+                .iter()
+                .zip(&leaf.logical)
+                .all(|(given, name)| given.trim_matches('`').eq_ignore_ascii_case(name))
+    };
+    Ok(leaves.iter().filter(|leaf| paths.iter().any(|path| is_under(leaf, path))).collect())
+}
+
+/// Nests values, which are JSON already, by their paths. Those of one struct must be adjacent.
+fn object(entries: &[(&[String], String)]) -> String {
+    let member = |siblings: &[(&[String], String)]| {
+        let value = match siblings {
+            [([_], value)] => value.clone(),
+            _ => {
+                object(&siblings.iter().map(|(path, value)| (&path[1..], value.clone())).collect::<Vec<_>>())
+            }
+        };
+        format!("{}:{value}", Json::from(&siblings[0].0[0][..]))
+    };
+    let is_sibling =
+        |a: &(&[String], String), b: &(&[String], String)| a.0.len() > 1 && b.0.len() > 1 && a.0[0] == b.0[0];
+    format!("{{{}}}", entries.chunk_by(is_sibling).map(member).collect::<Vec<_>>().join(","))
+}
+
+/// The least and the greatest value as JSON, both or neither.
+fn bounds(column: &ColumnStats, kind: Primitive) -> Option<(String, String)> {
+    // To Spark, NaN is greater than every number.
+    if column.nans.is_some_and(|nans| nans > 0) {
+        return None;
+    }
+    bound(column.min.as_deref()?, kind, Side::Lower).zip(bound(column.max.as_deref()?, kind, Side::Upper))
+}
+
+fn bound(bytes: &[u8], kind: Primitive, side: Side) -> Option<String> {
+    let time = |ms: i64, format: &str| {
+        let time = DateTime::from_timestamp_millis(ms).filter(|time| (1..=9999).contains(&time.year()))?;
+        Some(format!("\"{}\"", time.format(format)))
+    };
+    match (Value::from_bytes(bytes, kind)?, kind) {
+        (Value::Integer(days), Primitive::Date) => time(days * 86_400_000, "%Y-%m-%d"),
+        (Value::Integer(micros), Primitive::Timestamp { utc, .. }) => {
+            // Spark rounds the maximum down too, but not every reader makes up for that.
+            let ms = micros.div_euclid(1000) + i64::from(side == Side::Upper && micros % 1000 != 0);
+            time(ms, if utc { "%Y-%m-%dT%H:%M:%S%.3fZ" } else { "%Y-%m-%dT%H:%M:%S%.3f" })
+        }
+        // A float is given as the double that it equals, which stays a bound if the column is widened.
+        (Value::Float(number), _) => number.is_finite().then(|| Json::from(number).to_string()),
+        (number @ (Value::Integer(_) | Value::Decimal(_)), _) => Some(number.display(kind)),
+        (Value::Bytes(text), Primitive::String) => Some(
+            Json::from(String::from_utf8(shorten(&text, kind, STRING_CHARACTERS, side)?).ok()?).to_string(),
+        ),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// The bounds that are written for a column of one value, as a reader takes them.
+    fn written(value: &Value, kind: Primitive) -> Option<[Value; 2]> {
+        let bytes = Some(value.to_bytes(kind));
+        let (min, max) =
+            bounds(&ColumnStats { min: bytes.clone(), max: bytes, ..ColumnStats::default() }, kind)?;
+        Some(
+            [min, max].map(|json| {
+                Value::parse(&serde_json::from_str::<String>(&json).unwrap_or(json), kind).unwrap()
+            }),
+        )
+    }
+
+    fn values() -> impl Strategy<Value = (Value, Primitive)> {
+        prop_oneof![
+            (any::<i64>(), 0..60_u32, any::<bool>()).prop_map(|(micros, shift, utc)| (
+                Value::Integer(micros >> shift),
+                Primitive::Timestamp { nanos: false, utc }
+            )),
+            (any::<i32>(), 0..30_u32)
+                .prop_map(|(days, shift)| (Value::Integer((days >> shift).into()), Primitive::Date)),
+            prop::num::f32::ANY.prop_map(|number| (Value::Float(number.into()), Primitive::Float)),
+            (any::<i128>(), 0..38_u32).prop_map(|(number, scale)| (
+                Value::Decimal(number >> 2),
+                Primitive::Decimal { precision: 38, scale }
+            )),
+            "[a\"é\u{10FFFF}]{28,36}".prop_map(|text| (Value::Bytes(text.into()), Primitive::String)),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..ProptestConfig::default() })]
+
+        #[test]
+        fn written_bounds_enclose_the_value((value, kind) in values()) {
+            prop_assert!(written(&value, kind).is_none_or(|[min, max]| min <= value && value <= max));
+        }
+    }
+
+    #[test]
+    fn values_nest_like_the_schema() {
+        let paths = [&["a"][..], &["s", "x"], &["s", "t", "y"], &["z"]]
+            .map(|path| Vec::from_iter(path.iter().map(|name| name.to_string())));
+        let entries: Vec<_> = paths.iter().map(|path| (&path[..], "1".to_owned())).collect();
+        assert_eq!(object(&entries), r#"{"a":1,"s":{"x":1,"t":{"y":1}},"z":1}"#);
+    }
+}

@@ -1,0 +1,107 @@
+//! Holds a filter's tests against the values and bounds of a table of any format.
+
+use std::collections::HashSet;
+
+use sinter_common::{Error, Result};
+
+use super::{Operator, Test};
+use crate::value::{Primitive, Value};
+
+const NAMES_SHOWN: usize = 30;
+
+/// Ways to find a name, best first: an exact one wins over one that differs in case.
+pub(crate) const NAME_TESTS: [fn(&str, &str) -> bool; 2] = [|a, b| a == b, str::eq_ignore_ascii_case];
+
+/// `what` is what a filter may name in this table.
+pub(crate) fn unknown_column<'a>(what: &str, column: &str, names: impl Iterator<Item = &'a str>) -> Error {
+    let mut seen = HashSet::new();
+    let names: Vec<_> = names.filter(|name| seen.insert(*name)).take(NAMES_SHOWN).collect();
+    let remedy = if names.is_empty() {
+        "leave --where out".to_owned()
+    } else {
+        format!("use one of: {}", names.join(", "))
+    };
+    Error::usage(format!("the table has no {what} `{column}` to compare; {remedy}"))
+}
+
+/// What statistics say of one column in one file. Any of it may be unknown.
+pub(crate) struct Span {
+    pub(crate) lower: Option<Value>,
+    pub(crate) upper: Option<Value>,
+    pub(crate) has_no_null: bool,
+    pub(crate) is_all_null: bool,
+}
+
+impl Span {
+    pub(crate) fn may_match(&self, test: &Test<Value>) -> bool {
+        match test {
+            Test::IsNull => !self.has_no_null,
+            Test::IsNotNull => !self.is_all_null,
+            Test::Compare(operator, literal) => {
+                !self.is_all_null
+                    && range_may_match(self.lower.as_ref(), self.upper.as_ref(), *operator, literal)
+            }
+        }
+    }
+}
+
+pub(crate) fn typed(
+    test: &Test<String>,
+    column: &str,
+    kind: Primitive,
+    parse: impl Fn(&str) -> Option<Value>,
+) -> Result<Test<Value>> {
+    let expected = match kind {
+        Primitive::Boolean => "true or false",
+        Primitive::Int | Primitive::Long => "a whole number in its range",
+        Primitive::Float | Primitive::Double | Primitive::Decimal { .. } => {
+            "a number with no more decimals than it has"
+        }
+        Primitive::Date => "a date like '2025-01-31'",
+        Primitive::Time => "a time like '13:45:00'",
+        Primitive::Timestamp { .. } => "a time like '2025-01-31 13:45:00'",
+        Primitive::String | Primitive::Uuid => "a UUID",
+        Primitive::Fixed(_) | Primitive::Binary => "hexadecimal digits",
+    };
+    Ok(match test {
+        Test::IsNull => Test::IsNull,
+        Test::IsNotNull => Test::IsNotNull,
+        Test::Compare(operator, text) => Test::Compare(
+            *operator,
+            parse(text).ok_or_else(|| {
+                Error::usage(format!("`{text}` is not a value of `{column}`; write {expected}"))
+            })?,
+        ),
+    })
+}
+
+/// Whether some value from `lower` to `upper` passes. A missing bound is open.
+pub(crate) fn range_may_match(
+    lower: Option<&Value>,
+    upper: Option<&Value>,
+    operator: Operator,
+    literal: &Value,
+) -> bool {
+    let (low, high) = (
+        lower.and_then(|lower| lower.partial_cmp(literal)),
+        upper.and_then(|upper| upper.partial_cmp(literal)),
+    );
+    match operator {
+        Operator::Eq => low.is_none_or(|low| low.is_le()) && high.is_none_or(|high| high.is_ge()),
+        Operator::Ne => !low.zip(high).is_some_and(|(low, high)| low.is_eq() && high.is_eq()),
+        Operator::Lt => low.is_none_or(|low| low.is_lt()),
+        Operator::Le => low.is_none_or(|low| low.is_le()),
+        Operator::Gt => high.is_none_or(|high| high.is_gt()),
+        Operator::Ge => high.is_none_or(|high| high.is_ge()),
+    }
+}
+
+pub(crate) fn value_matches(value: Option<&Value>, test: &Test<Value>) -> bool {
+    match test {
+        Test::IsNull => value.is_none(),
+        Test::IsNotNull => value.is_some(),
+        Test::Compare(operator, literal) => {
+            value.is_some() && range_may_match(value, value, *operator, literal)
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Reads the footers of many Parquet files, for what no metadata of the table tells.
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use parquet::file::metadata::ParquetMetaData;
+use sinter_common::parquet::footer::{self, Footer};
+use sinter_common::storage::Storage;
+use sinter_common::{Error, ErrorKind, Result};
+
+/// The first read of a file, which holds the footer of most.
+const TAIL_BYTES: u64 = 64 << 10;
+const BATCH_FILES: usize = 16;
+const BATCHES_IN_FLIGHT: usize = 8;
+
+/// Why a file has no footer to give.
+#[derive(Clone, Debug)]
+pub(crate) enum Unread {
+    /// It is gone or has another size than was asked for.
+    Changed,
+    /// It does not end as Parquet files do.
+    NoFooter { starts_as_parquet: bool },
+    /// It is whole, but of no use.
+    Unusable(Error),
+}
+
+/// A decoded footer.
+pub(crate) struct Read<'a> {
+    /// Equal for files with the same schema.
+    pub(crate) schema_bytes: &'a [u8],
+    pub(crate) metadata: ParquetMetaData,
+}
+
+/// What `describe` makes of the footer of each file, given by path and size, in order.
+pub(crate) async fn read<T: Send + 'static>(
+    storage: &Storage,
+    files: Vec<(String, u64)>,
+    describe: impl Fn(Result<Read<'_>, Unread>) -> T + Clone + Send + Sync + 'static,
+) -> Result<Vec<T>> {
+    let batches: Vec<_> = files.chunks(BATCH_FILES).map(<[_]>::to_vec).collect();
+    // Each on a task of its own, because decoding is most of the work on local disk.
+    let spawn = |batch: Vec<(String, u64)>| {
+        let task = tokio::spawn(read_batch(storage.clone(), batch, describe.clone()));
+        async { task.await.map_err(Error::unavailable)? }
+    };
+    stream::iter(batches).map(spawn).buffered(BATCHES_IN_FLIGHT).try_concat().await
+}
+
+async fn read_batch<T>(
+    storage: Storage,
+    batch: Vec<(String, u64)>,
+    describe: impl Fn(Result<Read<'_>, Unread>) -> T,
+) -> Result<Vec<T>> {
+    let paths: Vec<_> = batch.iter().map(|(path, _)| &path[..]).collect();
+    let is_tiny = batch.iter().all(|(_, size)| *size <= TAIL_BYTES);
+    if is_tiny && let Ok(contents) = storage.get_all(&paths).await {
+        let whole = |(content, (_, size)): (&Bytes, &(String, u64))| match content.len() as u64 == *size {
+            true if has_footer(content, *size) => describe(decode(content, *size)),
+            true => describe(Err(no_footer(content))),
+            false => describe(Err(Unread::Changed)),
+        };
+        return Ok(contents.iter().zip(&batch).map(whole).collect());
+    }
+    let mut reads = Vec::new();
+    for (path, size) in &batch {
+        reads.push(read_tail(&storage, path, *size));
+    }
+    let tails = futures::future::try_join_all(reads).await?.into_iter().zip(&batch);
+    let described = tails.map(|(tail, (_, size))| match tail {
+        Ok(tail) => describe(decode(&tail, *size)),
+        Err(unread) => describe(Err(unread)),
+    });
+    Ok(described.collect())
+}
+
+async fn read_tail(storage: &Storage, path: &str, size: u64) -> Result<Result<Bytes, Unread>> {
+    let read = async {
+        let mut tail = storage.get_range(path, size.saturating_sub(TAIL_BYTES)..size).await?;
+        if !has_footer(&tail, size) {
+            return Ok(Err(no_footer(&storage.get_range(path, 0..size.min(4)).await?)));
+        }
+        if let Some(length) = footer::length(&tail, size).ok().filter(|length| *length > tail.len() as u64) {
+            tail = storage.get_range(path, size - length..size).await?;
+        }
+        Ok::<_, Error>(Ok(tail))
+    };
+    match read.await {
+        Err(error) => match storage.size(path).await {
+            Ok(now) if now != size => Ok(Err(Unread::Changed)),
+            Err(gone) if gone.kind() == ErrorKind::NotFound => Ok(Err(Unread::Changed)),
+            _ => Err(error),
+        },
+        found => found,
+    }
+}
+
+fn is_magic(bytes: Option<&[u8; 4]>) -> bool {
+    matches!(bytes, Some(b"PAR1" | b"PARE"))
+}
+
+/// A file that was only just begun ends in its opening magic number.
+fn has_footer(tail: &[u8], size: u64) -> bool {
+    size >= 12 && is_magic(tail.last_chunk())
+}
+
+fn no_footer(start: &[u8]) -> Unread {
+    Unread::NoFooter { starts_as_parquet: is_magic(start.first_chunk()) }
+}
+
+fn decode(tail: &[u8], size: u64) -> Result<Read<'_>, Unread> {
+    let footer = Footer::vet(tail, size).map_err(|error| match footer::is_garbled(tail, size) {
+        true => Unread::NoFooter { starts_as_parquet: true },
+        false => Unread::Unusable(error),
+    })?;
+    let metadata = footer.schema().and_then(|schema| footer.decode(schema));
+    let metadata =
+        metadata.map_err(|error| Unread::Unusable(error.context("its footer cannot be decoded")))?;
+    Ok(Read { schema_bytes: footer.schema_bytes(), metadata })
+}

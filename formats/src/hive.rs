@@ -1,0 +1,49 @@
+//! Hive-style folder names, such as `day=2025-01-01`.
+
+use percent_encoding::percent_decode_str;
+
+const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+
+/// What a job shows for a table without partitions.
+pub(crate) const UNPARTITIONED: &str = "(unpartitioned)";
+
+pub(crate) fn segment(key: &str, value: Option<&str>) -> String {
+    format!("{}={}", escape(key), value.map_or_else(|| NULL.to_owned(), escape))
+}
+
+fn escape(text: &str) -> String {
+    let escaped = |c: char| match c.is_ascii_control() || "\"#%'*/:=?\\{[]^".contains(c) {
+        true => format!("%{:02X}", c as u8),
+        false => c.to_string(),
+    };
+    text.chars().map(escaped).collect()
+}
+
+/// The keys and values in a folder's path.
+pub(crate) fn values(folder: &str) -> impl Iterator<Item = (String, Option<String>)> {
+    let unescape = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let pairs = folder.split('/').filter_map(|segment| segment.split_once('='));
+    pairs.map(move |(key, value)| (unescape(key), (value != NULL).then(|| unescape(value))))
+}
+
+/// Joins two paths, of which either may be empty.
+pub(crate) fn join(folder: &str, rest: &str) -> String {
+    if folder.is_empty() || rest.is_empty() { format!("{folder}{rest}") } else { format!("{folder}/{rest}") }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_key_and_value_make_one_segment_that_reads_back(key in "[a=/%3é]{1,4}", value in prop::option::of("[a=/%3A:+ é\n]{0,6}")) {
+            prop_assert_eq!(values(&segment(&key, value.as_deref())).collect::<Vec<_>>(), [(key, value)]);
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Finds the finished files that no version has yet, and recalls what is known of the live ones.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use sinter_common::{Error, Result};
+
+use super::Shared;
+use super::drift::lost_output;
+use super::inspect::{Found, Make};
+use super::listing::{Listing, is_temporary};
+use super::stream_log::StreamLogs;
+use super::version::{File, Version};
+use crate::Skipped;
+
+/// A file that is or will be live.
+pub(super) struct Known {
+    pub(super) file: File,
+    /// Empty for an output.
+    pub(super) etag: String,
+    /// The error says why it cannot be rewritten.
+    pub(super) make: Result<Arc<Make>>,
+}
+
+/// What is unfinished goes to `skipped`.
+pub(super) async fn find(
+    folder: &Shared,
+    version: &Version,
+    listing: &Listing,
+    skipped: &mut Vec<Skipped>,
+) -> Result<Vec<Known>> {
+    let Shared { storage, place, inspector, .. } = folder;
+    let consumed: HashSet<_> = version.present_sources().map(|source| &source.path).collect();
+    let logs = StreamLogs::read(storage, &place.source, &listing.logs).await?;
+    let mut leave_out = |reason: &str, path: &str, size| {
+        Skipped::add(skipped, &format!("left out, because {reason}"), &place.url(false, path), size);
+    };
+    let mut candidates = Vec::new();
+    for listed in listing.files.values().filter(|listed| !consumed.contains(&listed.path)) {
+        match &listed.path {
+            path if is_temporary(path) => leave_out("it has a temporary name", path, listed.size),
+            path if logs.omit(path) => {
+                leave_out("the log in _spark_metadata does not name it", path, listed.size)
+            }
+            path if listed.size == 0 => leave_out("it is empty", path, 0),
+            _ => candidates.push(listed),
+        }
+    }
+    let files = candidates.iter().map(|listed| (place.url(false, &listed.path), listed.size)).collect();
+    let mut arrivals = Vec::new();
+    for (listed, found) in candidates.into_iter().zip(inspector.inspect(files).await?) {
+        match found {
+            Found::Changed => leave_out("it changed while it was read", &listed.path, listed.size),
+            Found::Unfinished(reason) => leave_out(reason, &listed.path, listed.size),
+            Found::Finished { rows, make } => {
+                let file = File {
+                    path: listed.path.clone(),
+                    is_output: false,
+                    size: listed.size,
+                    rows,
+                    modified_ms: listed.modified_ms,
+                    layout: make.as_ref().ok().map(|make| make.fingerprint.clone()),
+                    target_size: None,
+                };
+                arrivals.push(Known { file, etag: listed.etag.clone(), make });
+            }
+        }
+    }
+    if arrivals.is_empty() && version.version == 0 {
+        let why = skipped.first().map(|first| format!(" ({} is {})", first.example, first.reason));
+        return Err(Error::not_found(format!(
+            "there is no table at {}: it has no Iceberg metadata, no Delta log and no finished Parquet file{}; check \
+             the path",
+            place.source,
+            why.unwrap_or_default()
+        )));
+    }
+    Ok(arrivals)
+}
+
+/// The version's files. It reads one footer for each layout, and that of each file without one.
+pub(super) async fn live(folder: &Shared, version: &Version, listing: &Listing) -> Result<Vec<Known>> {
+    let Shared { place, inspector, .. } = folder;
+    let mut makes = HashMap::new();
+    let mut unread = Vec::new();
+    for file in &version.files {
+        let known = file.layout.as_deref().and_then(|layout| inspector.recall(layout));
+        if !makes.contains_key(&likeness(file)) && makes.entry(likeness(file)).or_insert(known).is_none() {
+            unread.push(file);
+        }
+    }
+    let urls: Vec<_> = unread.iter().map(|file| (place.url(file.is_output, &file.path), file.size)).collect();
+    for (file, found) in unread.into_iter().zip(inspector.inspect(urls).await?) {
+        let url = place.url(file.is_output, &file.path);
+        match found {
+            Found::Finished { make, .. } => _ = makes.insert(likeness(file), Some(make)),
+            _ if file.is_output => return Err(lost_output(&url)),
+            _ => return Err(Error::unavailable(format!("{url} changed while it was read"))),
+        }
+    }
+    let known = |file: &File| {
+        let listed = listing.files.get(&file.path).filter(|_| !file.is_output);
+        let etag = listed.map(|listed| listed.etag.clone()).unwrap_or_default();
+        let make = makes.get(&likeness(file))?.clone()?;
+        // A later release may be able to decode a footer whose rows this version does not count.
+        let make = make.and_then(|make| {
+            file.rows.map(|_| make).ok_or_else(|| Error::invalid("its rows were never counted"))
+        });
+        Some(Known { file: file.clone(), etag, make })
+    };
+    Ok(version.files.iter().filter_map(known).collect())
+}
+
+/// Equal for files of which one can speak for all.
+fn likeness(file: &File) -> Result<&str, &str> {
+    file.layout.as_deref().ok_or(&file.path)
+}

@@ -1,0 +1,75 @@
+//! Sorts the files of one directory into classes whose members can all be merged.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::inspect::Make;
+use super::layout::Layout;
+use super::version::File;
+
+/// A file that can be rewritten.
+pub(super) struct Member {
+    pub(super) file: File,
+    /// Empty for an output.
+    pub(super) etag: String,
+    /// No version has it yet.
+    pub(super) is_new: bool,
+    pub(super) make: Arc<Make>,
+}
+
+pub(super) struct Class {
+    /// It covers every member, so that all groups of the class write the same columns.
+    pub(super) layout: Layout,
+    /// By whether it is an output, and its path.
+    pub(super) members: BTreeMap<(bool, String), Member>,
+    /// Why it could not join the directory's first class.
+    pub(super) apart: Option<String>,
+}
+
+impl Class {
+    pub(super) fn outputs(&self) -> impl Iterator<Item = &Member> {
+        self.members.values().filter(|member| member.file.is_output)
+    }
+}
+
+/// Outputs come first, so that their classes last from run to run. Then the newest files do, so that
+/// their order of columns wins.
+pub(super) fn sort(mut members: Vec<Member>) -> Vec<Class> {
+    members.sort_by_key(|member| Reverse((member.file.is_output, member.file.modified_ms)));
+    let (mut alike, mut index) = (Vec::<Class>::new(), HashMap::new());
+    for member in members {
+        let at = *index.entry(member.make.fingerprint.clone()).or_insert(alike.len());
+        if at == alike.len() {
+            alike.push(Class { layout: member.make.layout.clone(), members: BTreeMap::new(), apart: None });
+        }
+        alike[at].members.insert((member.file.is_output, member.file.path.clone()), member);
+    }
+    // A class that has grown can share a column with one that it did not before.
+    loop {
+        let count = alike.len();
+        alike = join(alike);
+        if alike.len() == count || alike.len() == 1 {
+            return alike;
+        }
+    }
+}
+
+fn join(candidates: Vec<Class>) -> Vec<Class> {
+    let mut classes: Vec<Class> = Vec::new();
+    'next: for mut candidate in candidates {
+        candidate.apart = None;
+        for class in &mut classes {
+            match class.layout.merge(&candidate.layout) {
+                Ok(layout) => {
+                    class.layout = layout;
+                    class.members.extend(candidate.members);
+                    continue 'next;
+                }
+                Err(reason) => _ = candidate.apart.get_or_insert(reason),
+            }
+        }
+        classes.push(candidate);
+    }
+    classes
+}

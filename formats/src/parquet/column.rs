@@ -1,0 +1,241 @@
+//! A file's columns as a tree, with what its footer says of them beyond their Parquet types.
+
+use std::collections::HashSet;
+
+use arrow_schema::FieldRef;
+use parquet::basic::{ConvertedType, LogicalType, TimeUnit, Type as Physical};
+use parquet::schema::types::{ColumnDescriptor, SchemaDescriptor, Type};
+use serde_json::Value as Json;
+use sinter_common::parquet::stored::{self, Shape, Stored};
+use sinter_common::{Error, Result};
+use sinter_proto::{Field, Kind};
+
+pub(super) const MOST_DIGITS: u32 = 38;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Column {
+    pub(super) name: String,
+    pub(super) id: Option<i32>,
+    pub(super) required: bool,
+    pub(super) form: Form,
+    pub(super) children: Vec<Column>,
+    /// What the stored values stand for, where only a footer key tells: a duration's unit, for example.
+    pub(super) meaning: Option<String>,
+    /// From the key `ARROW:schema`.
+    pub(super) arrow: Option<FieldRef>,
+    /// A top-level column's field in the schema that Spark stores.
+    pub(super) spark: Option<Json>,
+}
+
+/// A column's type, without its children. See [`Field`].
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Form {
+    pub(super) kind: Kind,
+    pub(super) width: u32,
+    pub(super) scale: u32,
+    pub(super) utc: bool,
+    /// The zone that Arrow shows instants in, unless it is UTC.
+    pub(super) zone: Option<String>,
+}
+
+impl std::fmt::Display for Form {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let name = self.kind.as_str_name().trim_start_matches("KIND_").to_lowercase().replace('_', " ");
+        match (self.kind, &self.zone) {
+            (Kind::Decimal, _) => write!(f, "decimal({}, {})", self.width, self.scale),
+            (Kind::Fixed, _) => write!(f, "fixed({})", self.width),
+            (_, Some(zone)) => write!(f, "{name} in {zone}"),
+            _ => write!(f, "{name}{}", if self.utc { " in UTC" } else { "" }),
+        }
+    }
+}
+
+impl Column {
+    /// It and all under it.
+    pub(super) fn walk(&self) -> Vec<&Self> {
+        std::iter::once(self).chain(self.children.iter().flat_map(Self::walk)).collect()
+    }
+
+    /// Whether both hold the same values, apart from where they allow nulls.
+    pub(super) fn has_type_of(&self, other: &Self) -> bool {
+        let is_same = |(a, b): (&Self, &Self)| a.name == b.name && a.has_type_of(b);
+        self.form == other.form
+            && self.children.len() == other.children.len()
+            && self.children.iter().zip(&other.children).all(is_same)
+    }
+
+    pub(super) fn forget_ids(&mut self) {
+        self.id = None;
+        self.children.iter_mut().for_each(Self::forget_ids);
+    }
+}
+
+pub(super) fn all(columns: &[Column]) -> impl Iterator<Item = &Column> {
+    columns.iter().flat_map(Column::walk)
+}
+
+/// Field ids are worth keeping only while each names one column.
+pub(super) fn forget_ambiguous_ids(columns: &mut [Column]) {
+    let mut seen = HashSet::new();
+    if !all(columns).filter_map(|column| column.id).all(|id| seen.insert(id)) {
+        columns.iter_mut().for_each(Column::forget_ids);
+    }
+}
+
+pub(super) fn fields(columns: &[Column]) -> Vec<Field> {
+    fn field(column: &Column, spare_ids: &mut dyn Iterator<Item = i32>) -> Field {
+        let Form { kind, width, scale, utc, .. } = column.form;
+        Field {
+            id: column.id.or_else(|| spare_ids.next()).unwrap_or_default(),
+            name: column.name.clone(),
+            kind: kind.into(),
+            required: column.required,
+            children: column.children.iter().map(|child| field(child, spare_ids)).collect(),
+            width,
+            scale,
+            utc,
+            by_name: true,
+            omits_id: column.id.is_none(),
+            was_widened: kind == Kind::Decimal,
+            ..Field::default()
+        }
+    }
+    let taken: HashSet<_> = all(columns).filter_map(|column| column.id).collect();
+    let mut spare_ids = (1..).filter(|id| !taken.contains(id));
+    columns.iter().map(|column| field(column, &mut spare_ids)).collect()
+}
+
+/// The error says why a file of this schema cannot be rewritten.
+pub(super) fn read(schema: &SchemaDescriptor) -> Result<Vec<Column>> {
+    schema.root_schema().get_fields().iter().try_for_each(|field| check_groups(field))?;
+    let mut columns = siblings(&stored::columns(schema)?)?;
+    forget_ambiguous_ids(&mut columns);
+    if columns.is_empty() { Err(Error::invalid("it has no columns")) } else { Ok(columns) }
+}
+
+fn unsupported(name: &str, what: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("its column `{name}` {what}, which Sinter cannot rewrite"))
+}
+
+fn unsupported_type(name: &str, logical: Option<&LogicalType>) -> Error {
+    match logical {
+        Some(LogicalType::Geometry { .. } | LogicalType::Geography { .. }) => {
+            unsupported(name, "holds geometry")
+        }
+        Some(LogicalType::Variant { .. }) => unsupported(name, "has the logical type VARIANT"),
+        _ => unsupported(name, "has an unknown logical type"),
+    }
+}
+
+fn check_groups(field: &Type) -> Result<()> {
+    match field.get_basic_info().logical_type_ref() {
+        _ if field.is_primitive() => Ok(()),
+        _ if field.get_fields().is_empty() => Err(unsupported(field.name(), "is a struct without fields")),
+        None | Some(LogicalType::List | LogicalType::Map) => {
+            field.get_fields().iter().try_for_each(|field| check_groups(field))
+        }
+        other => Err(unsupported_type(field.name(), other)),
+    }
+}
+
+fn siblings(stored: &[Stored]) -> Result<Vec<Column>> {
+    let mut names = HashSet::new();
+    match stored.iter().find(|stored| !names.insert(&stored.name)) {
+        Some(twin) => Err(Error::invalid(format!("it has two columns named `{}`", twin.name))),
+        None => stored.iter().map(column).collect(),
+    }
+}
+
+fn column(stored: &Stored) -> Result<Column> {
+    let plain = |kind| Form { kind, ..Form::default() };
+    let (form, children) = match &stored.shape {
+        Shape::Leaf(_, leaf) => (leaf_form(leaf)?, Vec::new()),
+        Shape::Struct(children) => (plain(Kind::Struct), siblings(children)?),
+        Shape::List(element) => (plain(Kind::List), vec![column(element)?]),
+        Shape::Map(entry) => (plain(Kind::Map), column(entry)?.children),
+    };
+    let Stored { name, id, required, .. } = stored;
+    Ok(Column { name: name.clone(), id: *id, required: *required, form, children, ..Column::default() })
+}
+
+fn leaf_form(leaf: &ColumnDescriptor) -> Result<Form> {
+    use ConvertedType as Converted;
+
+    let (logical, physical) = (leaf.logical_type_ref(), leaf.physical_type());
+    let mut form = Form::default();
+    let by_unit = |unit: &TimeUnit, [millis, micros, nanos]: [Kind; 3]| match unit {
+        TimeUnit::MILLIS => millis,
+        TimeUnit::MICROS => micros,
+        TimeUnit::NANOS => nanos,
+    };
+    form.kind = match (logical, leaf.converted_type()) {
+        (Some(LogicalType::Unknown), _) => Kind::Null,
+        (Some(LogicalType::Uuid), _) => Kind::Uuid,
+        (Some(LogicalType::Float16), _) => Kind::Half,
+        (Some(LogicalType::Time { is_adjusted_to_u_t_c, unit }), _) => {
+            form.utc = *is_adjusted_to_u_t_c;
+            by_unit(unit, [Kind::TimeMillis, Kind::TimeMicros, Kind::TimeNanos])
+        }
+        (Some(LogicalType::Timestamp { is_adjusted_to_u_t_c, unit }), _) => {
+            form.utc = *is_adjusted_to_u_t_c;
+            by_unit(unit, [Kind::TimestampMillis, Kind::TimestampMicros, Kind::TimestampNanos])
+        }
+        (None, Converted::NONE) => match physical {
+            Physical::BOOLEAN => Kind::Boolean,
+            Physical::INT32 => Kind::Int,
+            Physical::INT64 => Kind::Long,
+            Physical::INT96 => Kind::Int96,
+            Physical::FLOAT => Kind::Float,
+            Physical::DOUBLE => Kind::Double,
+            Physical::BYTE_ARRAY => Kind::Binary,
+            Physical::FIXED_LEN_BYTE_ARRAY => {
+                form.width = leaf.type_length().unsigned_abs();
+                Kind::Fixed
+            }
+        },
+        (_, Converted::DECIMAL) => {
+            (form.width, form.scale) =
+                (leaf.type_precision().unsigned_abs(), leaf.type_scale().unsigned_abs());
+            if form.width > MOST_DIGITS {
+                return Err(unsupported(
+                    leaf.name(),
+                    format_args!("is a decimal of more than {MOST_DIGITS} digits"),
+                ));
+            }
+            Kind::Decimal
+        }
+        (_, converted) => {
+            // The older annotations of times mean instants.
+            let (kind, utc) =
+                converted_kind(converted).ok_or_else(|| unsupported_type(leaf.name(), logical))?;
+            form.utc = utc;
+            kind
+        }
+    };
+    Ok(form)
+}
+
+fn converted_kind(converted: ConvertedType) -> Option<(Kind, bool)> {
+    let kind = match converted {
+        ConvertedType::TIME_MILLIS => return Some((Kind::TimeMillis, true)),
+        ConvertedType::TIME_MICROS => return Some((Kind::TimeMicros, true)),
+        ConvertedType::TIMESTAMP_MILLIS => return Some((Kind::TimestampMillis, true)),
+        ConvertedType::TIMESTAMP_MICROS => return Some((Kind::TimestampMicros, true)),
+        ConvertedType::UTF8 => Kind::String,
+        ConvertedType::ENUM => Kind::Enum,
+        ConvertedType::JSON => Kind::Json,
+        ConvertedType::BSON => Kind::Bson,
+        ConvertedType::DATE => Kind::Date,
+        ConvertedType::INTERVAL => Kind::Interval,
+        ConvertedType::INT_8 => Kind::Byte,
+        ConvertedType::INT_16 => Kind::Short,
+        ConvertedType::INT_32 => Kind::Int,
+        ConvertedType::INT_64 => Kind::Long,
+        ConvertedType::UINT_8 => Kind::UnsignedByte,
+        ConvertedType::UINT_16 => Kind::UnsignedShort,
+        ConvertedType::UINT_32 => Kind::UnsignedInt,
+        ConvertedType::UINT_64 => Kind::UnsignedLong,
+        _ => return None,
+    };
+    Some((kind, false))
+}

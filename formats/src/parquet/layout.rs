@@ -1,0 +1,144 @@
+//! All that decides whether files can be merged, and what their outputs' footers then say.
+
+use parquet::file::metadata::FileMetaData;
+use serde_json::{Value as Json, json};
+use sinter_common::{Error, Properties, Result};
+
+use super::calendar::Calendar;
+use super::column::{self, Column};
+use super::{arrow, merge};
+
+const SPARK_SCHEMA: &str = "org.apache.spark.sql.parquet.row.metadata";
+const PANDAS: &str = "pandas";
+
+#[derive(Clone, Debug)]
+pub(super) struct Layout {
+    pub(super) columns: Vec<Column>,
+    calendar: Option<Calendar>,
+    has_arrow_schema: bool,
+    /// It may leave columns out, but those that it describes have the types that it was written for.
+    pandas: Option<String>,
+    /// The footer's other keys, as far as all the files agree on them.
+    keys: Properties,
+}
+
+pub(super) fn is_by_java(file: &FileMetaData) -> bool {
+    file.created_by().is_some_and(|writer| writer.starts_with("parquet-mr"))
+}
+
+impl Layout {
+    /// The error says why the file cannot be rewritten.
+    pub(super) fn of(file: &FileMetaData) -> Result<Self> {
+        let pairs = file.key_value_metadata().into_iter().flatten();
+        let mut keys: Properties =
+            pairs.map(|pair| (pair.key.clone(), pair.value.clone().unwrap_or_default())).collect();
+        let mut columns = column::read(file.schema_descr())?;
+        let arrow_schema = keys.remove(arrow::KEY);
+        if let Some(encoded) = &arrow_schema {
+            for (key, value) in arrow::annotate(&mut columns, encoded)? {
+                keys.entry(key).or_insert(value);
+            }
+            keys.remove(arrow::KEY);
+        }
+        if keys.contains_key("geo") {
+            return Err(Error::invalid(
+                "it has GeoParquet metadata, whose bounds and geometry types are per file",
+            ));
+        }
+        if let Some(schema) = keys.remove(SPARK_SCHEMA) {
+            annotate_with_spark(&mut columns, &schema);
+        }
+        Ok(Self {
+            calendar: Calendar::of(&columns, &keys, is_by_java(file)),
+            columns,
+            has_arrow_schema: arrow_schema.is_some(),
+            pandas: keys.remove(PANDAS),
+            keys,
+        })
+    }
+
+    /// The error says why files of the two layouts must stay apart.
+    pub(super) fn merge(&self, other: &Self) -> Result<Self, String> {
+        let columns = merge::merge(&self.columns, &other.columns)?;
+        let calendar = match (&self.calendar, &other.calendar) {
+            (Some(a), Some(b)) => {
+                Some(a.merge(b).ok_or("their footers mark different calendars or time zones")?)
+            }
+            (a, b) => a.clone().or_else(|| b.clone()),
+        };
+        let needs_spark =
+            columns.iter().find(|column| column.spark.as_ref().and_then(spark_meaning).is_some());
+        if let Some(column) = needs_spark.filter(|_| columns.iter().any(|column| column.spark.is_none())) {
+            return Err(format!(
+                "column `{}` needs Spark's schema, which would not cover all columns",
+                column.name
+            ));
+        }
+        let is_unchanged =
+            |old: &Column| columns.iter().any(|new| new.name == old.name && new.has_type_of(old));
+        let described = [other, self]
+            .into_iter()
+            .filter(|side| side.pandas.is_some() && side.columns.iter().all(is_unchanged));
+        let pandas = described.max_by_key(|side| side.columns.len()).and_then(|side| side.pandas.clone());
+        let mut keys = self.keys.clone();
+        keys.retain(|key, value| other.keys.get(key) == Some(value));
+        Ok(Self {
+            columns,
+            calendar,
+            has_arrow_schema: self.has_arrow_schema || other.has_arrow_schema,
+            pandas,
+            keys,
+        })
+    }
+
+    pub(super) fn footer(&self) -> Properties {
+        let mut keys = self.keys.clone();
+        keys.extend(self.calendar.iter().flat_map(Calendar::keys));
+        keys.extend(self.pandas.clone().map(|pandas| (PANDAS.to_owned(), pandas)));
+        // Spark takes the columns from this key alone, so it has all of them or is left out.
+        let spark_field = |column: &Column| {
+            let mut field = column.spark.clone()?;
+            field["nullable"] = (!column.required).into();
+            Some(field)
+        };
+        if let Some(fields) = self.columns.iter().map(spark_field).collect::<Option<Vec<_>>>() {
+            keys.insert(SPARK_SCHEMA.to_owned(), json!({"type": "struct", "fields": fields}).to_string());
+        }
+        if self.has_arrow_schema {
+            keys.insert(arrow::KEY.to_owned(), arrow::encode(&self.columns, &keys));
+        }
+        keys
+    }
+}
+
+fn annotate_with_spark(columns: &mut [Column], schema: &str) {
+    let schema: Json = serde_json::from_str(schema).unwrap_or_default();
+    for field in schema["fields"].as_array().into_iter().flatten() {
+        if let Some(column) = columns.iter_mut().find(|column| field["name"] == column.name[..]) {
+            column.meaning = column.meaning.take().or_else(|| spark_meaning(field));
+            column.spark = Some(field.clone());
+        }
+    }
+}
+
+/// Intervals are stored as plain integers, and user-defined types as plain structs.
+fn spark_meaning(field: &Json) -> Option<String> {
+    fn special(kind: &Json) -> Vec<&str> {
+        match kind {
+            Json::String(name) => Vec::from_iter(name.starts_with("interval").then_some(&name[..])),
+            _ if kind["type"] == "udt" => {
+                vec![kind["class"].as_str().or(kind["pyClass"].as_str()).unwrap_or("UDT")]
+            }
+            Json::Object(_) => {
+                let fields = kind["fields"].as_array().into_iter().flatten().map(|field| &field["type"]);
+                fields
+                    .chain(["elementType", "keyType", "valueType"].map(|key| &kind[key]))
+                    .flat_map(special)
+                    .collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+    let names = special(&field["type"]);
+    (!names.is_empty()).then(|| format!("Spark's {}", names.join(" and ")))
+}

@@ -1,0 +1,96 @@
+//! Tells from names alone which files of a folder may hold its rows.
+
+use std::collections::BTreeMap;
+
+use sinter_common::storage::{Listed, Storage};
+use sinter_common::{Error, Result};
+
+use super::place::{DATA, SIBLING_SUFFIX};
+use super::stream_log;
+use super::version::directory;
+use crate::detect;
+
+const TEMPORARY_ENDINGS: [&str; 6] = [".tmp", ".temp", ".part", ".partial", ".inprogress", "._copying_"];
+
+pub(super) struct Listing {
+    /// All that are not hidden, by path.
+    pub(super) files: BTreeMap<String, Listed>,
+    /// The files of Spark's streaming logs.
+    pub(super) logs: Vec<String>,
+}
+
+/// What Hadoop and Spark pass over.
+pub(super) fn is_hidden(path: &str) -> bool {
+    let is_hidden_name = |name: &str| name.starts_with('.') || (name.starts_with('_') && !name.contains('='));
+    path.is_empty()
+        || path.split('/').any(is_hidden_name)
+        || path.ends_with(".crc")
+        || path.ends_with("_$folder$")
+}
+
+pub(super) fn is_temporary(path: &str) -> bool {
+    let path = path.to_ascii_lowercase();
+    TEMPORARY_ENDINGS.iter().any(|ending| path.ends_with(ending))
+}
+
+/// Such as `base_0000005` or `delta_0000001_0000001_0000`.
+fn is_acid_directory(name: &str) -> bool {
+    let rest = ["base_", "delta_", "delete_delta_"].iter().find_map(|kind| name.strip_prefix(kind));
+    let write_id = rest.and_then(|rest| rest.split('_').next());
+    write_id.is_some_and(|id| id.len() == 7 && id.bytes().all(|digit| digit.is_ascii_digit()))
+}
+
+/// Refuses a folder in which something other than a file's name decides whether it is live.
+fn check_plain(folder: &str, path: &str) -> Result<()> {
+    let is_visible = |directory: &str| directory.is_empty() || !is_hidden(directory);
+    let (directory, name) = (directory(path), path.rsplit('/').next().unwrap_or(path));
+    let outputs =
+        path.split_once(&format!("{SIBLING_SUFFIX}/{DATA}/")).filter(|(_, rest)| rest.contains("sinter-"));
+    let problem = match detect::table_of(path) {
+        Some((table, format)) if is_visible(table) => {
+            format!("holds {format} at {folder}/{table}; name that, or a folder beside it")
+        }
+        _ if !is_visible(directory) => return Ok(()),
+        _ if let Some((source, _)) = outputs => {
+            format!("holds Sinter's outputs at {folder}/{source}{SIBLING_SUFFIX}; name a folder beside them")
+        }
+        _ if name.starts_with("_committed_") || name.starts_with("_started_") => format!(
+            "has Databricks' commit markers, such as {path}, and only they tell which files are live; convert it to a \
+             Delta table"
+        ),
+        _ if directory.split('/').any(is_acid_directory) => {
+            format!("is a Hive ACID table, as {directory} shows; use Hive's own compaction")
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::invalid(format!("{folder} {problem}")))
+}
+
+impl Listing {
+    pub(super) async fn of(storage: &Storage, folder: &str) -> Result<Self> {
+        let mut listing = Self { files: BTreeMap::new(), logs: Vec::new() };
+        for file in storage.list(&format!("{folder}/"), None).await? {
+            check_plain(folder, &file.path)?;
+            if stream_log::sink_of(&file.path).is_some() {
+                listing.logs.push(file.path);
+            } else if !is_hidden(&file.path) {
+                listing.files.insert(file.path.clone(), file);
+            }
+        }
+        // Some tools mark a folder on object storage with an empty object of the same name.
+        let is_marker = |file: &&Listed| {
+            let inside = format!("{}/", file.path);
+            listing.files.range(inside.clone()..).next().is_some_and(|(path, _)| path.starts_with(&inside))
+        };
+        let empty = listing.files.values().filter(|file| file.size == 0);
+        for marker in empty.filter(is_marker).map(|file| file.path.clone()).collect::<Vec<_>>() {
+            listing.files.remove(&marker);
+        }
+        Ok(listing)
+    }
+
+    /// The file, if it still is what it was.
+    pub(super) fn unchanged(&self, path: &str, size: u64, etag: &str) -> Option<&Listed> {
+        self.files.get(path).filter(|file| file.size == size && file.etag == etag)
+    }
+}

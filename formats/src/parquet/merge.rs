@@ -1,0 +1,182 @@
+//! Finds the columns that hold the rows of two files without loss. They are matched by name.
+
+use sinter_proto::Kind;
+
+use super::arrow;
+use super::column::{self, Column, Form, MOST_DIGITS};
+
+/// In each, a type holds every value of those before it.
+const WIDENINGS: [&[Kind]; 5] = [
+    &[Kind::Byte, Kind::Short, Kind::Int, Kind::Long],
+    &[Kind::UnsignedByte, Kind::UnsignedShort, Kind::UnsignedInt, Kind::UnsignedLong],
+    &[Kind::Float, Kind::Double],
+    &[Kind::TimeMillis, Kind::TimeMicros],
+    // Nanoseconds end in 2262, which is before the dates that stand for "never".
+    &[Kind::TimestampMillis, Kind::TimestampMicros],
+];
+
+/// The error says why there are none.
+pub(super) fn merge(a: &[Column], b: &[Column]) -> Result<Vec<Column>, String> {
+    if !a.iter().any(|a| b.iter().any(|b| a.name.to_lowercase() == b.name.to_lowercase())) {
+        return Err("they have no column in common".to_owned());
+    }
+    let mut merger = Merger { ids_agree: true };
+    let mut columns = merger.siblings(a, b, "")?;
+    if !merger.ids_agree {
+        columns.iter_mut().for_each(Column::forget_ids);
+    }
+    column::forget_ambiguous_ids(&mut columns);
+    Ok(columns)
+}
+
+struct Merger {
+    ids_agree: bool,
+}
+
+impl Merger {
+    fn siblings(&mut self, a: &[Column], b: &[Column], parent: &str) -> Result<Vec<Column>, String> {
+        let mut columns = Vec::new();
+        for (index, column) in a.iter().enumerate() {
+            let twin = b.get(index).into_iter().chain(b).find(|other| other.name == column.name);
+            columns.push(match twin {
+                Some(twin) => self.pair(column, twin, parent)?,
+                None => lacking_in(b, column, parent)?,
+            });
+        }
+        for (index, column) in b.iter().enumerate() {
+            if !a.get(index).into_iter().chain(a).any(|other| other.name == column.name) {
+                columns.push(lacking_in(a, column, parent)?);
+            }
+        }
+        Ok(columns)
+    }
+
+    fn pair(&mut self, a: &Column, b: &Column, parent: &str) -> Result<Column, String> {
+        self.ids_agree &= a.id == b.id;
+        let name = format!("{parent}{}", a.name);
+        if a.form.kind == Kind::Null || b.form.kind == Kind::Null {
+            return lacking_in(&[], if a.form.kind == Kind::Null { b } else { a }, parent);
+        }
+        let differs = |a: &dyn std::fmt::Display, b: &dyn std::fmt::Display| {
+            format!("column `{name}` is {a} in some files and {b} in others")
+        };
+        let form = widened(&a.form, &b.form).ok_or_else(|| differs(&a.form, &b.form))?;
+        if a.meaning != b.meaning {
+            let meaning = |column: &Column| {
+                column.meaning.clone().unwrap_or_else(|| format!("a plain {}", column.form))
+            };
+            return Err(differs(&meaning(a), &meaning(b)));
+        }
+        let mut merged = Column {
+            name: a.name.clone(),
+            id: a.id,
+            required: a.required && b.required,
+            children: self.siblings(&a.children, &b.children, &format!("{name}."))?,
+            meaning: a.meaning.clone(),
+            arrow: match (a.form == form, b.form == form) {
+                (true, true) => a.arrow.as_ref().zip(b.arrow.as_ref()).and_then(|(a, b)| arrow::common(a, b)),
+                (true, false) => a.arrow.clone(),
+                (false, true) => b.arrow.clone(),
+                (false, false) => None,
+            },
+            spark: None,
+            form,
+        };
+        merged.spark =
+            [a, b].iter().filter(|side| merged.has_type_of(side)).find_map(|side| side.spark.clone());
+        Ok(merged)
+    }
+}
+
+/// The column as it must be to hold a null for each row of a file that has only `others`.
+fn lacking_in(others: &[Column], column: &Column, parent: &str) -> Result<Column, String> {
+    let name = &column.name;
+    // Spark takes the two for one column, and other engines do not.
+    if let Some(alike) = others.iter().find(|other| other.name.to_lowercase() == name.to_lowercase()) {
+        return Err(format!(
+            "columns `{parent}{name}` and `{parent}{}` differ only in letter case",
+            alike.name
+        ));
+    }
+    if column.walk().iter().any(|column| column.arrow.as_ref().is_some_and(arrow::is_fixed_list)) {
+        return Err(format!(
+            "only some files have column `{parent}{name}`, and Arrow cannot read a fixed-size list that is null"
+        ));
+    }
+    Ok(Column { required: false, ..column.clone() })
+}
+
+fn widened(a: &Form, b: &Form) -> Option<Form> {
+    if a == b {
+        return Some(a.clone());
+    }
+    if (a.kind, b.kind) == (Kind::Decimal, Kind::Decimal) {
+        let scale = a.scale.max(b.scale);
+        let width = a.width.saturating_sub(a.scale).max(b.width.saturating_sub(b.scale)) + scale;
+        return (width <= MOST_DIGITS).then(|| Form { width, scale, ..a.clone() });
+    }
+    let kinds = WIDENINGS.iter().find(|kinds| kinds.contains(&a.kind) && kinds.contains(&b.kind))?;
+    let kind = *kinds.iter().rfind(|kind| [a.kind, b.kind].contains(kind))?;
+    ((a.utc, &a.zone) == (b.utc, &b.zone)).then(|| Form { kind, ..a.clone() })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn any_columns() -> impl Strategy<Value = Vec<Column>> {
+        let named = |values: BoxedStrategy<Column>| {
+            let by_name = prop::collection::btree_map("[abcB]", (values, any::<bool>()), 1..4);
+            let column = |(name, (column, required))| Column { name, required, ..column };
+            by_name
+                .prop_map(move |columns| columns.into_iter().map(column).collect::<Vec<_>>())
+                .prop_shuffle()
+        };
+        let of = |kind, width, scale| Column {
+            form: Form { kind, width, scale, ..Form::default() },
+            ..Column::default()
+        };
+        let leaf = prop_oneof![
+            6 => prop::sample::select(vec![Kind::Byte, Kind::Int, Kind::Long]).prop_map(move |kind| of(kind, 0, 0)),
+            1 => Just(of(Kind::Null, 0, 0)),
+            2 => (20..=38_u32, 0..20_u32).prop_map(move |(width, scale)| of(Kind::Decimal, width, scale)),
+        ];
+        let nested = named(leaf.clone().boxed())
+            .prop_map(move |children| Column { children, ..of(Kind::Struct, 0, 0) });
+        named(prop_oneof![4 => leaf, 1 => nested].boxed())
+    }
+
+    fn holds(wide: &[Column], narrow: &[Column]) -> bool {
+        let fits = |narrow: &Column, wide: &Column| {
+            let (from, to) = (&narrow.form, &wide.form);
+            let rank = |kind| [Kind::Byte, Kind::Int, Kind::Long].iter().position(|other| *other == kind);
+            let values_fit = match (from.kind, to.kind) {
+                (Kind::Null, _) => return !wide.required,
+                (Kind::Struct, Kind::Struct) => holds(&wide.children, &narrow.children),
+                (Kind::Decimal, Kind::Decimal) => {
+                    from.scale <= to.scale && from.width - from.scale <= to.width - to.scale && to.width <= 38
+                }
+                _ => rank(from.kind).zip(rank(to.kind)).is_some_and(|(from, to)| from <= to),
+            };
+            values_fit && (narrow.required || !wide.required)
+        };
+        narrow.iter().all(|narrow| wide.iter().any(|wide| wide.name == narrow.name && fits(narrow, wide)))
+            && wide.iter().all(|wide| !wide.required || narrow.iter().any(|narrow| narrow.name == wide.name))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1000, ..ProptestConfig::default() })]
+
+        #[test]
+        fn merged_columns_hold_both_sides_and_then_stay_as_they_are(a in any_columns(), b in any_columns()) {
+            prop_assert_eq!(merge(&a, &b).is_ok(), merge(&b, &a).is_ok());
+            if let Ok(merged) = merge(&a, &b) {
+                prop_assert!(holds(&merged, &a) && holds(&merged, &b), "{merged:?}");
+                prop_assert_eq!(merge(&merged, &b), Ok(merged));
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Plain Parquet folders. Such a folder has no transactions, so Sinter never writes to it. It
+//! publishes numbered versions in an output folder, and each lists the files that readers should use.
+
+mod arrivals;
+mod arrow;
+mod calendar;
+mod classes;
+mod column;
+mod derive;
+mod drift;
+mod head;
+mod inspect;
+mod layout;
+mod listing;
+mod merge;
+mod place;
+mod plan;
+mod prune;
+mod publish;
+mod rescue;
+mod stream_log;
+mod version;
+mod view;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use head::FolderHead;
+use inspect::Inspector;
+use place::Place;
+use sinter_common::storage::Storage;
+use sinter_common::{JobId, Properties, Result};
+use tokio::sync::OnceCell;
+use version::{History, Version};
+
+use crate::{Head, Intent, Prepared, Settlement, Table, detect};
+
+pub(crate) const VERSIONS: &str = "_versions";
+
+#[derive(Clone)]
+pub(crate) struct Folder(Arc<Shared>);
+
+struct Shared {
+    name: String,
+    storage: Storage,
+    place: Place,
+    history: History,
+    inspector: Inspector,
+    /// Set once the store has been seen to honour conditional puts.
+    probed: OnceCell<()>,
+}
+
+impl Folder {
+    pub(crate) async fn open(storage: &Storage, location: &str, output: Option<&str>) -> Result<Self> {
+        let source = place::spelling(storage, location)?;
+        detect::check_outside_tables(storage, &source).await?;
+        Ok(Self::new(storage, location, Place::new(storage, source, output)?))
+    }
+
+    /// The folder whose versions are at `location`.
+    pub(crate) async fn of_output(storage: &Storage, location: &str) -> Result<Self> {
+        let output = place::spelling(storage, location)?;
+        let newest = History::new(storage, &output).newest().await?;
+        let source = newest.as_ref().and_then(|newest| newest.version.source.clone());
+        Ok(Self::new(storage, location, Place::of_output(output, source)?))
+    }
+
+    fn new(storage: &Storage, name: &str, place: Place) -> Self {
+        Self(Arc::new(Shared {
+            name: name.to_owned(),
+            storage: storage.clone(),
+            history: History::new(storage, &place.output),
+            place,
+            inspector: Inspector::new(storage),
+            probed: OnceCell::new(),
+        }))
+    }
+}
+
+impl Shared {
+    /// The newest version and its ETag.
+    async fn newest(&self) -> Result<Option<(Arc<Version>, String)>> {
+        let Some(newest) = self.history.newest().await? else { return Ok(None) };
+        self.place.check_serves(&self.storage, newest.version.source.as_deref())?;
+        Ok(Some((newest.version, newest.etag)))
+    }
+}
+
+#[async_trait]
+impl Table for Folder {
+    fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    async fn head(&self) -> Result<Box<dyn Head>> {
+        Ok(Box::new(FolderHead::new(self.0.clone(), self.0.newest().await?)))
+    }
+
+    async fn settle(&self, intent: &Intent) -> Result<Settlement> {
+        self.0.history.log.settle(intent).await
+    }
+
+    async fn resume(&self, intent: &Intent) -> Result<Arc<dyn Prepared>> {
+        Ok(self.0.history.log.resume(intent.clone()))
+    }
+
+    async fn commits_of(&self, job: JobId, base: Option<i64>) -> Result<Vec<i64>> {
+        let (log, base) = (&self.0.history.log, base.unwrap_or(0));
+        log.commits_of(job, base + 1..=log.since(base).await?.newest.unwrap_or(base)).await
+    }
+
+    async fn derive(&self) -> Result<Properties> {
+        derive::derive(&self.0).await
+    }
+}
