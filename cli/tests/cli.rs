@@ -103,7 +103,7 @@ fn mistakes_get_one_message_and_the_right_exit_code() {
     fs::create_dir_all(folder.path().join("owned/metadata")).unwrap();
     fs::write(folder.path().join("owned/metadata/00001-a.metadata.json"), "{}").unwrap();
     for (arguments, code, expected) in [
-        (&["compact", "./missing"][..], 1, "there is no Iceberg table at"),
+        (&["compact", "./missing"][..], 1, "there is no table at"),
         (&["compact", "bad.toml"], 1, "is a file"),
         (&["files", "lake.db.t"], 1, "neither a folder nor catalog.namespace.table"),
         (&["compact", "owned"], 1, "belongs to a catalog"),

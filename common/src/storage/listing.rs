@@ -4,7 +4,7 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
-use super::{Storage, failure};
+use super::{Storage, disk, failure};
 use crate::Result;
 
 /// A file as a listing shows it.
@@ -54,6 +54,9 @@ impl Storage {
     /// paths sort after that name.
     pub async fn list(&self, folder: &str, after: Option<&str>) -> Result<Vec<Listed>> {
         let (store, location) = self.open(folder)?;
+        if let Some(path) = location.local_path().filter(|_| after.is_none()) {
+            return disk::list(path).await.map_err(|cause| failure("list", folder, &cause));
+        }
         let objects = match after {
             Some(name) => store.list_with_offset(Some(&location.key), &location.key.clone().join(name)),
             None => store.list(Some(&location.key)),

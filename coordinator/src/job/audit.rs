@@ -48,7 +48,8 @@ pub(super) fn check(task: &Task, prefix: &str, report: &Report) -> Result<()> {
 /// Every row was read, and no more were deleted than the task's deletes allow.
 fn is_plausible(task: &Task, input: &Input, rows: &InputRows) -> bool {
     let by_vector = input.deletion_vector.as_ref().map(|vector| vector.rows);
-    let may_lose_more = task.equality_deletes.iter().any(|file| file.sequence > input.sequence)
+    let may_lose_more = input.may_repeat
+        || task.equality_deletes.iter().any(|file| file.sequence > input.sequence)
         || (by_vector.is_none() && !task.position_deletes.is_empty());
     let most = if may_lose_more { input.rows } else { by_vector.unwrap_or(0).min(input.rows) };
     rows.read == input.rows && (by_vector.unwrap_or(0)..=most).contains(&rows.deleted)

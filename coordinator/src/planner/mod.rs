@@ -6,7 +6,7 @@ pub(crate) mod tails;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use sinter_common::{Error, Group, Result};
 use sinter_formats::{FileFacts, Head, Intake, PartitionSurvey, Publishing, Retry, Totals};
@@ -127,10 +127,11 @@ pub(crate) async fn replan(head: &dyn Head, conflicted: &[&Group], rules: &Rules
     let survey = head.survey(None, Publishing::default()).await?;
     // The partition as a whole was worth rewriting, so a few files of it still are.
     let rules = Rules { min_input_files: rules.min_input_files.min(2), ..*rules };
+    let partitions: HashMap<_, _> =
+        survey.partitions.iter().map(|partition| (&partition.key, partition)).collect();
     let mut again = Vec::new();
     for group in conflicted {
-        let Some(partition) = survey.partitions.iter().find(|partition| partition.key == group.partition)
-        else {
+        let Some(partition) = partitions.get(&group.partition) else {
             again.push(Vec::new());
             continue;
         };

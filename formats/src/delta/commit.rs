@@ -143,7 +143,10 @@ fn implausible(state: &State, schema: &Schema, rewrite: &Rewrite) -> Vec<Conflic
         let columns = rewrite.outputs.iter().flat_map(|output| &output.columns);
         columns.filter(|column| column.field_id == id).map(|column| column.nulls).sum()
     };
-    let mut top_level = schema.leaves.iter().filter(|leaf| leaf.physical.len() == 1);
+    // Older releases of delta-rs record the counts of a map's parts under these names.
+    let is_trusted = |name: &str| !["key", "value"].contains(&name);
+    let mut top_level =
+        schema.leaves.iter().filter(|leaf| matches!(&leaf.physical[..], [name] if is_trusted(name)));
     let Some(leaf) = top_level.find(|leaf| {
         counted
             .get(&leaf.physical[0])

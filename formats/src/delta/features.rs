@@ -76,6 +76,13 @@ impl State {
                 "the table has `{UNIFORM}` set, and Sinter would not update the other formats' metadata; {REMEDY}"
             )));
         }
+        const MANIFESTS: &str = "delta.compatibility.symlinkFormatManifest.enabled";
+        if self.is_on(MANIFESTS)? {
+            return Err(Error::invalid(format!(
+                "the table has `{MANIFESTS}` set, and Sinter would leave its manifests naming files that VACUUM \
+                 removes; {REMEDY}"
+            )));
+        }
         match &self.metadata.format.provider {
             provider if provider.eq_ignore_ascii_case("parquet") => Ok(()),
             other => Err(Error::invalid(format!(

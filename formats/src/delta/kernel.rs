@@ -11,15 +11,16 @@ use delta_kernel::{DeltaResult, Engine, Error as KernelError, Snapshot};
 use delta_kernel_default_engine::DefaultEngineBuilder;
 use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use sinter_common::parquet::guarded;
 use sinter_common::storage::{Storage, failure};
-use sinter_common::{Error, Result};
+use sinter_common::{Error, ErrorKind, Result};
 use tokio::runtime::Handle;
 
 use super::actions::{Add, Strings, Vector};
 use super::state::State;
 use super::{LOG, features};
+use crate::footers;
 
 /// The kernel is shown the table's folder as the root of a store, because it mistakes some
 /// characters of a real path for escapes. Under this scheme it sorts listings itself.
@@ -32,13 +33,47 @@ pub(super) async fn load(storage: &Storage, root: &str) -> Result<State> {
         .with_task_executor(Arc::new(TokioMultiThreadExecutor::new(Handle::current())))
         .with_buffer_size(FILES_IN_FLIGHT)
         .build();
-    let root = root.to_owned();
+    let (log, root) = (format!("{root}/{LOG}"), root.to_owned());
     let work = move || {
         let replayed =
             guarded(|| Ok(replay(&engine, &root))).unwrap_or_else(|error| Err(KernelError::generic(error)));
         replayed.map_err(|cause| explain(cause, &root))
     };
-    tokio::task::spawn_blocking(work).await.map_err(Error::unavailable)?
+    let loaded = tokio::task::spawn_blocking(work).await.map_err(Error::unavailable)?;
+    match &loaded {
+        Err(error)
+            if error.kind() == ErrorKind::Invalid
+                && let Ok(Some(file)) = damaged_file(storage, &log).await =>
+        {
+            Err(Error::invalid(format!("{file} is damaged or cut short; restore it from a copy")))
+        }
+        _ => loaded,
+    }
+}
+
+/// The kernel does not say which file it could not parse. This looks back to the newest checkpoint.
+async fn damaged_file(storage: &Storage, log: &str) -> Result<Option<String>> {
+    let mut files = storage.list(log, None).await?;
+    files.retain(|file| file.path.starts_with(|first: char| first.is_ascii_digit()));
+    files.sort_by(|a, b| b.path.cmp(&a.path));
+    for file in files {
+        let url = format!("{log}/{}", file.path);
+        if url.ends_with(".parquet") {
+            let is_sound =
+                footers::read(storage, vec![(url.clone(), file.size)], |footer| footer.is_ok()).await?;
+            return Ok((is_sound == [false]).then_some(url));
+        }
+        if url.ends_with(".json") {
+            let content = storage.get(&url).await?;
+            if serde_json::Deserializer::from_slice(&content)
+                .into_iter::<IgnoredAny>()
+                .any(|line| line.is_err())
+            {
+                return Ok(Some(url));
+            }
+        }
+    }
+    Ok(None)
 }
 
 fn replay(engine: &dyn Engine, root: &str) -> DeltaResult<State> {
@@ -53,9 +88,10 @@ fn replay(engine: &dyn Engine, root: &str) -> DeltaResult<State> {
     for batch in snapshot.scan_builder().without_row_transforms().build()?.scan_metadata(engine)? {
         let rows = StructArray::from(batch?.scan_files.apply_selection_vector()?.try_into_record_batch()?);
         for row in 0..rows.len() {
-            let add =
-                add(Row(&rows, row)).ok_or_else(|| KernelError::generic("an `add` action is incomplete"))?;
-            state.add(add);
+            let row = Row(&rows, row);
+            let malformed =
+                || format!("the `add` action of {} is malformed", row.string("path").unwrap_or_default());
+            state.add(add(row).ok_or_else(|| KernelError::generic(malformed()))?);
         }
     }
     Ok(state)
@@ -81,10 +117,18 @@ fn explain(cause: KernelError, root: &str) -> Error {
                 features::REMEDY
             ));
         }
+        other if let Some((_, name)) = other.to_string().split_once("Unsupported Delta table type: ") => {
+            let name = name.split_whitespace().next().unwrap_or_default();
+            return Error::invalid(format!(
+                "a column has the type {name}, which Sinter cannot read; {}",
+                features::REMEDY
+            ));
+        }
         // They quote what they could not parse, and statistics hold the values of rows.
         KernelError::Arrow(_) | KernelError::MalformedJson(_) => {
             "a commit or a checkpoint is malformed".to_owned()
         }
+        KernelError::Generic(text) => text,
         other => other.to_string().replace(ROOT, &format!("{root}/")),
     };
     Error::invalid(format!("cannot read {log}: {text}; restore the log from a copy, or repair it"))

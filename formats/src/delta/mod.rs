@@ -69,7 +69,7 @@ impl DeltaTable {
         for _ in 0..LOAD_TRIES {
             let state = match kept.take() {
                 Some(state) => Arc::unwrap_or_clone(state),
-                None => kernel::load(&log.storage, root).await?,
+                None => kernel::load(&log.storage, root).await?.without_respelled_removes(log).await?,
             };
             if state.metadata.id != *id.get_or_init(|| state.metadata.id.clone()) {
                 return Err(Error::invalid(format!(

@@ -1,6 +1,6 @@
 //! The log's URIs, and where deletion vectors are.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use sinter_common::{Error, Result};
 use sinter_proto::DeletionVector;
 use uuid::Uuid;
@@ -8,8 +8,25 @@ use uuid::Uuid;
 use super::actions::Vector;
 use crate::hive;
 
-const ESCAPED: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'/').remove(b'=').remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+/// Exactly what delta-rs escapes. It removes a file under its own spelling of the path, so a file that
+/// was added under another would stay live, and its deleted rows with it.
+const ESCAPED: &AsciiSet = &CONTROLS
+    .add(b' ')
+    .add(b'"')
+    .add(b'#')
+    .add(b'%')
+    .add(b'*')
+    .add(b'<')
+    .add(b'>')
+    .add(b'?')
+    .add(b'[')
+    .add(b'\\')
+    .add(b']')
+    .add(b'^')
+    .add(b'`')
+    .add(b'{')
+    .add(b'|')
+    .add(b'}');
 /// Characters of Z85 that hold a UUID.
 const UUID_LENGTH: usize = 20;
 /// In a file, a vector lies between its length and its checksum.
@@ -21,6 +38,8 @@ pub(super) fn absolute(root: &str, uri: &str) -> String {
     let has_scheme = uri.split_once(":/").is_some_and(|(scheme, _)| is_scheme(scheme));
     let path = percent_decode_str(uri).decode_utf8_lossy();
     match root.split_once("://") {
+        // Spark takes `/a`, `file:/a` and `file:///a` for one file.
+        _ if let Some(local) = path.strip_prefix("file:/") => format!("/{}", local.trim_start_matches('/')),
         _ if has_scheme => path.into_owned(),
         _ if !uri.starts_with('/') => format!("{root}/{path}"),
         Some((scheme, rest)) => format!("{scheme}://{}{path}", rest.split('/').next().unwrap_or_default()),
@@ -82,7 +101,7 @@ mod tests {
         for (root, uri, expected) in [
             ("/t%20", "p=a%253Ab+c/f", "/t%20/p=a%3Ab+c/f"),
             ("/t", "p=a:/f", "/t/p=a:/f"),
-            ("/t", "file:/other/a%20b", "file:/other/a b"),
+            ("/t", "file:/other/a%20b", "/other/a b"),
             ("s3://b/t", "s3a://c/f", "s3a://c/f"),
             ("s3://b/t", "/other/f", "s3://b/other/f"),
         ] {

@@ -210,7 +210,6 @@ impl Translator {
                     part("value", &json["valueType"], json["valueContainsNull"] == false)?,
                 ],
             ),
-            (_, Some("udt")) => return self.typed(field, &json["sqlType"], column, names),
             (_, Some("struct")) => {
                 let children = Some(self.structure(json, names)?).filter(|children| !children.is_empty());
                 let children = children.ok_or_else(|| unknown("struct without stored fields"))?;

@@ -1,6 +1,6 @@
 //! A table at one version, and how later commits change it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -84,6 +84,42 @@ impl State {
             }
         }
         Ok(Some(Self { version: newest, etag: tail.commits.remove(&newest), is_fresh: false, ..self }))
+    }
+
+    /// The kernel matches a `remove` to its `add` by their text, and a local path has several spellings.
+    pub(super) async fn without_respelled_removes(mut self, log: &Log) -> Result<Self> {
+        let is_respellable = |uri: &str| uri.starts_with('/') || uri.starts_with("file:");
+        if !self.live().any(|(_, add)| is_respellable(&add.path)) {
+            return Ok(self);
+        }
+        let versions = log.since(0).await?.commits.into_keys().filter(|version| *version <= self.version);
+        let mut commits =
+            stream::iter(Vec::from_iter(versions)).map(|version| log.get(version)).buffered(READS_IN_FLIGHT);
+        let mut removed = HashSet::new();
+        while let Some(content) = commits.try_next().await? {
+            let content = content.unwrap_or_default();
+            let actions: Vec<Action> = serde_json::Deserializer::from_slice(&content)
+                .into_iter()
+                .map_while(|action| action.ok())
+                .collect();
+            let identity =
+                |uri: &str, vector| (paths::absolute(&self.root, uri), format!("{:?}", vector_id(vector)));
+            let removes = actions
+                .iter()
+                .filter_map(|action| action.remove.as_ref())
+                .filter(|remove| is_respellable(&remove.path));
+            removed.extend(removes.map(|remove| identity(&remove.path, &remove.deletion_vector)));
+            for add in actions.iter().filter_map(|action| action.add.as_ref()) {
+                removed.remove(&identity(&add.path, &add.deletion_vector));
+            }
+        }
+        self.files.retain(|path, adds| {
+            adds.retain(|add| {
+                !removed.contains(&(path.clone(), format!("{:?}", vector_id(&add.deletion_vector))))
+            });
+            !adds.is_empty()
+        });
+        Ok(self)
     }
 
     fn apply(&mut self, commit: &[u8]) -> Option<()> {

@@ -7,7 +7,7 @@ use sinter_common::{Error, Result};
 
 use super::Shared;
 use super::drift::lost_output;
-use super::inspect::{Found, Make};
+use super::inspect::{Found, Make, NOT_PARQUET};
 use super::listing::{Listing, is_temporary};
 use super::stream_log::StreamLogs;
 use super::version::{File, Version};
@@ -22,18 +22,25 @@ pub(super) struct Known {
     pub(super) make: Result<Arc<Make>>,
 }
 
-/// What is unfinished goes to `skipped`.
+#[derive(Default)]
+pub(super) struct LeftOut {
+    pub(super) skipped: Vec<Skipped>,
+    /// Those of them that look like Parquet files which are being written.
+    pub(super) unfinished: Vec<String>,
+}
+
 pub(super) async fn find(
     folder: &Shared,
     version: &Version,
     listing: &Listing,
-    skipped: &mut Vec<Skipped>,
+    LeftOut { skipped, unfinished }: &mut LeftOut,
 ) -> Result<Vec<Known>> {
     let Shared { storage, place, inspector, .. } = folder;
     let consumed: HashSet<_> = version.present_sources().map(|source| &source.path).collect();
     let logs = StreamLogs::read(storage, &place.source, &listing.logs).await?;
     let mut leave_out = |reason: &str, path: &str, size| {
         Skipped::add(skipped, &format!("left out, because {reason}"), &place.url(false, path), size);
+        unfinished.extend((size > 0 && reason != NOT_PARQUET).then(|| path.to_owned()));
     };
     let mut candidates = Vec::new();
     for listed in listing.files.values().filter(|listed| !consumed.contains(&listed.path)) {
@@ -84,7 +91,7 @@ pub(super) async fn live(folder: &Shared, version: &Version, listing: &Listing) 
     let mut makes = HashMap::new();
     let mut unread = Vec::new();
     for file in &version.files {
-        let known = file.layout.as_deref().and_then(|layout| inspector.recall(layout));
+        let known = file.layout.as_deref().and_then(|layout| inspector.recall(layout)).map(Ok);
         if !makes.contains_key(&likeness(file)) && makes.entry(likeness(file)).or_insert(known).is_none() {
             unread.push(file);
         }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use super::column;
 use super::inspect::Make;
 use super::layout::Layout;
 use super::version::File;
@@ -33,10 +34,9 @@ impl Class {
     }
 }
 
-/// Outputs come first, so that their classes last from run to run. Then the newest files do, so that
-/// their order of columns wins.
-pub(super) fn sort(mut members: Vec<Member>) -> Vec<Class> {
-    members.sort_by_key(|member| Reverse((member.file.is_output, member.file.modified_ms)));
+/// A file that fits several classes joins the first. Their order rests on columns alone, which a
+/// rewrite keeps, so that the next run puts it in the same one.
+pub(super) fn sort(members: Vec<Member>) -> Vec<Class> {
     let (mut alike, mut index) = (Vec::<Class>::new(), HashMap::new());
     for member in members {
         let at = *index.entry(member.make.fingerprint.clone()).or_insert(alike.len());
@@ -45,6 +45,12 @@ pub(super) fn sort(mut members: Vec<Member>) -> Vec<Class> {
         }
         alike[at].members.insert((member.file.is_output, member.file.path.clone()), member);
     }
+    let columns = |class: &Class| {
+        let described =
+            column::all(&class.layout.columns).map(|column| format!("{} {}", column.name, column.form));
+        described.collect::<Vec<_>>()
+    };
+    alike.sort_by_cached_key(|class| (Reverse(columns(class).len()), columns(class)));
     // A class that has grown can share a column with one that it did not before.
     loop {
         let count = alike.len();

@@ -48,7 +48,8 @@ impl Head for FolderHead {
             return Ok(self.version.files.iter().map(|file| place.url(file.is_output, &file.path)).collect());
         }
         let listing = Listing::of(storage, &place.source).await?;
-        let found = arrivals::find(&self.folder, &self.version, &listing, &mut Vec::new()).await?;
+        let found =
+            arrivals::find(&self.folder, &self.version, &listing, &mut arrivals::LeftOut::default()).await?;
         Ok(found.iter().map(|arrival| place.url(false, &arrival.file.path)).collect())
     }
 

@@ -1,7 +1,7 @@
 //! Learns from its footer whether a file is finished, and how it can be merged.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use parquet::basic::Compression;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
@@ -13,6 +13,8 @@ use twox_hash::XxHash3_128;
 
 use super::layout::{self, Layout};
 use crate::footers::{self, Read, Unread};
+
+pub(super) const NOT_PARQUET: &str = "it is not a Parquet file";
 
 /// What all files with one fingerprint have in common.
 #[derive(Debug)]
@@ -35,12 +37,19 @@ pub(super) enum Found {
 #[derive(Clone)]
 pub(super) struct Inspector {
     storage: Storage,
-    makes: Arc<Mutex<HashMap<String, Result<Arc<Make>>>>>,
+    seen: Arc<Mutex<Seen>>,
+}
+
+#[derive(Default)]
+struct Seen {
+    /// By a hash of the footer's own words, which spares most files the making of a layout.
+    by_footer: HashMap<u128, Result<Arc<Make>>>,
+    by_fingerprint: HashMap<String, Arc<Make>>,
 }
 
 impl Inspector {
     pub(super) fn new(storage: &Storage) -> Self {
-        Self { storage: storage.clone(), makes: Arc::default() }
+        Self { storage: storage.clone(), seen: Arc::default() }
     }
 
     /// Takes each file's URL and size.
@@ -50,8 +59,12 @@ impl Inspector {
     }
 
     /// What an earlier file with this fingerprint has shown.
-    pub(super) fn recall(&self, fingerprint: &str) -> Option<Result<Arc<Make>>> {
-        self.makes.lock().unwrap_or_else(PoisonError::into_inner).get(fingerprint).cloned()
+    pub(super) fn recall(&self, fingerprint: &str) -> Option<Arc<Make>> {
+        self.seen().by_fingerprint.get(fingerprint).cloned()
+    }
+
+    fn seen(&self) -> MutexGuard<'_, Seen> {
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn describe(&self, footer: Result<Read<'_>, Unread>) -> Found {
@@ -59,9 +72,7 @@ impl Inspector {
             Ok(read) => Found::Finished { rows: footer::rows(&read.metadata), make: self.make_of(&read) },
             Err(Unread::Unusable(error)) => Found::Finished { rows: None, make: Err(error) },
             Err(Unread::Changed) => Found::Changed,
-            Err(Unread::NoFooter { starts_as_parquet: false }) => {
-                Found::Unfinished("it is not a Parquet file")
-            }
+            Err(Unread::NoFooter { starts_as_parquet: false }) => Found::Unfinished(NOT_PARQUET),
             Err(Unread::NoFooter { starts_as_parquet: true }) => {
                 Found::Unfinished("it has no whole footer, so it is still being written or was cut short")
             }
@@ -74,20 +85,27 @@ impl Inspector {
         let mut hasher = XxHash3_128::new();
         let pairs = file.key_value_metadata().into_iter().flatten();
         let texts = pairs.flat_map(|pair| [&pair.key[..], pair.value.as_deref().unwrap_or_default()]);
-        for part in [&[codec as u8, layout::is_by_java(file).into()][..], schema_bytes]
-            .into_iter()
-            .chain(texts.map(str::as_bytes))
+        for part in [
+            &[codec as u8, layout::is_by_java(file).into(), layout::has_far_times(metadata).into()][..],
+            schema_bytes,
+        ]
+        .into_iter()
+        .chain(texts.map(str::as_bytes))
         {
             hasher.write(&(part.len() as u64).to_le_bytes());
             hasher.write(part);
         }
-        let fingerprint = format!("{:032x}", hasher.finish_128());
-        if let Some(known) = self.recall(&fingerprint) {
-            return known;
+        let words = hasher.finish_128();
+        if let Some(known) = self.seen().by_footer.get(&words) {
+            return known.clone();
         }
-        let make =
-            Layout::of(file).map(|layout| Arc::new(Make { fingerprint: fingerprint.clone(), layout, codec }));
-        self.makes.lock().unwrap_or_else(PoisonError::into_inner).entry(fingerprint).or_insert(make).clone()
+        let make = Layout::of(metadata).map(|layout| {
+            let fingerprint = format!("{:032x}", layout.digest() ^ codec as u128);
+            let make = Make { fingerprint: fingerprint.clone(), layout, codec };
+            self.seen().by_fingerprint.entry(fingerprint).or_insert_with(|| Arc::new(make)).clone()
+        });
+        self.seen().by_footer.insert(words, make.clone());
+        make
     }
 }
 

@@ -1,8 +1,12 @@
 //! All that decides whether files can be merged, and what their outputs' footers then say.
 
-use parquet::file::metadata::FileMetaData;
+use parquet::basic::ConvertedType;
+use parquet::file::metadata::{ColumnChunkMetaData, FileMetaData, ParquetMetaData};
+use parquet::file::statistics::Statistics;
 use serde_json::{Value as Json, json};
 use sinter_common::{Error, Properties, Result};
+use sinter_proto::Kind;
+use twox_hash::XxHash3_128;
 
 use super::calendar::Calendar;
 use super::column::{self, Column};
@@ -26,9 +30,41 @@ pub(super) fn is_by_java(file: &FileMetaData) -> bool {
     file.created_by().is_some_and(|writer| writer.starts_with("parquet-mr"))
 }
 
+/// Whether its statistics show a time in milliseconds that microseconds cannot hold.
+pub(super) fn has_far_times(metadata: &ParquetMetaData) -> bool {
+    let is_far = |chunk: &ColumnChunkMetaData| match chunk.statistics() {
+        Some(Statistics::Int64(stats))
+            if chunk.column_descr().converted_type() == ConvertedType::TIMESTAMP_MILLIS =>
+        {
+            [stats.min_opt(), stats.max_opt()].into_iter().flatten().any(|ms| ms.checked_mul(1000).is_none())
+        }
+        _ => false,
+    };
+    metadata.row_groups().iter().flat_map(|row_group| row_group.columns()).any(is_far)
+}
+
+fn mark_far_times(columns: &mut [Column]) {
+    for column in columns {
+        if column.form.kind == Kind::TimestampMillis {
+            column.meaning.get_or_insert_with(|| "a time beyond the range of microseconds".to_owned());
+        }
+        mark_far_times(&mut column.children);
+    }
+}
+
+/// A range of row numbers is true of one file only.
+fn without_row_range(pandas: String) -> String {
+    let Ok(mut json) = serde_json::from_str::<Json>(&pandas) else { return pandas };
+    if let Some(indexes) = json.get_mut("index_columns").and_then(Json::as_array_mut) {
+        indexes.retain(|index| index["kind"] != "range");
+    }
+    json.to_string()
+}
+
 impl Layout {
     /// The error says why the file cannot be rewritten.
-    pub(super) fn of(file: &FileMetaData) -> Result<Self> {
+    pub(super) fn of(metadata: &ParquetMetaData) -> Result<Self> {
+        let file = metadata.file_metadata();
         let pairs = file.key_value_metadata().into_iter().flatten();
         let mut keys: Properties =
             pairs.map(|pair| (pair.key.clone(), pair.value.clone().unwrap_or_default())).collect();
@@ -48,11 +84,14 @@ impl Layout {
         if let Some(schema) = keys.remove(SPARK_SCHEMA) {
             annotate_with_spark(&mut columns, &schema);
         }
+        if has_far_times(metadata) {
+            mark_far_times(&mut columns);
+        }
         Ok(Self {
             calendar: Calendar::of(&columns, &keys, is_by_java(file)),
             columns,
             has_arrow_schema: arrow_schema.is_some(),
-            pandas: keys.remove(PANDAS),
+            pandas: keys.remove(PANDAS).map(without_row_range),
             keys,
         })
     }
@@ -89,6 +128,14 @@ impl Layout {
             pandas,
             keys,
         })
+    }
+
+    /// Equal for layouts that merge alike, and give the same outputs.
+    pub(super) fn digest(&self) -> u128 {
+        let meanings: Vec<_> =
+            column::all(&self.columns).map(|column| (&column.meaning, &column.spark)).collect();
+        let words = format!("{:?}{:?}{meanings:?}", column::fields(&self.columns), self.footer());
+        XxHash3_128::oneshot(words.as_bytes())
     }
 
     pub(super) fn footer(&self) -> Properties {

@@ -17,6 +17,8 @@ pub(super) struct Listing {
     pub(super) files: BTreeMap<String, Listed>,
     /// The files of Spark's streaming logs.
     pub(super) logs: Vec<String>,
+    /// A file of a job that has not committed its output.
+    pub(super) staged: Option<String>,
 }
 
 /// What Hadoop and Spark pass over.
@@ -66,21 +68,56 @@ fn check_plain(folder: &str, path: &str) -> Result<()> {
     Err(Error::invalid(format!("{folder} {problem}")))
 }
 
+/// Refuses a file that may hold rows under a name that the store cannot open.
+fn is_addressable(storage: &Storage, folder: &str, file: &Listed) -> Result<bool> {
+    let is_staging_name = file
+        .path
+        .rsplit('/')
+        .next()
+        .and_then(|name| name.split_once('#'))
+        .is_some_and(|(_, end)| !end.is_empty() && end.bytes().all(|digit| digit.is_ascii_digit()));
+    let is_odd = file.path.contains(|c: char| c.is_ascii_control() || c == char::REPLACEMENT_CHARACTER)
+        || (is_staging_name && storage.locate(folder)?.local_path().is_some());
+    match is_odd {
+        true if file.size > 0 => Err(Error::invalid(format!(
+            "Sinter cannot open {folder}/{}, whose name is not UTF-8, has a control character, or ends in `#` and \
+             digits; rename it",
+            file.path.escape_debug()
+        ))),
+        _ => Ok(!is_odd),
+    }
+}
+
 impl Listing {
     pub(super) async fn of(storage: &Storage, folder: &str) -> Result<Self> {
-        let mut listing = Self { files: BTreeMap::new(), logs: Vec::new() };
+        let mut listing = Self { files: BTreeMap::new(), logs: Vec::new(), staged: None };
         for file in storage.list(&format!("{folder}/"), None).await? {
             check_plain(folder, &file.path)?;
             if stream_log::sink_of(&file.path).is_some() {
                 listing.logs.push(file.path);
-            } else if !is_hidden(&file.path) {
+            } else if file
+                .path
+                .split('/')
+                .any(|name| name == "_temporary" || name.starts_with(".spark-staging"))
+            {
+                listing.staged = Some(file.path);
+            } else if !is_hidden(&file.path) && is_addressable(storage, folder, &file)? {
                 listing.files.insert(file.path.clone(), file);
             }
+        }
+        // On local disk, a stream's first batch has a log without a file.
+        if listing.logs.is_empty() && storage.has_folder(&format!("{folder}/{}", stream_log::LOG)).await? {
+            listing.logs.push(stream_log::LOG.to_owned());
         }
         // Some tools mark a folder on object storage with an empty object of the same name.
         let is_marker = |file: &&Listed| {
             let inside = format!("{}/", file.path);
-            listing.files.range(inside.clone()..).next().is_some_and(|(path, _)| path.starts_with(&inside))
+            file.path.rsplit('/').next().is_some_and(|name| name.contains('='))
+                || listing
+                    .files
+                    .range(inside.clone()..)
+                    .next()
+                    .is_some_and(|(path, _)| path.starts_with(&inside))
         };
         let empty = listing.files.values().filter(|file| file.size == 0);
         for marker in empty.filter(is_marker).map(|file| file.path.clone()).collect::<Vec<_>>() {

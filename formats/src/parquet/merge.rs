@@ -130,7 +130,11 @@ mod tests {
     fn any_columns() -> impl Strategy<Value = Vec<Column>> {
         let named = |values: BoxedStrategy<Column>| {
             let by_name = prop::collection::btree_map("[abcB]", (values, any::<bool>()), 1..4);
-            let column = |(name, (column, required))| Column { name, required, ..column };
+            let column = |(name, (column, required)): (_, (Column, bool))| Column {
+                name,
+                required: required && column.form.kind != Kind::Null,
+                ..column
+            };
             by_name
                 .prop_map(move |columns| columns.into_iter().map(column).collect::<Vec<_>>())
                 .prop_shuffle()

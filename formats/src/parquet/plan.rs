@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, HashMap};
 
 use sinter_common::{Base, Group, PartitionKey, Properties, Result};
 use sinter_proto::{Arrival, Field, HeldRows, Input, TASK_VERSION, Task};
-use twox_hash::XxHash3_128;
 
-use super::arrivals::{self, Known};
+use super::arrivals::{self, Known, LeftOut};
 use super::classes::{self, Class, Member};
 use super::drift::Drift;
 use super::listing::Listing;
 use super::place::{DATA, Place};
 use super::prune::Pruner;
+use super::rescue::Rescue;
 use super::version::{Version, directory};
-use super::{Shared, column, rescue};
+use super::{Shared, column};
 use crate::hive::{self, UNPARTITIONED};
 use crate::{FileFacts, Filter, Intake, PartitionSurvey, Publishing, Skipped, Survey, TaskOptions, settings};
 
@@ -37,8 +37,12 @@ pub(super) async fn survey(
     let listing = Listing::of(&folder.storage, &place.source).await?;
     let mut drift = Drift::of(folder, version, &listing, publishing).await?;
     let remainder = drift.remainder();
-    let new = arrivals::find(folder, &remainder, &listing, &mut survey.skipped).await?;
+    let mut left_out = LeftOut::default();
+    let new = arrivals::find(folder, &remainder, &listing, &mut left_out).await?;
     drift.admit(folder, new.iter().map(|known| &known.file.path[..]))?;
+    let rescue = Rescue::new(folder, &remainder, &drift.doubtful);
+    rescue.check(&listing, &new, &left_out.unfinished)?;
+    survey.skipped = left_out.skipped;
     let mut intake = Intake {
         is_due: !new.is_empty() || !drift.digest().is_empty() || (publishing.as_folder && !version.as_folder),
         arrivals: new.iter().map(arrival).collect(),
@@ -72,10 +76,7 @@ pub(super) async fn survey(
     let (last_writes, mut partitions) = (last_writes(&listing), HashMap::new());
     for (directory, members) in directories {
         let classes = classes::sort(members);
-        let held = match drift.doubtful.contains(&directory[..]) {
-            true => rescue::held_rows(folder, &remainder, &directory, &classes).await?,
-            false => vec![None; classes.len()],
-        };
+        let held = rescue.held_rows(&directory, &classes).await?;
         let is_wanted = pruner.as_ref().is_none_or(|pruner| pruner.may_match(&directory));
         for (index, (class, held)) in
             classes.into_iter().zip(held).enumerate().filter(|(_, (_, held))| is_wanted || held.is_some())
@@ -119,7 +120,7 @@ fn last_writes(listing: &Listing) -> HashMap<&str, i64> {
 impl Partition {
     /// The outputs of groups with one key may be merged again, so it covers their columns and footer.
     fn key(&self, index: usize) -> PartitionKey {
-        let columns = XxHash3_128::oneshot(format!("{:?}{:?}", self.fields, self.footer).as_bytes());
+        let columns = self.class.layout.digest();
         PartitionKey(format!("{}\n{index}\n{columns:032x}", self.directory).into_bytes())
     }
 

@@ -11,7 +11,7 @@ use sinter_common::{Error, Result};
 use super::listing::is_hidden;
 use crate::numbered::READS_IN_FLIGHT;
 
-const LOG: &str = "_spark_metadata/";
+pub(super) const LOG: &str = "_spark_metadata/";
 
 /// For a file of a log: its sink's directory with a closing slash, and its name.
 pub(super) fn sink_of(path: &str) -> Option<(&str, &str)> {
