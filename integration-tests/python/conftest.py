@@ -22,6 +22,15 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "PYICEBERG_
     del os.environ[name]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
+# In a parallel run, one process takes all tests that use such a fixture, so that it starts once.
+COSTLY_FIXTURES = ("spark", "seaweedfs", "postgres", "members")
+
+
+def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
+    for item in items:
+        if costly := next((name for name in COSTLY_FIXTURES if name in item.fixturenames), None):
+            item.add_marker(pytest.mark.xdist_group(costly))
+
 
 @pytest.fixture(scope="session")
 def binary() -> Path:

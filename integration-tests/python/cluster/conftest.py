@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
 from harness.certificates import Authority
 from harness.cluster import Cluster
+from harness.cluster_formats import StoredDelta, StoredFolder
 from harness.cluster_table import ClusterTable
 from harness.etcd import Etcd
 from harness.rest_front import rest_front
@@ -47,6 +49,21 @@ def new_table(catalog: SqlCatalog, minio: S3) -> Callable[..., ClusterTable]:
 @pytest.fixture
 def table(new_table: Callable[..., ClusterTable]) -> ClusterTable:
     return new_table()
+
+
+@pytest.fixture
+def delta(minio: S3, tmp_path: Path) -> StoredDelta:
+    return StoredDelta(minio, tmp_path.name)
+
+
+@pytest.fixture
+def parquet(sinter: Sinter, minio: S3, tmp_path: Path) -> StoredFolder:
+    return StoredFolder(sinter, minio, tmp_path)
+
+
+@pytest.fixture(params=["delta", "parquet"])
+def stored(request: pytest.FixtureRequest) -> object:
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import pytest
 from pyiceberg.table import StaticTable
 
 from harness.catalog_table import CatalogTable, live_paths
+from harness.delta_craft import Craft
 from harness.servers import BUCKET
 from harness.sinter import compact_arguments, listing
 from harness.table import local_path
@@ -105,3 +106,48 @@ def test_a_path_is_resolved_where_the_command_runs(cluster, local_table, tmp_pat
     assert cluster.run(*compact_arguments("./events")).report()["outcome"] == "committed"
 
     local_table.check_rows(StaticTable.from_metadata(f"{folder}/metadata/v2.metadata.json"))
+
+
+def test_a_folders_output_must_be_listed_too(cluster, parquet):
+    listed, elsewhere = f"{parquet.folder.root}/listed", f"{parquet.folder.root}/elsewhere"
+    start(cluster, [], parquet.location, listed)
+    before = parquet.s3.objects(parquet.folder.root)
+
+    # The default output's name starts with the folder's, but it does not lie under it.
+    for flags in ([], ["--dry-run"], ["--output", elsewhere]):
+        assert "[allow]" in cluster.compact(parquet, *flags).error()
+
+    assert parquet.s3.objects(parquet.folder.root) == before
+    for store in (cluster.coordinator_store, cluster.worker_store):
+        assert store.seen("/events_sinter|/elsewhere") == []
+    parquet.folder.output = listed
+    assert cluster.compact(parquet, "--output", listed).report()["commits"] == ["1"]
+    assert (parquet.commits(), len(parquet.outputs())) == (["1"], 2)
+
+
+@pytest.mark.parametrize("named", ["url", "output"])
+def test_a_listed_output_gives_no_way_to_its_folder(cluster, parquet, named):
+    parquet.folder.compact().report()
+    parquet.append("ab")
+    start(cluster, [], parquet.folder.output)
+
+    cluster.run("compact", getattr(parquet.folder, named)).error()
+
+    assert parquet.commits() == ["1"]
+    for store in (cluster.coordinator_store, cluster.worker_store):
+        assert store.seen("/events/") == []
+
+
+def test_a_delta_log_that_points_outside(cluster, delta):
+    outside = f"{delta.location}-outside/file.parquet"
+    [(_, content)] = delta.s3.contents(min(delta.live_paths())).items()
+    delta.s3.put(outside, content)
+    add = {"path": outside, "partitionValues": {"part": "a"}, "size": len(content)}
+    Craft(delta.delta).add(add | {"modificationTime": 0, "dataChange": True})
+    start(cluster, [], delta.location)
+
+    assert "[allow]" in cluster.compact(delta).error()
+
+    delta.check_left_alone()
+    for store in (cluster.coordinator_store, cluster.worker_store):
+        assert store.seen("-outside/") == []

@@ -62,6 +62,10 @@ class CatalogTable:
         """As Sinter's command line takes it."""
         return f"{self.catalog.name}.{self.identifier}"
 
+    @property
+    def arguments(self) -> list[str]:
+        return [self.name]
+
     def load(self) -> Table:
         return self.catalog.load_table(self.identifier)
 

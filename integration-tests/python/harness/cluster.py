@@ -5,11 +5,12 @@ import uuid
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
-from harness.catalog_table import CatalogTable
 from harness.etcd import Etcd
 from harness.gate import Gate, Hold
 from harness.node import Node
+from harness.ports import free_ports
 from harness.servers import BUCKET, S3, SECRET_KEY
 from harness.sinter import Finished, Report, Sinter, compact_arguments, finish
 from harness.waiting import wait_for
@@ -19,6 +20,16 @@ LOAD = r"^GET /v1/namespaces/"
 COMMIT = r"^POST /v1/namespaces/"
 UPLOAD = r"^PUT .*/sinter-"
 REMOVAL = r"^DELETE |^POST .*\?delete"
+
+
+class Target(Protocol):
+    """A table of any format."""
+
+    @property
+    def arguments(self) -> list[str]:
+        """What names it to `sinter compact`."""
+
+    def hold_commit(self, cluster: "Cluster", answered: bool = False) -> Hold: ...
 
 
 class Cluster:
@@ -66,7 +77,8 @@ class Cluster:
         name = f"coordinator-{len(self.coordinators) + 1}"
         folder = self._folder(name)
         (folder / "sinter.toml").write_text(self.config)
-        self.coordinators.append(self._start(folder, self.settings, "coordinator", *flags))
+        settings = self.settings | {"SINTER_LISTEN": f"127.0.0.1:{free_ports(1)[0]}"}
+        self.coordinators.append(self._start(folder, settings, "coordinator", *flags))
         return self.coordinators[-1]
 
     def restart(self, coordinator: Node) -> Node:
@@ -112,13 +124,13 @@ class Cluster:
             self.sinter.start(*arguments, "--coordinator", self.addresses)
         )
 
-    def compact(self, table: CatalogTable, *flags: object) -> Finished:
-        return self.run(*compact_arguments(table.name, *flags))
+    def compact(self, table: Target, *flags: object) -> Finished:
+        return self.run(*compact_arguments(*table.arguments, *flags))
 
-    def submit(self, table: CatalogTable, *flags: object) -> "Job":
+    def submit(self, table: Target, *flags: object) -> "Job":
         """Starts `sinter compact`, and returns once the cluster has its job."""
         job = str(uuid.uuid4())
-        follower = self.spawn(*compact_arguments(table.name, "--job-id", job, *flags))
+        follower = self.spawn(*compact_arguments(*table.arguments, "--job-id", job, *flags))
 
         def is_submitted() -> bool:
             assert follower.poll() in (None, 0, 3), str(finish(follower))

@@ -7,6 +7,8 @@ from pyiceberg.catalog import Catalog
 from pyiceberg.expressions.parser import parse
 
 from harness.catalog_table import CatalogTable, live_paths
+from harness.cluster import COMMIT, Cluster
+from harness.gate import Hold
 from harness.servers import S3
 from harness.sinter import Finished, Report
 
@@ -20,6 +22,9 @@ class ClusterTable(CatalogTable):
         super().__init__(catalog, partitions=partitions, **options)
         self.s3 = s3
         self.location = self.load().location()
+
+    def hold_commit(self, cluster: Cluster, answered: bool = False) -> Hold:
+        return cluster.catalog.hold(COMMIT, answered)
 
     def delete(self, key: int) -> None:
         """Replaces the file that holds the row, which conflicts with a job that has read it."""

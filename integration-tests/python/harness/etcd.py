@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Self
 
 from harness.certificates import Authority
-from harness.servers import START_SECONDS, failure_of, free_ports, program
+from harness.ports import free_ports
+from harness.servers import START_SECONDS, failure_of, program
 from harness.waiting import wait_for
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from harness.cluster import COMMIT, LOAD, Cluster, Job
+from harness.cluster import LOAD, Cluster, Job, Target
 from harness.cluster_table import ClusterTable
 from harness.gate import Hold
 
@@ -16,7 +16,7 @@ def planning(cluster: Cluster, table: ClusterTable) -> Stopped:
     return stopped(cluster.submit(table), load, "planning")
 
 
-def rewriting(cluster: Cluster, table: ClusterTable) -> Stopped:
+def rewriting(cluster: Cluster, table: Target) -> Stopped:
     """Partition a is reported, and b is running."""
     reads = cluster.hold_reads("b")
     return stopped(cluster.submit(table), reads, "rewriting", groups_done=1, groups_running=1)
@@ -43,15 +43,15 @@ def replanning(cluster: Cluster, table: ClusterTable) -> Stopped:
     return stopped(job, load, "planning", "rewriting", "committing")
 
 
-def sending(cluster: Cluster, table: ClusterTable) -> Stopped:
-    """The commit is on record, and has not reached the catalog."""
-    commit = cluster.catalog.hold(COMMIT)
+def sending(cluster: Cluster, table: Target) -> Stopped:
+    """The commit is on record, and has not reached the catalog or the store."""
+    commit = table.hold_commit(cluster)
     return stopped(cluster.submit(table), commit, "committing")
 
 
-def landed(cluster: Cluster, table: ClusterTable) -> Stopped:
-    """The catalog has made the commit, and the leader does not know."""
-    commit = cluster.catalog.hold(COMMIT, answered=True)
+def landed(cluster: Cluster, table: Target) -> Stopped:
+    """The commit is made, and the leader does not know."""
+    commit = table.hold_commit(cluster, answered=True)
     return stopped(cluster.submit(table), commit, "committing")
 
 

@@ -59,7 +59,7 @@ def duckdb_table(paths: Iterable[str | Path], columns: Iterable[str]) -> pa.Tabl
         return files.project(names).to_arrow_table()
 
 
-def arrow_digest(table: pa.Table) -> object:
+def arrow_digest(table: pa.Table | pa.RecordBatchReader) -> object:
     """The row count and an order-free sum of row hashes."""
     with duckdb_connection() as connection:
         connection.register("given", table)

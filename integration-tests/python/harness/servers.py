@@ -6,7 +6,6 @@ import os
 import pwd
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -20,6 +19,8 @@ from urllib.parse import quote
 import boto3
 from botocore.config import Config
 from sqlalchemy import create_engine, text
+
+from harness.ports import free_ports
 
 START_SECONDS = 90
 ACCESS_KEY = "test-access-key"
@@ -112,14 +113,6 @@ def program(name: str) -> str:
     if path is None:
         raise FileNotFoundError(f"{name} is not on PATH; `scripts/test` installs it")
     return path
-
-
-def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
-        for held in sockets:
-            held.bind(("127.0.0.1", 0))
-        return [held.getsockname()[1] for held in sockets]
 
 
 @contextmanager

@@ -1,0 +1,131 @@
+"""Protocol versions, and the table features that ask little of a compactor."""
+
+import json
+
+import pyarrow as pa
+import pytest
+
+from harness.delta import events
+from harness.delta_craft import domain, features, now_ms, versions
+from harness.delta_replay import open_file
+from harness.delta_schema import array_of, column, struct_of
+
+IN_COMMIT_TIMESTAMPS = {"delta.enableInCommitTimestamps": "true"}
+
+
+@pytest.mark.parametrize("writer", range(1, 8))
+def test_a_writer_version(table, craft, judge, writer):
+    craft.fill(features() if writer == 7 else versions(2 if writer >= 5 else 1, writer))
+
+    judge.compact(table)
+
+
+def test_every_supported_feature_at_once(table, craft, judge):
+    names = """allowColumnDefaults appendOnly changeDataFeed checkConstraints checkpointProtection
+        columnMapping deletionVectors domainMetadata generatedColumns identityColumns
+        inCommitTimestamp invariants rowTracking timestampNtz typeWidening typeWidening-preview
+        v2Checkpoint vacuumProtocolCheck variantType variantType-preview"""
+    craft.fill(features(*names.split()))
+
+    judge.compact(table, delta_rs_reads=False)
+
+    assert len(table.replayed()) == 30
+
+
+def test_an_append_only_table(table, judge):
+    table.fill({"delta.appendOnly": "true"})
+
+    judge.compact(table)
+
+    table.append(events([30]))
+
+
+def test_a_constraint_still_holds_afterwards(table, judge):
+    table.fill()
+    table.load().alter.add_constraint({"natural": "id >= 0"})
+
+    judge.compact(table)
+
+    with pytest.raises(Exception, match=r"(?i)invalid data"):
+        table.append(events([-1]))
+
+
+@pytest.mark.parametrize(
+    ("feature", "metadata"),
+    [
+        ("invariants", {"delta.invariants": json.dumps({"expression": {"expression": "n > 0"}})}),
+        ("generatedColumns", {"delta.generationExpression": "id * 2"}),
+        ("identityColumns", {"delta.identity.start": 1, "delta.identity.step": 1}),
+        ("allowColumnDefaults", {"CURRENT_DEFAULT": "42"}),
+    ],
+    ids=["invariant", "generated", "identity", "default"],
+)
+def test_stored_values_are_copied_and_never_computed(table, craft, judge, feature, metadata):
+    schema = struct_of(column("n", "long", metadata=metadata), id="long")
+    craft.create(features(feature), schema=schema)
+    craft.append({"n": [7], "id": [1]}, {"id": [2]})
+
+    judge.compact(table)
+
+    assert table.rows() == [(7, 1), (None, 2)]
+
+
+def test_the_domains_of_others_are_left_alone(table, craft, judge):
+    craft.fill(features("domainMetadata"))
+    craft.commit(domain("com.example.loader", {"offset": 7}))
+    domains = table.log.state().domains
+
+    judge.compact(table)
+
+    assert table.log.state().domains == domains
+
+
+def test_the_in_commit_timestamp_is_the_time_of_the_commit(table, craft, judge):
+    craft.fill(features("inCommitTimestamp"), IN_COMMIT_TIMESTAMPS)
+    start = now_ms()
+
+    judge.compact(table)
+
+    assert start <= table.log.commit(2).info["inCommitTimestamp"] <= now_ms()
+
+
+def test_in_commit_timestamps_rise_after_a_writer_whose_clock_is_ahead(table, craft, judge):
+    craft.fill(features("inCommitTimestamp"), IN_COMMIT_TIMESTAMPS)
+    tomorrow = now_ms() + 86_400_000
+    craft.commit(timestamp=tomorrow)
+    table.load().create_checkpoint()
+
+    judge.compact(table)
+
+    assert table.log.commit(3).info["inCommitTimestamp"] == tomorrow + 1
+
+
+def test_no_in_commit_timestamp_unless_it_is_enabled(table, craft, judge):
+    craft.fill(features("inCommitTimestamp"))
+
+    judge.compact(table)
+
+    assert table.log.commit(2).info.get("inCommitTimestamp") is None
+
+
+def test_timestamps_without_a_zone_stay_without(table, sinter, judge):
+    sinter.variables = {"TZ": "Asia/Kolkata"}
+    for micros in (-1, 1_711_848_600_000_001):
+        table.append({"local": pa.array([micros], pa.timestamp("us"))})
+    assert "timestampNtz" in table.load().protocol().reader_features
+
+    judge.compact(table)
+
+    [output] = table.adds()
+    assert open_file(table.store, output).schema_arrow.types == [pa.timestamp("us")]
+
+
+@pytest.mark.parametrize("feature", ["variantType", "variantType-preview"])
+def test_variants_are_copied_as_they_are(table, craft, judge, feature):
+    craft.create(features(feature), schema=struct_of(v="variant", many=array_of("variant")))
+    seven, text = ({"metadata": b"\x01\0\0", "value": value} for value in (b"\x0c\x07", b"\x09hi"))
+    craft.append({"v": [seven, None], "many": [[text, None], []]}, {"v": [text]})
+
+    judge.compact(table)
+
+    assert len(table.adds()) == 1
