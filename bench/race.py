@@ -1,8 +1,9 @@
 """Races Sinter against Spark's rewrite_data_files and delta-rs's optimize, and prints Markdown.
 
-Every run starts from the same table and must leave its rows unchanged. Spark's time leaves out
-JVM start and a warm-up run, and delta-rs's leaves out Python's start. Sinter's is its whole
-process, with the proof on.
+Spark compacts an Iceberg table, delta-rs a Delta twin of the same files, and Sinter both. Every
+run starts from the same table and must leave its rows unchanged. Spark's time leaves out JVM start
+and a warm-up run, and delta-rs's leaves out Python's start. Sinter's is its whole process, with
+the proof on.
 """
 
 import argparse
@@ -12,12 +13,14 @@ import shutil
 import sys
 import time
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+import pyarrow as pa
 from deltalake import DeltaTable
 
-from harness.rows import duckdb_connection
+from harness.rows import arrow_digest
 from harness.spark import digest, start_spark
 from harness.table import Table
 from measure import Layout, Result, Run, disposable, measure, restore, run_process
@@ -53,15 +56,12 @@ class IcebergSubject:
 
 @dataclass
 class DeltaSubject:
-    """Read by DuckDB."""
+    """Read by delta-rs."""
 
     folder: Path
 
     def rows(self) -> object:
-        with duckdb_connection() as connection:
-            paths = DeltaTable(self.folder).file_uris()
-            connection.read_parquet(paths, hive_partitioning=True).create_view("t")
-            return connection.sql("SELECT count(*), sum(hash(t)::HUGEINT) FROM t").fetchall()
+        return arrow_digest(pa.RecordBatchReader.from_stream(DeltaTable(self.folder).scan()))
 
     def layout(self) -> Layout:
         paths = DeltaTable(self.folder).file_uris()
@@ -72,7 +72,8 @@ class DeltaSubject:
 class Race:
     case: str
     before: Layout
-    results: dict[str, Result]
+    # By format and tool.
+    results: dict[tuple[str, str], Result]
 
 
 def say(message: str) -> None:
@@ -91,19 +92,22 @@ def race(table: Table, sinter: str, runs: int, target: int) -> Race:
         run, seconds = run_process([sys.executable, "-c", DELTA_RS, str(delta.folder), str(target)])
         return Run(float(seconds), run.peak_bytes)
 
-    def with_sinter() -> Run:
-        return run_process([sinter, "compact", str(table.folder), "--target-size", str(target)])[0]
+    def with_sinter(folder: Path) -> Run:
+        return run_process([sinter, "compact", str(folder), "--target-size", str(target)])[0]
 
     rows, results = iceberg.rows(), {}
     say(f"{table.name}: Spark")
     with disposable(table.folder):
         with_spark()
-    results["Spark"] = measure(iceberg, rows, with_spark, runs)
+    results["Iceberg", "Spark"] = measure(iceberg, rows, with_spark, runs)
+    say(f"{table.name}: Sinter on Iceberg")
+    results["Iceberg", "Sinter"] = measure(iceberg, rows, partial(with_sinter, table.folder), runs)
     if delta.folder.exists():
+        rows = delta.rows()
         say(f"{table.name}: delta-rs")
-        results["delta-rs"] = measure(delta, delta.rows(), with_delta_rs, runs)
-    say(f"{table.name}: Sinter")
-    results["Sinter"] = measure(iceberg, rows, with_sinter, runs)
+        results["Delta", "delta-rs"] = measure(delta, rows, with_delta_rs, runs)
+        say(f"{table.name}: Sinter on Delta")
+        results["Delta", "Sinter"] = measure(delta, rows, partial(with_sinter, delta.folder), runs)
     return Race(table.name, iceberg.layout(), results)
 
 
@@ -114,21 +118,23 @@ def describe(layout: Layout) -> str:
 
 def markdown(races: list[Race]) -> str:
     lines = [
-        "| Case | Files before | Tool | Seconds | Time / Sinter's | Peak memory | Files after "
-        "| Size / Spark's |",
-        "|---|---|---|--:|--:|--:|---|--:|",
+        "| Case | Files before | Format | Tool | Seconds | Time / Sinter's | Peak memory "
+        "| Files after | Size / Spark's |",
+        "|---|---|---|---|--:|--:|--:|---|--:|",
     ]
     for each in races:
         heading = [f"`{each.case}`", describe(each.before)]
-        for tool, result in each.results.items():
+        sparks_bytes = each.results["Iceberg", "Spark"].layout.data_bytes
+        for (table_format, tool), result in each.results.items():
             cells = [
                 *heading,
+                table_format,
                 tool,
                 f"{result.seconds:.2f}",
-                f"{result.seconds / each.results['Sinter'].seconds:.2f}",
+                f"{result.seconds / each.results[table_format, 'Sinter'].seconds:.2f}",
                 f"{result.peak_bytes / 2**20:,.0f} MiB" if result.peak_bytes else "",
                 describe(result.layout),
-                f"{result.layout.data_bytes / each.results['Spark'].layout.data_bytes:.3f}",
+                f"{result.layout.data_bytes / sparks_bytes:.3f}",
             ]
             lines.append(f"| {' | '.join(cells)} |")
             heading = ["", ""]
