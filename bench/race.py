@@ -80,7 +80,7 @@ def say(message: str) -> None:
     print(f"==> {message}", file=sys.stderr, flush=True)
 
 
-def race(table: Table, sinter: str, runs: int, target: int) -> Race:
+def race(table: Table, sinter: str, runs: int, target: int, has_spark: bool) -> Race:
     iceberg, delta = IcebergSubject(table), DeltaSubject(delta_folder(table))
 
     def with_spark() -> Run:
@@ -96,10 +96,11 @@ def race(table: Table, sinter: str, runs: int, target: int) -> Race:
         return run_process([sinter, "compact", str(folder), "--target-size", str(target)])[0]
 
     rows, results = iceberg.rows(), {}
-    say(f"{table.name}: Spark")
-    with disposable(table.folder):
-        with_spark()
-    results["Iceberg", "Spark"] = measure(iceberg, rows, with_spark, runs)
+    if has_spark:
+        say(f"{table.name}: Spark")
+        with disposable(table.folder):
+            with_spark()
+        results["Iceberg", "Spark"] = measure(iceberg, rows, with_spark, runs)
     say(f"{table.name}: Sinter on Iceberg")
     results["Iceberg", "Sinter"] = measure(iceberg, rows, partial(with_sinter, table.folder), runs)
     if delta.folder.exists():
@@ -124,7 +125,7 @@ def markdown(races: list[Race]) -> str:
     ]
     for each in races:
         heading = [f"`{each.case}`", describe(each.before)]
-        sparks_bytes = each.results["Iceberg", "Spark"].layout.data_bytes
+        sparks = each.results.get(("Iceberg", "Spark"))
         for (table_format, tool), result in each.results.items():
             cells = [
                 *heading,
@@ -134,7 +135,7 @@ def markdown(races: list[Race]) -> str:
                 f"{result.seconds / each.results[table_format, 'Sinter'].seconds:.2f}",
                 f"{result.peak_bytes / 2**20:,.0f} MiB" if result.peak_bytes else "",
                 describe(result.layout),
-                f"{result.layout.data_bytes / sparks_bytes:.3f}",
+                f"{result.layout.data_bytes / sparks.layout.data_bytes:.3f}" if sparks else "",
             ]
             lines.append(f"| {' | '.join(cells)} |")
             heading = ["", ""]
@@ -165,6 +166,7 @@ def parse_arguments() -> argparse.Namespace:
         help="where the tables are kept and reused (default: under ~/.cache/sinter/bench)",
     )
     parser.add_argument("--sinter", metavar="PATH", help="a ready binary, in place of a build")
+    parser.add_argument("--no-spark", action="store_true", help="Spark only checks the rows")
     options = parser.parse_intermixed_args()
     if unknown := set(options.cases) - set(WORKLOADS):
         parser.error(f"no case is named {', '.join(sorted(unknown))}")
@@ -188,7 +190,8 @@ def main() -> None:
         restore(delta_folder(table))
         say(f"{case}: preparing {table.folder}")
         ensure(table, options.scale)
-        races.append(race(table, options.sinter, options.runs, target_bytes(options.scale)))
+        target = target_bytes(options.scale)
+        races.append(race(table, options.sinter, options.runs, target, not options.no_spark))
 
     iceberg = table.api.IcebergBuild.version()
     print(markdown(races))
