@@ -73,10 +73,11 @@ need_python() {
   export PATH=$venv/bin:$PATH
 }
 
+# The soak compiles its writers, so a runtime alone is not enough.
 need_java() {
-  local version
-  version=$("${JAVA_HOME:+$JAVA_HOME/bin/}java" -version 2>&1) || true
-  if [[ $version != *'version "17'* ]]; then
+  local bin=${JAVA_HOME:+$JAVA_HOME/bin/} version
+  version=$("${bin}java" -version 2>&1 && "${bin}javac" -version 2>&1) || true
+  if [[ $version != *'version "17'*'javac 17'* ]]; then
     conda_install "$cache/openjdk" openjdk=17 "Java 17"
     export JAVA_HOME=$cache/openjdk/lib/jvm
   fi
@@ -87,6 +88,11 @@ need_program() {
   have "$1" && return
   conda_install "$cache/$2" "$2" "$3"
   export PATH=$PATH:$cache/$2/bin
+}
+
+need_etcd() {
+  need_program etcd etcd etcd
+  need_program etcdctl etcd etcdctl
 }
 
 # The `openssl` of macOS is LibreSSL, which lacks the options that the tests make certificates with.
@@ -109,4 +115,36 @@ need_postgres() {
   ((EUID != 0)) || prefix=/var/cache/sinter/postgresql
   conda_install "$prefix" postgresql PostgreSQL
   export PATH=$PATH:$prefix/bin
+}
+
+# Sets POSTGRESQL_JDBC_JAR. Debian's package is only unpacked, which needs no root.
+need_jdbc_driver() {
+  local jar=usr/share/java/postgresql.jar prefix=$cache/postgresql-jdbc
+  if [[ ${POSTGRESQL_JDBC_JAR:-} ]]; then
+    [[ -f $POSTGRESQL_JDBC_JAR ]] || fail "POSTGRESQL_JDBC_JAR is not a file: $POSTGRESQL_JDBC_JAR"
+    return
+  fi
+  export POSTGRESQL_JDBC_JAR=/$jar
+  [[ -f $POSTGRESQL_JDBC_JAR ]] && return
+  POSTGRESQL_JDBC_JAR=$prefix/$jar
+  [[ -e $prefix/.installed ]] && return
+  local advice="Set POSTGRESQL_JDBC_JAR to the jar of PostgreSQL's JDBC driver."
+  have apt-get || fail "the soak needs a JDBC driver, and apt-get is missing. $advice"
+  say "Unpacking libpostgresql-jdbc-java in $prefix"
+  rm -rf "$prefix"
+  mkdir -p "$prefix/lists/partial"
+  # The system's package lists may be missing or stale, so it fetches its own.
+  local apt=(apt-get -qq -o "Dir::State::Lists=$prefix/lists" -o "Dir::Cache=$prefix/lists"
+    -o "APT::Sandbox::User=$(id -un)")
+  (cd "$prefix" && "${apt[@]}" update && "${apt[@]}" download libpostgresql-jdbc-java &&
+    dpkg-deb --extract ./*.deb .) >&2 || fail "could not fetch libpostgresql-jdbc-java. $advice"
+  rm -rf "$prefix/lists" "$prefix"/*.deb
+  touch "$prefix/.installed"
+}
+
+need_soak_tools() {
+  need_java
+  need_postgres
+  need_jdbc_driver
+  need_etcd
 }

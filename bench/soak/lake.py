@@ -1,0 +1,104 @@
+"""A JDBC catalog on PostgreSQL, and one JVM that holds Spark and the writers of `java/`."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from harness.servers import POSTGRES_PASSWORD, Postgres, postgres
+from harness.spark import FOR_SMALL_TABLES, RUNTIME_JAR, start_spark
+
+COLUMNS = "id bigint, version int, ts timestamp, payload string"
+
+
+@dataclass
+class Lake:
+    spark: SparkSession
+    server: Postgres
+
+    @property
+    def jvm(self) -> Any:
+        return self.spark.sparkContext._jvm
+
+    @property
+    def uri(self) -> str:
+        """The catalog, as Sinter takes it."""
+        return self.server.uri("postgres", "postgresql")
+
+    def create(self, name: str, partitioning: str, properties: dict[str, object]) -> None:
+        partitions = f"PARTITIONED BY ({partitioning})" if partitioning else ""
+        pairs = ", ".join(f"'{key}' = '{value}'" for key, value in properties.items())
+        self.spark.sql(
+            f"CREATE TABLE lake.db.{name} ({COLUMNS}) USING iceberg {partitions} "
+            f"TBLPROPERTIES ({pairs})"
+        )
+
+    def load(self, name: str) -> Any:
+        """Java's `Table`."""
+        util = self.jvm.org.apache.iceberg.spark.Spark3Util
+        return util.loadIcebergTable(self.spark._jsparkSession, f"lake.db.{name}")
+
+    def writer(self, name: str) -> Any:
+        return self.jvm.soak.Writer(self.load(name))
+
+
+def compile_java(classes: Path, class_path: str) -> None:
+    home = os.environ.get("JAVA_HOME")
+    sources = map(str, Path(__file__).with_name("java").glob("*.java"))
+    hadoop = next(Path(str(files("pyspark") / "jars")).glob("hadoop-client-api-*.jar"))
+    command = [f"{home}/bin/javac" if home else "javac", "-J-XX:TieredStopAtLevel=1", "-proc:none"]
+    command += ["-nowarn", "-d", str(classes), "-cp", f"{class_path}:{hadoop}", *sources]
+    subprocess.run(command, check=True)
+
+
+@contextmanager
+def no_output() -> Iterator[None]:
+    """Keeps what child processes print out of the report. Their errors still show."""
+    saved = os.dup(1)
+    with Path(os.devnull).open("w") as null:
+        os.dup2(null.fileno(), 1)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+@contextmanager
+def open_lake(folder: Path) -> Iterator[Lake]:
+    bundled = files("snowpark_connect_deps_iceberg") / "jars" / RUNTIME_JAR
+    iceberg, classes = os.environ.get("ICEBERG_SPARK_JAR", str(bundled)), folder / "classes"
+    compile_java(classes, iceberg)
+    with ExitStack() as stack:
+        with no_output():
+            server = stack.enter_context(postgres())
+        catalog = {
+            "clients": "10",
+            "jdbc.password": POSTGRES_PASSWORD,
+            "jdbc.user": "iceberg",
+            "type": "jdbc",
+            "uri": f"jdbc:postgresql://127.0.0.1:{server.port}/postgres",
+        }
+        driver = os.environ["POSTGRESQL_JDBC_JAR"]
+        options = FOR_SMALL_TABLES["spark.driver.extraJavaOptions"]
+        settings = FOR_SMALL_TABLES | {
+            "spark.driver.extraClassPath": f"{iceberg}:{driver}:{classes}",
+            # Writers, readers and Spark's rewrites share this pool and Spark's slots. Both are
+            # wide enough that none waits for another, as if each had a process of its own.
+            "spark.driver.extraJavaOptions": f"{options} -Xms2g -Diceberg.worker.num-threads=8",
+            "spark.driver.memory": "4g",
+            "spark.hadoop.fs.file.impl": "soak.PlainFileSystem",
+            "spark.master": "local[6]",
+            "spark.sql.leafNodeDefaultParallelism": "1",
+        }
+        settings |= {f"spark.sql.catalog.lake.{key}": value for key, value in catalog.items()}
+        spark = start_spark(folder / "warehouse", settings)
+        stack.callback(spark.stop)
+        spark.sql("CREATE NAMESPACE lake.db")
+        yield Lake(spark, server)
