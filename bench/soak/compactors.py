@@ -19,6 +19,7 @@ from soak.writers import Clock, cause
 LOOK_SECONDS = 2
 KILL_EVERY_SECONDS = 45
 SETTLE_SECONDS = 120
+STAGES = {"compact", "compact-deletes"}
 
 
 class Compactor(Protocol):
@@ -99,6 +100,7 @@ class Policies:
         jobs = self.fleet.ask("jobs", "list")["jobs"]
         (self.fleet.folder / "logs/jobs.json").write_text(json.dumps(jobs, indent=1))
         states = Counter(job["state"] for job in jobs)
+        stages = {job["stage"] for job in jobs if job["commits"]}
         trips = self.fleet.logged("breaker tripped")
         crashes = self.fleet.crashes()
         return [
@@ -119,6 +121,7 @@ class Policies:
                 f"{len(trips)} trips of the breaker",
                 not states["failed"] and not states["in-doubt"],
             ),
+            Check("Both stages commit", ", ".join(sorted(stages)) or "none", stages >= STAGES),
         ]
 
     def _busy_tables(self) -> list[str]:

@@ -5,10 +5,12 @@ from soak.report import Check, print_table
 from soak.stream import Received
 from soak.workload import Kind, Scale
 
+LEAST_PACE = 0.75
 MOST_FILES = 100
 MOST_REWRITES = 4
 MOST_LOST_SHARE = 0.02
-# In a shorter run one lost race may be 2%, and no partition is cold for long before the end.
+# In a shorter run the JVM is still warming up, one lost race may be 2%, and no partition is cold
+# for long before the end.
 LONG_RUN_SECONDS = 300
 
 
@@ -35,6 +37,7 @@ def print_figures(figures: list[Figures], scale: Scale) -> None:
 def judge(figures: list[Figures], streams: dict[str, Received], scale: Scale) -> list[Check]:
     is_long = scale.seconds >= LONG_RUN_SECONDS
     return [
+        writers_keep_pace(figures, scale, is_long),
         tables_equal_model(figures),
         streams_get_each_row_once(figures, streams),
         no_commit_fails(figures),
@@ -48,6 +51,18 @@ def judge(figures: list[Figures], streams: dict[str, Received], scale: Scale) ->
 
 def with_examples(figure: str, faults: list[str]) -> str:
     return f"{figure}: {'; '.join(faults[:3])}" if faults else figure
+
+
+def writers_keep_pace(figures: list[Figures], scale: Scale, is_long: bool) -> Check:
+    """Writers that a busy machine holds back would make the other goals easier."""
+    tables = [each.table for each in figures]
+    java = min(len(t.committed) for t in tables if t.kind is not Kind.MERGE) / scale.seconds
+    spark = sum(len(t.committed) for t in tables if t.kind is Kind.MERGE) / scale.seconds
+    return Check(
+        "Each writer commits about once a second",
+        f"{java:.2f} times for Java's slowest, {spark:.2f} for Spark",
+        min(java, spark) >= LEAST_PACE if is_long else None,
+    )
 
 
 def tables_equal_model(figures: list[Figures]) -> Check:

@@ -16,6 +16,25 @@ from harness.spark import FOR_SMALL_TABLES, RUNTIME_JAR, start_spark
 
 COLUMNS = "id bigint, version int, ts timestamp, payload string"
 
+# Writers, readers and Spark's rewrites share Iceberg's threads and Spark's slots. There are enough
+# that none waits for another, as if each had a process of its own.
+THREADS = 8
+JAVA_OPTIONS = [
+    FOR_SMALL_TABLES["spark.driver.extraJavaOptions"],
+    f"-Diceberg.worker.num-threads={THREADS}",
+    "-Xms2g -XX:ReservedCodeCacheSize=256m",
+]
+SETTINGS = FOR_SMALL_TABLES | {
+    "spark.driver.extraJavaOptions": " ".join(JAVA_OPTIONS),
+    "spark.driver.memory": "4g",
+    "spark.hadoop.fs.file.impl": "soak.PlainFileSystem",
+    "spark.master": f"local[{THREADS}]",
+    "spark.sql.leafNodeDefaultParallelism": "1",
+    "spark.sql.streaming.checkpointFileManagerClass": (
+        "org.apache.spark.sql.execution.streaming.FileSystemBasedCheckpointFileManager"
+    ),
+}
+
 
 @dataclass
 class Lake:
@@ -86,16 +105,8 @@ def open_lake(folder: Path) -> Iterator[Lake]:
             "uri": f"jdbc:postgresql://127.0.0.1:{server.port}/postgres",
         }
         driver = os.environ["POSTGRESQL_JDBC_JAR"]
-        options = FOR_SMALL_TABLES["spark.driver.extraJavaOptions"]
-        settings = FOR_SMALL_TABLES | {
+        settings = SETTINGS | {
             "spark.driver.extraClassPath": f"{iceberg}:{driver}:{classes}",
-            # Writers, readers and Spark's rewrites share this pool and Spark's slots. Both are
-            # wide enough that none waits for another, as if each had a process of its own.
-            "spark.driver.extraJavaOptions": f"{options} -Xms2g -Diceberg.worker.num-threads=8",
-            "spark.driver.memory": "4g",
-            "spark.hadoop.fs.file.impl": "soak.PlainFileSystem",
-            "spark.master": "local[6]",
-            "spark.sql.leafNodeDefaultParallelism": "1",
         }
         settings |= {f"spark.sql.catalog.lake.{key}": value for key, value in catalog.items()}
         spark = start_spark(folder / "warehouse", settings)

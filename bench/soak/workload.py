@@ -59,6 +59,7 @@ class Table:
             "format-version": self.format_version,
             "write.delete.mode": "merge-on-read",
             "write.merge.mode": "merge-on-read",
+            "write.metadata.delete-after-commit.enabled": "true",
             "write.target-file-size-bytes": self.target_bytes,
         }
 
