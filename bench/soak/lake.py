@@ -25,6 +25,7 @@ JAVA_OPTIONS = [
     "-Xms2g -XX:ReservedCodeCacheSize=256m",
 ]
 SETTINGS = FOR_SMALL_TABLES | {
+    "spark.buffer.pageSize": "1m",
     "spark.driver.extraJavaOptions": " ".join(JAVA_OPTIONS),
     "spark.driver.memory": "4g",
     "spark.hadoop.fs.file.impl": "soak.PlainFileSystem",
