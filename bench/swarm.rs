@@ -66,6 +66,7 @@ fn report(lease: &Lease) -> Report {
         ..Default::default()
     };
     let output = Output {
+        deletes: Vec::new(),
         path: format!("{}00000.parquet", lease.output_prefix),
         size: task.input_bytes(),
         rows,
@@ -77,8 +78,12 @@ fn report(lease: &Lease) -> Report {
             stored_fingerprint: vec![1; 16],
         }),
     };
-    let inputs = task.inputs.iter().map(|input| InputRows { read: input.rows, deleted: 0 }).collect();
-    Report { inputs, outputs: vec![output], bytes_by_way: None }
+    let inputs = task
+        .inputs
+        .iter()
+        .map(|input| InputRows { dropped: Vec::new(), read: input.rows, deleted: 0 })
+        .collect();
+    Report { duplicate_keys: None, inputs, outputs: vec![output], bytes_by_way: None }
 }
 
 async fn work(client: Client, number: u32, delay: Duration, until: Instant) -> Measured {
@@ -149,7 +154,12 @@ async fn main() {
 
     let (operator, id) = (connect(), Uuid::new_v4().to_string());
     let table = Some(TableName { location: location.clone(), ..TableName::default() });
-    let job = &JobRequest { id: id.clone(), table, stage: Some(Stage::Compact(CompactRequest::default())) };
+    let job = &JobRequest {
+        scope: None,
+        id: id.clone(),
+        table,
+        stage: Some(Stage::Compact(CompactRequest::default())),
+    };
     operator.call(|to| async { to.control().submit(job.clone()).await }).await.unwrap();
     let query = &JobQuery { id, wait_ms: 200, with_attempts: false };
     let status =

@@ -3,8 +3,19 @@
 use prost::Message;
 
 /// Messages that the commands print as JSON just as they are.
-const PRINTED: [&str; 7] =
-    ["BytesByWay", "GivenUp", "GroupFacts", "Rows", "SettingFacts", "Skipped", "Totals"];
+const PRINTED: [&str; 11] = [
+    "Breaker",
+    "BytesByWay",
+    "GivenUp",
+    "GroupFacts",
+    "PartitionStatus",
+    "Rows",
+    "SettingFacts",
+    "Skipped",
+    "TableList",
+    "TableStatus",
+    "Totals",
+];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=sinter");

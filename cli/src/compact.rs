@@ -1,4 +1,4 @@
-//! `sinter compact`: a job in this process or in a cluster, followed to its end.
+//! `sinter compact` and `sinter compact-deletes`: a job in this process or in a cluster, followed to its end.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,13 +7,13 @@ use clap::ArgMatches;
 use clap::parser::ValueSource;
 use sinter_common::units::format_size;
 use sinter_common::{Error, ErrorKind, JobId, Result};
-use sinter_coordinator::{InProcess, Policy, Target};
+use sinter_coordinator::{Bounds, InProcess, Target};
 use sinter_proto::job_request::Stage;
-use sinter_proto::{CompactRequest, Drain, JobRequest, JobState, JobStatus, SettingFacts, TableName};
+use sinter_proto::{Drain, JobRequest, JobState, JobStatus, SettingFacts, TableName};
 use sinter_worker::{Engine, Resources, Worker};
 use uuid::Uuid;
 
-use crate::args::{CompactArgs, Global};
+use crate::args::{CompactArgs, Global, JobArgs};
 use crate::cluster::Remote;
 use crate::config::Config;
 use crate::interrupts::Interrupts;
@@ -24,16 +24,26 @@ use crate::{EXIT_DONE, EXIT_PARTIAL};
 const REDRAW: Duration = Duration::from_millis(200);
 const LONG_WAIT: Duration = Duration::from_secs(5);
 
-pub fn job(table: TableName, compact: CompactRequest, id: Option<JobId>) -> JobRequest {
+pub fn job(table: TableName, stage: Stage, id: Option<JobId>) -> JobRequest {
     let id = id.unwrap_or_else(|| JobId(Uuid::new_v4())).to_string();
-    JobRequest { id, table: Some(table), stage: Some(Stage::Compact(compact)) }
+    JobRequest { id, table: Some(table), stage: Some(stage), scope: None }
 }
 
-pub async fn run(args: &CompactArgs, matches: &ArgMatches, global: &Global) -> Result<u8> {
+/// Without `compact`, the job compacts deletes.
+pub async fn run(
+    args: &JobArgs,
+    compact: Option<&CompactArgs>,
+    matches: &ArgMatches,
+    global: &Global,
+) -> Result<u8> {
     let config = Config::load(global.config.as_deref())?;
-    let (compact, memory_limit) = args.request(matches, &config)?;
+    let (options, memory_limit) = args.request(matches, &config)?;
+    let stage = match compact {
+        Some(compact) => Stage::Compact(compact.complete(options, matches, &config)?),
+        None => Stage::CompactDeletes(options),
+    };
     let table = table_name(&args.table, global)?;
-    let request = job(table.clone(), compact, args.job_id);
+    let request = job(table.clone(), stage, args.job_id);
     if args.cluster.is_given() {
         return run_there(request, args, matches, global).await;
     }
@@ -57,14 +67,14 @@ pub async fn run(args: &CompactArgs, matches: &ArgMatches, global: &Global) -> R
         source,
     });
     drop(bar);
-    output::plan(&preview, global.json).map(|()| EXIT_DONE)
+    output::plan(&preview, &request, global.json).map(|()| EXIT_DONE)
 }
 
 /// With a coordinator and a worker of its own.
 pub async fn run_here(request: JobRequest, target: Target, resources: Resources, json: bool) -> Result<u8> {
     let interrupts = Interrupts::listen()?;
     let worker = Worker::new(Engine::new(target.storage.clone(), resources)?, "local");
-    let job = InProcess::start(request, Arc::new(target), Policy::IN_PROCESS).await?;
+    let job = InProcess::start(request, Arc::new(target), Bounds::IN_PROCESS).await?;
     let followed = async {
         let left = "the table is sound, but files of the job may be left in it";
         let status = follow(|wait| job.status(wait), |_| job.cancel(), left, interrupts, json).await?;
@@ -75,12 +85,7 @@ pub async fn run_here(request: JobRequest, target: Target, resources: Resources,
     conclude(&status, "interrupted", json)
 }
 
-async fn run_there(
-    request: JobRequest,
-    args: &CompactArgs,
-    matches: &ArgMatches,
-    global: &Global,
-) -> Result<u8> {
+async fn run_there(request: JobRequest, args: &JobArgs, matches: &ArgMatches, global: &Global) -> Result<u8> {
     let is_given =
         |flag: &&str| matches.value_source(&flag.replace('-', "_")) == Some(ValueSource::CommandLine);
     if let Some(flag) =
@@ -92,7 +97,7 @@ async fn run_there(
     }
     let (cluster, id) = (Remote::new(&args.cluster, args.patience)?, &request.id);
     if args.dry_run {
-        return output::plan(&cluster.dry_run(&request).await?, global.json).map(|()| EXIT_DONE);
+        return output::plan(&cluster.dry_run(&request).await?, &request, global.json).map(|()| EXIT_DONE);
     }
     let mut interrupts = Interrupts::listen()?;
     let submitted = tokio::select! {
@@ -168,6 +173,7 @@ fn obstacle_of(job: &JobStatus) -> Option<String> {
         job.tally.as_ref().is_some_and(|tally| tally.groups_running == 0 && tally.groups_waiting > 0);
     match (job.state(), &job.error) {
         (_, Some(fault)) => Some(fault.message.clone()),
+        _ if let Some(who) = &job.paused_by => Some(format!("{who} has paused commits; see `sinter resume`")),
         (JobState::Queued, _) => Some("other jobs go first; see `sinter jobs list`".to_owned()),
         (JobState::Rewriting, _) if is_unstaffed => {
             Some("no worker takes its tasks; see `sinter workers list`".to_owned())

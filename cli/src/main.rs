@@ -42,13 +42,11 @@ async fn main() {
 }
 
 async fn run(Cli { command, global }: &Cli, matches: &clap::ArgMatches) -> Result<u8> {
-    let json = global.json;
+    let (json, own_matches) = (global.json, matches.subcommand().map_or(matches, |(_, own)| own));
     match command {
         Command::Demo { dir } => return demo::run(dir.as_deref(), json).await,
-        Command::Compact(args) => {
-            return compact::run(args, matches.subcommand_matches("compact").unwrap_or(matches), global)
-                .await;
-        }
+        Command::Compact(args) => return compact::run(&args.job, Some(args), own_matches, global).await,
+        Command::CompactDeletes(args) => return compact::run(args, None, own_matches, global).await,
         Command::Files { table } => {
             let resolver = Resolver::new(global, Config::load(global.config.as_deref())?)?;
             let table = resolver.resolve(&table_name(table, global)?)?.open().await?;
@@ -59,6 +57,11 @@ async fn run(Cli { command, global }: &Cli, matches: &clap::ArgMatches) -> Resul
         Command::Jobs { command, cluster, patience } => {
             operate::jobs(&Remote::new(cluster, *patience)?, command, json).await
         }
+        Command::Tables { command, cluster, patience } => {
+            operate::tables(&Remote::new(cluster, *patience)?, command, global).await
+        }
+        Command::Pause(args) => operate::pause(args, true, global).await,
+        Command::Resume(args) => operate::pause(args, false, global).await,
         Command::Workers { command, cluster, patience } => {
             operate::workers(&Remote::new(cluster, *patience)?, command, json).await
         }

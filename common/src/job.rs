@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use sinter_proto::{Completion, Heartbeat, HeartbeatReply, LeaseReply, LeaseRequest, Output, Task, Worker};
 use uuid::Uuid;
 
-use crate::{Error, Result};
+use crate::{Error, Passage, Result};
 
 /// Names one stage on one table, from plan to commit.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -90,6 +90,8 @@ pub struct Rewrite {
     pub groups: Vec<(GroupId, Arc<Group>)>,
     /// Empty when every row was deleted.
     pub outputs: Vec<Output>,
+    /// How the rows came there: through each group, then through any merge.
+    pub passages: Vec<Passage>,
 }
 
 /// A coordinator as its workers see it, in the same process or across a network. After an error of

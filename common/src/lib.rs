@@ -1,16 +1,21 @@
-//! What every part of Sinter shares: the words of a job as types, errors, storage, Parquet footers, gRPC and units.
+//! What every part of Sinter shares: the words of a job as types, errors, storage, Parquet footers,
+//! delete files, gRPC and units.
 
+pub mod deletes;
 mod error;
 mod job;
 pub mod monitor;
 pub mod parquet;
+mod passage;
 pub mod rpc;
 pub mod storage;
 pub mod telemetry;
 pub mod units;
+pub mod values;
 
 pub use error::{Error, ErrorKind, Result, describe};
 pub use job::{AttemptId, Base, Dispatcher, Group, GroupId, JobId, PartitionKey, Rewrite};
+pub use passage::Passage;
 
 /// Settings as the user or the table spells them.
 pub type Properties = std::collections::BTreeMap<String, String>;

@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
 use crate::leader::Leader;
-use crate::{Policy, Recovered, Tables};
+use crate::{Bounds, Recovered, Tables};
 
 const WHO: &str = "the command line";
 
@@ -22,8 +22,8 @@ pub struct InProcess {
 
 impl InProcess {
     /// Submits the job.
-    pub async fn start(request: JobRequest, tables: Arc<dyn Tables>, policy: Policy) -> Result<Self> {
-        let leader = Leader::new(policy, tables, None, Recovered::default());
+    pub async fn start(request: JobRequest, tables: Arc<dyn Tables>, bounds: Bounds) -> Result<Self> {
+        let leader = Leader::new(bounds, tables, None, Recovered::default());
         let task = tokio::spawn({
             let leader = leader.clone();
             async move { leader.run(&Handle::current()).await }

@@ -14,14 +14,16 @@ use sinter_proto::{
     TASK_VERSION, Worker, WorkerStatus, completion,
 };
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, timeout_at};
 use uuid::Uuid;
 
+use crate::lane::Lane;
+use crate::policy::Watcher;
 use crate::runner::source_of;
 use crate::store::{self, ReportWriter, Term};
-use crate::{Batch, Effect, Policy, Recovered, Runner, Scheduler, Tables, WorkFolder};
+use crate::{Batch, Bounds, Effect, Recovered, Scheduler, Tables, WorkFolder};
 
 const TICK: Duration = Duration::from_millis(100);
 /// How long a call for a lease waits for a task. It is also an idle worker's sign of life.
@@ -36,8 +38,10 @@ pub(crate) struct Durable {
 
 pub(crate) struct Leader {
     core: Mutex<Core>,
-    tables: Arc<dyn Tables>,
-    durable: Option<Durable>,
+    pub(crate) tables: Arc<dyn Tables>,
+    pub(crate) durable: Option<Durable>,
+    /// Has no tables until it is run.
+    pub(crate) watcher: Watcher,
     /// How many batches are stored, or `None` once no more will be.
     stored: watch::Sender<Option<u64>>,
     changed: Notify,
@@ -54,25 +58,20 @@ struct Core {
     batches: u64,
 }
 
-/// The way to a job's runner.
-struct Lane {
-    effects: mpsc::UnboundedSender<Effect>,
-    interrupt: watch::Sender<bool>,
-}
-
 impl Leader {
     /// Nothing is stored or done until [`Leader::run`] is polled.
     pub(crate) fn new(
-        policy: Policy,
+        bounds: Bounds,
         tables: Arc<dyn Tables>,
         durable: Option<Durable>,
         from: Recovered,
     ) -> Arc<Self> {
         let now_ms = sinter_common::now_ms() as u64;
         Arc::new(Self {
-            core: Mutex::new(Core { scheduler: Scheduler::new(policy, now_ms, from), batches: 0 }),
+            core: Mutex::new(Core { scheduler: Scheduler::new(bounds, now_ms, from), batches: 0 }),
             tables,
             durable,
+            watcher: Watcher::default(),
             stored: watch::Sender::new(Some(0)),
             changed: Notify::new(),
             has_task: Notify::new(),
@@ -86,12 +85,12 @@ impl Leader {
         self.core.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn now_ms(&self) -> u64 {
+    pub(crate) fn now_ms(&self) -> u64 {
         self.started.1 + self.started.0.elapsed().as_millis() as u64
     }
 
     /// Calls the scheduler, and does not wait for anything to be stored.
-    fn peek<T>(&self, call: impl FnOnce(&mut Scheduler, u64) -> T) -> T {
+    pub(crate) fn peek<T>(&self, call: impl FnOnce(&mut Scheduler, u64) -> T) -> T {
         call(&mut self.core().scheduler, self.now_ms())
     }
 
@@ -108,7 +107,7 @@ impl Leader {
             .ok_or_else(|| Error::unavailable("it is no longer the leader"))
     }
 
-    async fn decide<T>(&self, call: impl FnOnce(&mut Scheduler, u64) -> T) -> Result<T> {
+    pub(crate) async fn decide<T>(&self, call: impl FnOnce(&mut Scheduler, u64) -> T) -> Result<T> {
         let answer = self.peek(call);
         self.sync().await.map(|()| answer)
     }
@@ -158,7 +157,7 @@ impl Leader {
     }
 
     /// After a change: has it stored, and wakes the waiting workers if there is something for them.
-    fn stir(&self, is_worth_waking: fn(&Scheduler) -> bool) {
+    pub(crate) fn stir(&self, is_worth_waking: fn(&Scheduler) -> bool) {
         self.changed.notify_one();
         if is_worth_waking(&self.core().scheduler) {
             self.has_task.notify_waiters();
@@ -173,31 +172,8 @@ impl Leader {
         runners: &mut JoinSet<()>,
         runtime: &Handle,
     ) {
-        let lane = lanes.entry(job).or_insert_with(|| {
-            let ((effects, mut queue), (interrupt, interrupted)) =
-                (mpsc::unbounded_channel(), watch::channel(false));
-            let (leader, request) =
-                (self.clone(), self.core().scheduler.request(job).cloned().unwrap_or_default());
-            let run = async move {
-                let work = leader.durable.as_ref().map(|durable| durable.work.clone());
-                let mut runner = Runner::new(job, request, &*leader.tables, work, interrupted);
-                while let Some(effect) = queue.recv().await {
-                    if let Some(event) = runner.perform(effect, sinter_common::now_ms(), Uuid::new_v4()).await
-                    {
-                        leader.peek(|scheduler, now_ms| scheduler.step(now_ms, job, event));
-                        leader.stir(Scheduler::has_fresh_task);
-                    }
-                }
-            };
-            runners.spawn_on(run, runtime);
-            Lane { effects, interrupt }
-        });
         let is_last = matches!(effect, Effect::Close | Effect::Forget);
-        match effect {
-            Effect::Interrupt => _ = lane.interrupt.send_replace(true),
-            // A runner that is gone has panicked, which ends the leadership.
-            effect => _ = lane.effects.send(effect),
-        }
+        lanes.entry(job).or_insert_with(|| Lane::start(self.clone(), job, runners, runtime)).send(effect);
         if is_last {
             lanes.remove(&job);
             self.job_ended.notify_waiters();
@@ -246,6 +222,15 @@ impl Leader {
         self.decide(|scheduler, _| scheduler.statuses()).await
     }
 
+    /// Returns once no commit is on its way to the table.
+    pub(crate) async fn pause(&self, key: &str, who: &str) -> Result<()> {
+        self.decide(|scheduler, now_ms| scheduler.pause(now_ms, key, who)).await?;
+        while self.decide(|scheduler, _| scheduler.is_sending(key)).await? {
+            tokio::time::sleep(TICK).await;
+        }
+        Ok(())
+    }
+
     pub(crate) fn workers(&self) -> Vec<WorkerStatus> {
         self.peek(|scheduler, now_ms| scheduler.workers(now_ms, None))
     }
@@ -265,6 +250,7 @@ impl Leader {
         metrics.gauge("leader", "Whether this coordinator leads", self.durable.is_some().into());
         metrics.gauge("epoch", "The leader's epoch", self.epoch());
         self.peek(|scheduler, now_ms| scheduler.describe(now_ms, metrics));
+        self.watcher.describe(self, metrics);
         metrics.0.register("state_write_seconds", "Writes of the stored state", self.write_seconds.clone());
     }
 }
@@ -325,8 +311,11 @@ impl Dispatcher for Leader {
                 }
                 Err(cause) => {
                     let message = format!("the coordinator cannot use its --work-dir: {cause}");
-                    completion.result =
-                        Some(completion::Result::Failure(Failure { message, retryable: true }));
+                    completion.result = Some(completion::Result::Failure(Failure {
+                        message,
+                        retryable: true,
+                        is_proof: false,
+                    }));
                 }
             }
         }

@@ -4,13 +4,15 @@
 //! [`InProcess`] and [`server`] put the same thin shell around them, and differ only in where the
 //! state is kept and how workers call.
 
+mod bounds;
 mod effect;
 mod in_process;
 mod job;
+mod lane;
 mod leader;
 mod options;
 mod planner;
-mod policy;
+pub mod policy;
 mod pool;
 mod runner;
 mod scheduler;
@@ -18,10 +20,10 @@ pub mod server;
 mod source;
 pub mod store;
 
+pub use bounds::Bounds;
 pub use effect::{Effect, Event, Recalled};
 pub use in_process::InProcess;
 pub use job::{Grant, Journal};
-pub use policy::Policy;
 pub use runner::{Runner, preview};
 pub use scheduler::{Batch, Recovered, Scheduler, Write};
 pub use source::{Files, Source, Tables, Target};

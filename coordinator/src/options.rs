@@ -37,6 +37,7 @@ impl From<Rules> for sinter_proto::Rules {
             cold_for_ms: rules.cold_for.as_millis() as u64,
             max_bytes: rules.max_bytes,
             rewrite_all: rules.rewrite_all,
+            deletes_only: rules.task.deletes_only,
         }
     }
 }
@@ -44,7 +45,11 @@ impl From<Rules> for sinter_proto::Rules {
 impl From<sinter_proto::Rules> for Rules {
     fn from(rules: sinter_proto::Rules) -> Self {
         Self {
-            task: TaskOptions { sizes: rules.sizes.unwrap_or_default(), recode_only: rules.recode_only },
+            task: TaskOptions {
+                sizes: rules.sizes.unwrap_or_default(),
+                recode_only: rules.recode_only,
+                deletes_only: rules.deletes_only,
+            },
             min_input_files: rules.min_input_files,
             delete_files: rules.delete_files,
             delete_ratio: rules.delete_ratio,
@@ -54,6 +59,10 @@ impl From<sinter_proto::Rules> for Rules {
             rewrite_all: rules.rewrite_all,
         }
     }
+}
+
+pub(crate) fn sizes_for(target: u64) -> FileSizes {
+    FileSizes { target, min: target / 4 * 3, max: target + target / 5 * 4 }
 }
 
 pub(crate) fn filter(request: &CompactRequest) -> Result<Option<Filter>> {
@@ -123,9 +132,9 @@ pub(crate) fn resolve(request: &CompactRequest, head: &dyn Head) -> Result<(Rule
         None => head.target_size().map(|setting| (setting.value, setting.source))?,
     };
     let target = settings.pick("target-size", request.target_size, (table.0, &table.1), format_size);
-    let least = (target / 4 * 3, "default: 0.75 x target");
+    let least = (sizes_for(target).min, "default: 0.75 x target");
     let min = settings.pick("min-file-size", request.min_file_size, least, format_size);
-    let most = (target + target / 5 * 4, "default: 1.8 x target");
+    let most = (sizes_for(target).max, "default: 1.8 x target");
     let max = settings.pick("max-file-size", request.max_file_size, most, format_size);
     if !(min < target && target < max) {
         let [min, target, max] = [min, target, max].map(format_size);
@@ -137,7 +146,11 @@ pub(crate) fn resolve(request: &CompactRequest, head: &dyn Head) -> Result<(Rule
     let usual = head.thresholds();
     let cold_for = request.cold_for_ms.map(Duration::from_millis);
     let rules = Rules {
-        task: TaskOptions { sizes: FileSizes { target, min, max }, recode_only: request.recode_only },
+        task: TaskOptions {
+            sizes: FileSizes { target, min, max },
+            recode_only: request.recode_only,
+            deletes_only: false,
+        },
         min_input_files: settings.pick(
             "min-input-files",
             request.min_input_files,

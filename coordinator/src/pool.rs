@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use sinter_proto::{Drain, Worker};
 
-use crate::Policy;
+use crate::Bounds;
 
 /// A worker with this many failures in a row is more likely at fault than its tasks.
 const SUSPECT_FAILURES: u32 = 3;
@@ -35,16 +35,16 @@ pub(crate) struct Member {
 }
 
 impl Pool {
-    pub(crate) fn new(policy: &Policy, now_ms: u64) -> Self {
+    pub(crate) fn new(bounds: &Bounds, now_ms: u64) -> Self {
         Self {
             members: BTreeMap::new(),
-            complete_ms: now_ms + policy.reunion_ms,
-            is_complete: policy.reunion_ms == 0,
-            silence_ms: policy.lease_ms.clamp(5000, 15_000),
+            complete_ms: now_ms + bounds.reunion_ms,
+            is_complete: bounds.reunion_ms == 0,
+            silence_ms: bounds.lease_ms.clamp(5000, 15_000),
             active: 0,
             steady_ms: 0,
             is_steady: true,
-            restart_ms: 6 * policy.reunion_ms,
+            restart_ms: 6 * bounds.reunion_ms,
         }
     }
 

@@ -8,7 +8,6 @@ use std::time::Duration;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use sinter_common::{AttemptId, Error, ErrorKind, Group, GroupId, JobId, Result, Rewrite};
 use sinter_formats::{CommitOutcome, Conflict, Head, Intake, Intent, Preparation, Prepared, Proposal, Table};
-use sinter_proto::job_request::Stage;
 use sinter_proto::{AttemptState, JobRequest, Preview, ReportList, Rules};
 use tokio::sync::watch;
 use uuid::Uuid;
@@ -47,11 +46,11 @@ pub async fn preview(request: &JobRequest, tables: &dyn Tables) -> Result<Previe
 }
 
 async fn plan(request: &JobRequest, head: &dyn Head, files: &dyn Files, now_ms: i64) -> Result<Plan> {
-    let Some(Stage::Compact(compact)) = &request.stage else {
+    let Some(stage) = &request.stage else {
         return Err(Error::usage("the request names no known stage; upgrade the coordinator"));
     };
-    options::check(compact)?;
-    let plan = Plan::new(head, compact, now_ms).await?;
+    options::check(stage.options())?;
+    let plan = Plan::new(head, stage, request.scope.as_ref(), now_ms).await?;
     plan.groups.iter().try_for_each(|group| admit(group, files)).map(|()| plan)
 }
 
@@ -85,6 +84,11 @@ impl Runner {
             intake: None,
             seen: BTreeSet::new(),
         }
+    }
+
+    /// Uses a table that is open already, with all that it has read.
+    pub(crate) fn share(&mut self, table: Option<Arc<dyn Table>>) {
+        self.table = table;
     }
 
     /// Returns the answer, for the effects that have one. `unique` must be new for each call.

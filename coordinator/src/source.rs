@@ -67,6 +67,11 @@ pub trait Source: Send + Sync {
     /// Where its files are.
     fn files(&self) -> &dyn Files;
 
+    /// Its address and storage, if it is a real table.
+    fn target(&self) -> Option<&Target> {
+        None
+    }
+
     /// Connects to its catalog.
     async fn open(&self) -> Result<Arc<dyn Table>>;
 }
@@ -117,6 +122,10 @@ impl Source for Target {
 
     fn files(&self) -> &dyn Files {
         &self.storage
+    }
+
+    fn target(&self) -> Option<&Target> {
+        Some(self)
     }
 
     async fn open(&self) -> Result<Arc<dyn Table>> {

@@ -3,12 +3,15 @@
 mod bounds;
 mod delta;
 mod detect;
+mod discover;
 mod filter;
 mod footers;
 mod hive;
 pub mod iceberg;
+mod landed;
 mod numbered;
 mod parquet;
+mod period;
 mod rewrites;
 mod settings;
 mod table;
@@ -17,6 +20,7 @@ mod value;
 use std::sync::Arc;
 
 use detect::Format;
+pub use discover::{Discovered, Finder, folders};
 pub use filter::Filter;
 use sinter_common::storage::Storage;
 use sinter_common::{Error, Properties, Result};

@@ -68,16 +68,16 @@ impl Log {
     }
 
     /// The commit that follows `base`, which is given with its ETag. A history of ours starts at 1.
-    pub(crate) fn prepare(
+    pub(crate) fn intent(
         &self,
         (parent, base_version): (Option<i64>, Option<String>),
         proposal: Proposal<'_>,
         content: Vec<u8>,
         after: Totals,
-    ) -> Arc<dyn Prepared> {
+    ) -> Intent {
         let (snapshot, outputs) =
             (parent.unwrap_or(0) + 1, proposal.rewrites.iter().flat_map(|rewrite| &rewrite.outputs));
-        self.resume(Intent {
+        Intent {
             snapshot,
             sequence: snapshot,
             parent,
@@ -86,7 +86,8 @@ impl Log {
             after: Some(after),
             commit: content,
             id: format!("-{}", proposal.commit.simple()),
-        })
+            staged: Vec::new(),
+        }
     }
 
     pub(crate) fn resume(&self, intent: Intent) -> Arc<dyn Prepared> {
@@ -142,6 +143,9 @@ impl Prepared for Next {
         }
     }
 
-    /// Nothing is written before the commit itself.
-    async fn discard(&self) {}
+    async fn discard(&self) {
+        for path in &self.intent.staged {
+            self.log.storage.discard(path).await;
+        }
+    }
 }

@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde::Serialize;
+use sinter_common::storage::Storage;
 use sinter_common::{Error, Group, Result, Rewrite};
 
 use crate::Conflict;
@@ -63,4 +65,22 @@ pub(crate) fn conflicts(
         Some(Conflict { group: *id, reason: obstacle(group)?.to_owned(), is_final: false })
     };
     Ok(rewrites.iter().flat_map(|rewrite| &rewrite.groups).filter_map(conflict).collect())
+}
+
+/// All the groups of a rewrite, in conflict for one reason.
+pub(crate) fn refused(rewrite: &Rewrite, reason: &str, is_final: bool) -> Vec<Conflict> {
+    rewrite
+        .groups
+        .iter()
+        .map(|(id, _)| Conflict { group: *id, reason: reason.to_owned(), is_final })
+        .collect()
+}
+
+/// Writes a file that no worker has proved, and reads it back.
+pub(crate) async fn put_checked(storage: &Storage, path: &str, content: Bytes) -> Result<()> {
+    storage.put(path, content.clone()).await?;
+    if storage.get(path).await? != content {
+        return Err(Error::proof(format!("{path} does not read back as it was written")));
+    }
+    Ok(())
 }

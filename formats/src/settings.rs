@@ -72,3 +72,11 @@ pub(crate) fn check_enabled(properties: &Properties) -> Result<()> {
         _ => Ok(()),
     }
 }
+
+/// Splits the names of nested columns.
+pub(crate) fn key_names(columns: &[String]) -> Result<Vec<Vec<String>>> {
+    if columns.is_empty() {
+        return Err(Error::usage("the table has no identifier fields; name the columns of its unique key"));
+    }
+    Ok(columns.iter().map(|name| name.split('.').map(str::to_owned).collect()).collect())
+}

@@ -22,6 +22,20 @@ pub trait Table: Send + Sync {
     /// Loads the newest state.
     async fn head(&self) -> Result<Box<dyn Head>>;
 
+    /// A token that changes whenever the table does, found without reading any list of its files.
+    /// `known` is an earlier answer, which may save work.
+    async fn version(&self, _known: Option<&str>) -> Result<String> {
+        Ok(format!("{:?}", self.head().await?.snapshot()))
+    }
+
+    /// The table's own settings, read with as little else as the format allows.
+    async fn properties(&self) -> Result<Properties> {
+        Ok(self.head().await?.properties())
+    }
+
+    /// Frees what was kept to make the next [`Table::head`] quick.
+    async fn forget(&self) {}
+
     /// Looks in the table's history for what became of a commit.
     async fn settle(&self, intent: &Intent) -> Result<Settlement>;
 
@@ -48,6 +62,27 @@ pub trait Head: Send + Sync {
 
     /// What is live.
     fn totals(&self) -> Totals;
+
+    /// The table's own settings.
+    fn properties(&self) -> Properties {
+        Properties::new()
+    }
+
+    /// What other programs have lately done to it.
+    async fn activity(&self) -> Result<Activity> {
+        Ok(Activity::default())
+    }
+
+    /// The share of its metadata that had to be read for this head, rather than being known.
+    fn share_read(&self) -> f64 {
+        1.0
+    }
+
+    /// The names that tasks have for some columns, from the top level down. With no columns, those
+    /// of the table's identifier.
+    fn key_names(&self, columns: &[String]) -> Result<Vec<Vec<String>>> {
+        crate::settings::key_names(columns)
+    }
 
     /// The paths of the live data files.
     async fn data_files(&self) -> Result<Vec<String>>;
@@ -79,6 +114,15 @@ pub trait Head: Send + Sync {
     /// Checks every rewrite against this head and, if none conflicts, writes all that a commit
     /// needs short of making it visible.
     async fn prepare(&self, proposal: Proposal<'_>) -> Result<Preparation>;
+}
+
+/// What a table's latest commits show.
+#[derive(Clone, Debug, Default)]
+pub struct Activity {
+    /// The times of commits that a compaction can make fail, such as those of `MERGE`, newest first.
+    pub row_changes_ms: Vec<i64>,
+    /// The engine of the newest rewrite that was not Sinter's.
+    pub other_compactor: Option<String>,
 }
 
 /// What a job wants to commit.
@@ -122,7 +166,7 @@ pub enum Preparation {
     Ready(Arc<dyn Prepared>),
     /// These groups cannot commit as they are. Nothing was written.
     Conflicts(Vec<Conflict>),
-    /// There are no rewrites, and another job has committed the intake.
+    /// The commit would change nothing, as when another job has committed the intake.
     Needless,
 }
 
@@ -182,6 +226,8 @@ pub struct TaskOptions {
     pub sizes: FileSizes,
     /// Turns copying and splicing off.
     pub recode_only: bool,
+    /// The task compacts the files' deletes, and rewrites no row.
+    pub deletes_only: bool,
 }
 
 /// The files that a planner chooses from.
@@ -202,6 +248,10 @@ pub struct Survey {
 pub struct PartitionSurvey {
     /// The partition.
     pub key: PartitionKey,
+    /// As people write it.
+    pub label: String,
+    /// The live delete files that readers of it may have to open.
+    pub delete_files: u64,
     /// When rows were last written or deleted here, if the history still shows it.
     pub last_write_ms: Option<i64>,
     /// In no particular order.
@@ -227,4 +277,12 @@ pub struct FileFacts {
     pub written_for_target: Option<u64>,
     /// No commit is right unless it is rewritten, in one group with all such files of its partition.
     pub is_required: bool,
+    /// When it was written, if the history still shows that.
+    pub written_ms: Option<i64>,
+    /// When a statement such as `MERGE` last changed rows of it, likewise.
+    pub changed_ms: Option<i64>,
+    /// Whether its deletes could be compacted.
+    pub has_loose_deletes: bool,
+    /// Whether one of them applies to other partitions too.
+    pub has_global_deletes: bool,
 }

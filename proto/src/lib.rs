@@ -8,7 +8,7 @@ mod v1 {
 pub use v1::*;
 
 /// The newest [`Task::version`] that this build writes and understands.
-pub const TASK_VERSION: u32 = 2;
+pub const TASK_VERSION: u32 = 3;
 
 /// The version of the calls that this build makes. It grows only when an older peer would
 /// misunderstand them; a new field or call that can be done without does not count.
@@ -33,6 +33,11 @@ impl Field {
 }
 
 impl Task {
+    /// Whether its outputs are delete files rather than data files.
+    pub fn is_deletes_only(&self) -> bool {
+        self.writes_deletes() != DeleteForm::None
+    }
+
     /// Total size of the input files.
     pub fn input_bytes(&self) -> u64 {
         self.inputs.iter().map(|input| input.size).sum()
@@ -60,6 +65,13 @@ impl Task {
     pub fn delete_files(&self) -> usize {
         let vectors = self.inputs.iter().filter(|input| input.deletion_vector.is_some()).count();
         vectors + self.position_deletes.len() + self.equality_deletes.len()
+    }
+}
+
+impl Input {
+    /// The rows of its own vector or position file, which a compaction of deletes may leave as it is.
+    pub fn settled_deletes(&self) -> u64 {
+        self.deletion_vector.as_ref().map_or(self.own_deletes, |vector| vector.rows)
     }
 }
 
@@ -136,6 +148,22 @@ impl JobState {
             Self::Failed => "failed",
             Self::InDoubt => "in-doubt",
         }
+    }
+}
+
+impl job_request::Stage {
+    /// As the commands spell it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Compact(_) => "compact",
+            Self::CompactDeletes(_) => "compact-deletes",
+        }
+    }
+
+    /// What is asked of it.
+    pub fn options(&self) -> &CompactRequest {
+        let (Self::Compact(options) | Self::CompactDeletes(options)) = self;
+        options
     }
 }
 

@@ -200,6 +200,7 @@ impl Worker {
                 return Outcome::Failure(Failure {
                     message: error.to_string(),
                     retryable: error.is_retryable(),
+                    is_proof: error.kind() == ErrorKind::Proof,
                 });
             }
             // The engine may be stuck in a request. Its files are then deleted whenever that ends.

@@ -2,7 +2,6 @@
 //!
 //! A worker knows no catalog, manifest or log. Its task says everything.
 
-mod codecs;
 mod engine;
 mod lease;
 mod vitals;

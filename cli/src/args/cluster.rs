@@ -9,8 +9,9 @@ use clap::{Args, Subcommand};
 use sinter_common::Result;
 use sinter_common::rpc::{Client, ClientSettings, TlsFiles};
 use sinter_common::units::parse_duration;
+use sinter_common::values::count;
 
-use super::values::{count, few, memory, socket, timeout};
+use super::values::{few, memory, socket, timeout};
 use crate::config::read_secret;
 
 const USUAL_ADDRESS: &str = "127.0.0.1:7450";
@@ -100,6 +101,27 @@ pub enum JobsCommand {
 }
 
 #[derive(Subcommand)]
+pub enum TablesCommand {
+    /// List the tables that policies watch, each with its state
+    List,
+    /// Show why each partition of a table is or is not being compacted
+    Show {
+        /// A table's folder or URL, or catalog.namespace.table
+        table: String,
+    },
+}
+
+#[derive(Args)]
+pub struct PauseArgs {
+    /// A table's folder or URL, or catalog.namespace.table [default: all tables]
+    pub table: Option<String>,
+    #[command(flatten)]
+    pub cluster: ClientArgs,
+    #[command(flatten)]
+    pub patience: Patience,
+}
+
+#[derive(Subcommand)]
 pub enum WorkersCommand {
     /// List the leader's workers
     List,
@@ -152,10 +174,13 @@ pub struct CoordinatorArgs {
     /// A folder or URL for plans and reports, the same for all coordinators [default without --etcd: ./sinter-work]
     #[arg(long, env = "SINTER_WORK_DIR", value_name = "URL")]
     pub work_dir: Option<String>,
+    /// Run this many workers of one slot each in the same process
+    #[arg(long, env = "SINTER_LOCAL_WORKERS", value_name = "N", default_value = "0")]
+    pub local_workers: u8,
     #[command(flatten)]
     pub etcd: EtcdArgs,
     #[command(flatten)]
-    pub policy: PolicyArgs,
+    pub bounds: BoundsArgs,
     #[command(flatten)]
     pub access: AccessArgs,
 }
@@ -197,7 +222,7 @@ pub struct EtcdArgs {
 
 #[derive(Args)]
 #[command(next_help_heading = "Jobs")]
-pub struct PolicyArgs {
+pub struct BoundsArgs {
     /// A task whose worker is silent this long goes to another
     #[arg(long, env = "SINTER_LEASE_TTL", value_name = "TIME", default_value = "10s", value_parser = timeout)]
     pub lease_ttl: Duration,
@@ -227,7 +252,7 @@ pub struct AccessArgs {
     /// The token that workers send; prefer the variable
     #[arg(long, env = "SINTER_WORKER_TOKEN", hide_env_values = true, value_name = "TOKEN")]
     pub worker_token: Option<String>,
-    /// The token that lets its holder submit, cancel and drain
+    /// The token that lets its holder submit, cancel, pause and drain
     #[arg(long, env = "SINTER_OPERATOR_TOKEN", hide_env_values = true, value_name = "TOKEN")]
     pub operator_token: Option<String>,
     /// The token that lets its holder list and show

@@ -1,4 +1,4 @@
-//! The flags of `sinter compact`, and the request that they make with the config file.
+//! The flags of `sinter compact` and `sinter compact-deletes`, and the request that they make with the config file.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -8,16 +8,18 @@ use clap::builder::BoolishValueParser;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args};
 use sinter_common::units::{parse_duration, parse_size};
+use sinter_common::values::{commit_every, count, positive_size, share};
 use sinter_common::{Error, JobId, Result};
 use sinter_formats::Filter;
-use sinter_proto::{CommitEvery, CompactRequest, Publishing};
+use sinter_proto::{CommitEvery, CompactRequest, Publishing, UniqueKey};
 
-use super::values::{commit_every, count, memory, positive_size, share};
-use super::{ClientArgs, Patience, TableArgs};
+use super::values::memory;
+use super::{ClientArgs, Patience, TableArgs, listed};
 use crate::config::{Config, Given};
 
+/// What every stage takes.
 #[derive(Args)]
-pub struct CompactArgs {
+pub struct JobArgs {
     #[command(flatten)]
     pub table: TableArgs,
     /// Show the plan and where each setting came from, and change nothing
@@ -26,6 +28,29 @@ pub struct CompactArgs {
     /// Only files that may hold matching rows, such as "ts >= '2025-01-01'"
     #[arg(long = "where", env = "SINTER_WHERE", value_name = "FILTER", allow_hyphen_values = true)]
     filter: Option<String>,
+    /// Leave partitions alone that were written to within this time, such as 90m
+    #[arg(long, env = "SINTER_COLD_FOR", value_name = "AGE", value_parser = parse_duration)]
+    cold_for: Option<Duration>,
+    /// The memory to size buffers and parallel groups for [default: 512 MiB for each core]
+    #[arg(long, env = "SINTER_MEMORY_LIMIT", value_name = "SIZE", value_parser = memory)]
+    memory_limit: Option<u64>,
+    /// When a group cannot be rewritten, commit the others instead of failing [default: on in a cluster]
+    #[arg(long, env = "SINTER_KEEP_GOING", value_parser = BoolishValueParser::new())]
+    keep_going: bool,
+    #[command(flatten)]
+    pub cluster: ClientArgs,
+    /// A UUID for the job, which makes the command safe to repeat
+    #[arg(long, env = "SINTER_JOB_ID", value_name = "UUID", value_parser = JobId::from_str)]
+    pub job_id: Option<JobId>,
+    /// Print the job's id and return, instead of following the job
+    #[arg(long, env = "SINTER_DETACH", value_parser = BoolishValueParser::new())]
+    pub detach: bool,
+    #[command(flatten)]
+    pub patience: Patience,
+}
+
+#[derive(Args)]
+pub struct CompactArgs {
     /// The size of the new files [default: the table's, or 512 MiB; 1 GiB in Delta]
     #[arg(long, env = "SINTER_TARGET_SIZE", value_name = "SIZE", value_parser = positive_size)]
     target_size: Option<u64>,
@@ -50,21 +75,12 @@ pub struct CompactArgs {
     /// Rewrite every file, whatever its size
     #[arg(long, env = "SINTER_REWRITE_ALL", value_parser = BoolishValueParser::new())]
     rewrite_all: bool,
-    /// Leave partitions alone that were written to within this time, such as 90m
-    #[arg(long, env = "SINTER_COLD_FOR", value_name = "AGE", value_parser = parse_duration)]
-    cold_for: Option<Duration>,
     /// Rewrite at most this much input, the smallest files first
     #[arg(long, env = "SINTER_MAX_BYTES", value_name = "SIZE", value_parser = parse_size)]
     max_bytes: Option<u64>,
-    /// The memory to size buffers and parallel groups for [default: 512 MiB for each core]
-    #[arg(long, env = "SINTER_MEMORY_LIMIT", value_name = "SIZE", value_parser = memory)]
-    memory_limit: Option<u64>,
     /// Decode and encode every value, instead of copying or splicing pages
     #[arg(long, env = "SINTER_RECODE_ONLY", value_parser = BoolishValueParser::new())]
     recode_only: bool,
-    /// When a group cannot be rewritten, commit the others instead of failing [default: on in a cluster]
-    #[arg(long, env = "SINTER_KEEP_GOING", value_parser = BoolishValueParser::new())]
-    keep_going: bool,
     /// Commit in batches: of this many groups, this much input (500GB), or this much time (15min)
     #[arg(long, env = "SINTER_COMMIT_EVERY", value_name = "N|SIZE|TIME", value_parser = commit_every)]
     commit_every: Option<CommitEvery>,
@@ -77,16 +93,11 @@ pub struct CompactArgs {
     /// With --rebuild, drop the rows that the folder no longer has
     #[arg(long, env = "SINTER_DROP_MISSING", value_parser = BoolishValueParser::new())]
     drop_missing: bool,
+    /// Count the rows whose key another has: these columns, or alone, Iceberg's identifier fields
+    #[arg(long, env = "SINTER_UNIQUE_KEY", value_name = "COLUMN,COLUMN", value_delimiter = ',', num_args = 0..=1)]
+    unique_key: Option<Vec<String>>,
     #[command(flatten)]
-    pub cluster: ClientArgs,
-    /// A UUID for the job, which makes the command safe to repeat
-    #[arg(long, env = "SINTER_JOB_ID", value_name = "UUID", value_parser = JobId::from_str)]
-    pub job_id: Option<JobId>,
-    /// Print the job's id and return, instead of following the job
-    #[arg(long, env = "SINTER_DETACH", value_parser = BoolishValueParser::new())]
-    pub detach: bool,
-    #[command(flatten)]
-    pub patience: Patience,
+    pub job: JobArgs,
 }
 
 /// The settings that `[compact]` in the config file may hold.
@@ -136,7 +147,7 @@ impl Sources<'_> {
     }
 }
 
-impl CompactArgs {
+impl JobArgs {
     /// The request, and the memory limit of a run in this process.
     pub fn request(
         &self,
@@ -144,16 +155,42 @@ impl CompactArgs {
         config: &Config,
     ) -> Result<(CompactRequest, Option<Given<u64>>)> {
         self.filter.as_deref().map(Filter::from_str).transpose()?;
-        if self.drop_missing && !self.rebuild {
-            return Err(Error::usage(
-                "--drop-missing is a way to rebuild a plain Parquet folder; add --rebuild",
-            ));
-        }
         let mut sources = Sources { matches, config, found: BTreeMap::new() };
         let memory_limit =
             sources.get("memory-limit", self.memory_limit, memory)?.zip(sources.found.pop_first());
         let request = CompactRequest {
             filter: self.filter.clone(),
+            cold_for_ms: sources
+                .get("cold-for", self.cold_for, parse_duration)?
+                .map(|age| age.as_millis() as u64),
+            all_or_nothing: !sources
+                .switch("keep-going", self.keep_going)?
+                .unwrap_or(self.cluster.is_given()),
+            sources: sources.found,
+            ..CompactRequest::default()
+        };
+        Ok((request, memory_limit.map(|(value, (_, source))| Given { value, source })))
+    }
+}
+
+impl CompactArgs {
+    /// Adds its own settings to those that every stage has.
+    pub fn complete(
+        &self,
+        mut request: CompactRequest,
+        matches: &ArgMatches,
+        config: &Config,
+    ) -> Result<CompactRequest> {
+        if self.drop_missing && !self.rebuild {
+            return Err(Error::usage(
+                "--drop-missing is a way to rebuild a plain Parquet folder; add --rebuild",
+            ));
+        }
+        let mut sources = Sources { matches, config, found: std::mem::take(&mut request.sources) };
+        let publishing =
+            Publishing { rebuild: self.rebuild, drop_missing: self.drop_missing, as_folder: self.as_folder };
+        let columns = |names: &Vec<String>| listed(names).iter().map(|name| name.trim().to_owned()).collect();
+        Ok(CompactRequest {
             target_size: sources.get("target-size", self.target_size, positive_size)?,
             min_file_size: sources.get("min-file-size", self.min_file_size, parse_size)?,
             max_file_size: sources.get("max-file-size", self.max_file_size, positive_size)?,
@@ -165,24 +202,14 @@ impl CompactArgs {
                 share,
             )?,
             max_group_size: sources.get("max-group-size", self.max_group_size, positive_size)?,
-            cold_for_ms: sources
-                .get("cold-for", self.cold_for, parse_duration)?
-                .map(|age| age.as_millis() as u64),
             max_bytes: sources.get("max-bytes", self.max_bytes, parse_size)?,
             rewrite_all: self.rewrite_all,
             recode_only: sources.switch("recode-only", self.recode_only)?.unwrap_or(false),
-            all_or_nothing: !sources
-                .switch("keep-going", self.keep_going)?
-                .unwrap_or(self.cluster.is_given()),
             commit_every: sources.get("commit-every", self.commit_every, commit_every)?,
-            publishing: Some(Publishing {
-                rebuild: self.rebuild,
-                drop_missing: self.drop_missing,
-                as_folder: self.as_folder,
-            })
-            .filter(|how| *how != Publishing::default()),
+            publishing: Some(publishing).filter(|how| *how != Publishing::default()),
+            unique_key: self.unique_key.as_ref().map(|names| UniqueKey { columns: columns(names) }),
             sources: sources.found,
-        };
-        Ok((request, memory_limit.map(|(value, (_, source))| Given { value, source })))
+            ..request
+        })
     }
 }

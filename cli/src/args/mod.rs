@@ -8,8 +8,11 @@ use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
-pub use cluster::{ClientArgs, CoordinatorArgs, JobsCommand, Patience, WorkerArgs, WorkersCommand, listed};
-pub use compact::{COMPACT_KEYS, CompactArgs};
+pub use cluster::{
+    ClientArgs, CoordinatorArgs, JobsCommand, Patience, PauseArgs, TablesCommand, WorkerArgs, WorkersCommand,
+    listed,
+};
+pub use compact::{COMPACT_KEYS, CompactArgs, JobArgs};
 
 /// Merges the small files of lakehouse tables, and proves each rewrite before it commits.
 #[derive(Parser)]
@@ -33,6 +36,8 @@ pub enum Command {
         after_help = "Exit codes: 0 done or nothing to do, 1 failed, 2 bad usage, 3 committed but some groups gave up."
     )]
     Compact(Box<CompactArgs>),
+    /// Convert an Iceberg table's equality deletes and merge its position deletes, and rewrite no data
+    CompactDeletes(Box<JobArgs>),
     /// Print a table's live data files, one path a line
     Files {
         #[command(flatten)]
@@ -51,6 +56,19 @@ pub enum Command {
         #[command(flatten)]
         patience: Patience,
     },
+    /// Say why the tables that a cluster watches are or are not being compacted
+    Tables {
+        #[command(subcommand)]
+        command: TablesCommand,
+        #[command(flatten)]
+        cluster: ClientArgs,
+        #[command(flatten)]
+        patience: Patience,
+    },
+    /// Stop a cluster's commits to one table or to all, and wait for any that is under way
+    Pause(Box<PauseArgs>),
+    /// End a pause, and close a table's breaker
+    Resume(Box<PauseArgs>),
     /// List and drain a cluster's workers
     Workers {
         #[command(subcommand)]

@@ -1,14 +1,15 @@
-//! `sinter jobs` and `sinter workers`.
+//! `sinter jobs`, `tables`, `pause`, `resume` and `workers`.
 
 use std::time::Duration;
 
 use sinter_common::{Error, Result};
-use sinter_coordinator::Policy;
-use sinter_proto::{Drain, Worker, WorkerList};
+use sinter_coordinator::Bounds;
+use sinter_proto::{Drain, TableName, Worker, WorkerList};
 
 use super::Remote;
-use crate::args::{JobsCommand, WorkersCommand};
+use crate::args::{Global, JobsCommand, PauseArgs, TableArgs, TablesCommand, WorkersCommand};
 use crate::output;
+use crate::target::table_name;
 
 const LONG_WAIT: Duration = Duration::from_secs(10);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
@@ -24,6 +25,30 @@ pub async fn jobs(cluster: &Remote, command: &JobsCommand, json: bool) -> Result
             }
             output::job(&job, json)
         }
+    }
+}
+
+fn named(table: &str, global: &Global) -> Result<TableName> {
+    table_name(&TableArgs { table: table.to_owned(), branch: None, output: None }, global)
+}
+
+pub async fn tables(cluster: &Remote, command: &TablesCommand, global: &Global) -> Result<()> {
+    match command {
+        TablesCommand::List => output::tables(&cluster.tables().await?, global.json),
+        TablesCommand::Show { table } => {
+            output::table(&cluster.table(&named(table, global)?).await?, global.json)
+        }
+    }
+}
+
+/// Or resumes.
+pub async fn pause(args: &PauseArgs, is_pause: bool, global: &Global) -> Result<()> {
+    let table = args.table.as_deref().map(|table| named(table, global)).transpose()?;
+    let list = Remote::new(&args.cluster, args.patience)?.set_paused(table.as_ref(), is_pause).await?;
+    match list.tables.first().filter(|_| table.is_some()) {
+        Some(table) if global.json => output::table(table, true),
+        Some(table) => output::table_state(table),
+        None => output::tables(&list, global.json),
     }
 }
 
@@ -59,7 +84,7 @@ async fn drain(cluster: &Remote, names: &[String], how: Drain) -> Result<WorkerL
         let epoch = list.epoch;
         list = cluster.workers().await?;
         if list.epoch != epoch {
-            tokio::time::sleep(Duration::from_millis(Policy::CLUSTER.reunion_ms)).await;
+            tokio::time::sleep(Duration::from_millis(Bounds::CLUSTER.reunion_ms)).await;
             continue;
         }
         let left: Vec<_> = members(&list).filter(|worker| ids.contains(&worker.id)).collect();

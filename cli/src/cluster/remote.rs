@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use sinter_common::Result;
 use sinter_common::rpc::Client;
-use sinter_proto::{Drain, DrainRequest, JobQuery, JobRequest, JobStatus, ListRequest, Preview, WorkerList};
+use sinter_proto::{
+    Drain, DrainRequest, JobQuery, JobRequest, JobStatus, ListRequest, PauseRequest, Preview, TableList,
+    TableName, TableStatus, WorkerList,
+};
 
 use crate::args::{ClientArgs, Patience};
 
@@ -54,6 +57,22 @@ impl Remote {
 
     pub async fn jobs(&self) -> Result<Vec<JobStatus>> {
         call!(self, at_first, list_jobs, ListRequest {}).map(|list| list.jobs)
+    }
+
+    pub async fn tables(&self) -> Result<TableList> {
+        call!(self, at_first, list_tables, ListRequest {})
+    }
+
+    pub async fn table(&self, name: &TableName) -> Result<TableStatus> {
+        call!(self, at_first, get_table, name.clone())
+    }
+
+    /// Without a table, for all.
+    pub async fn set_paused(&self, table: Option<&TableName>, is_paused: bool) -> Result<TableList> {
+        match is_paused {
+            true => call!(self, at_first, pause, PauseRequest { table: table.cloned() }),
+            false => call!(self, at_first, resume, PauseRequest { table: table.cloned() }),
+        }
     }
 
     pub async fn workers(&self) -> Result<WorkerList> {

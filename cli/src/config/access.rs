@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use sinter_common::storage::Location;
+use sinter_common::values::unknown_key;
 use sinter_common::{Error, Result};
 use sinter_coordinator::server::Token;
 use toml::de::DeValue;
 
-use super::{Config, read_text, unknown_key};
+use super::{Config, read_text};
 
 /// What a coordinator's jobs may reach.
 #[derive(Clone, Default)]

@@ -1,6 +1,7 @@
 //! `sinter.toml`. A key that Sinter does not know is an error, never ignored.
 
 mod access;
+mod policies;
 pub mod pyiceberg;
 
 use std::collections::BTreeMap;
@@ -8,17 +9,19 @@ use std::path::Path;
 
 pub use access::{Allow, read_secret};
 use sinter_common::storage::StorageSettings;
+use sinter_common::values::unknown_key;
 use sinter_common::{Error, Properties, Result};
+use sinter_coordinator::policy::Policies;
 use sinter_formats::iceberg::CATALOG_KEYS;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::args::COMPACT_KEYS;
 
-const DEFAULT_FILE: &str = "sinter.toml";
+pub const DEFAULT_FILE: &str = "sinter.toml";
 pub const CONDITIONAL_PUTS: &str = "conditional-puts";
 
-const SECTIONS: [&str; 5] = ["allow", "catalog", "compact", "storage", "token"];
+const SECTIONS: [&str; 8] = ["allow", "budget", "catalog", "compact", "policy", "storage", "tables", "token"];
 
 /// A value that the user gave, and where.
 #[derive(Clone, Debug)]
@@ -34,6 +37,7 @@ pub struct Config {
     pub storage: Properties,
     /// `None` without the section.
     pub allow: Option<Allow>,
+    pub policies: Policies,
     compact: BTreeMap<String, Given<String>>,
     tokens: BTreeMap<String, BTreeMap<String, Given<String>>>,
 }
@@ -56,15 +60,6 @@ impl Section {
             Self::Token => vec!["role", "secret", "secret-file"],
         };
         if known.contains(&key) { Ok(()) } else { Err(unknown_key(key, &known)) }
-    }
-}
-
-fn unknown_key(key: &str, known: &[&str]) -> Error {
-    let likeness = |known: &&&str| (1000.0 * strsim::jaro_winkler(&key.to_lowercase(), known)) as u32;
-    let error = Error::usage(format!("unknown key `{key}`"));
-    match known.iter().max_by_key(likeness).filter(|known| likeness(known) > 850) {
-        Some(close) => error.remedy(format!("did you mean `{close}`?")),
-        None => error.remedy(format!("the keys here are {}", known.join(", "))),
     }
 }
 
@@ -134,6 +129,8 @@ impl Config {
         };
         let (document, mut entries) = (DeTable::parse(text).map_err(malformed)?, Vec::new());
         flatten(document.get_ref(), &[], &mut entries);
+        // Later patterns win, and the parser sorts keys.
+        entries.sort_by_key(|(_, offset, _)| *offset);
         let mut config = Self::default();
         for (path, offset, value) in entries {
             config.set(&path, value, place(offset)).map_err(|error| error.context(place(offset)))?;
@@ -163,6 +160,9 @@ impl Config {
             ("storage", rest) => _ = self.storage.insert(key(rest, Section::Storage)?, value()?),
             ("compact", rest) => {
                 _ = self.compact.insert(key(rest, Section::Compact)?, Given { value: value()?, source })
+            }
+            (section @ ("policy" | "tables" | "budget"), rest) => {
+                policies::set(&mut self.policies, section, rest, raw, &source)?
             }
             ("allow", rest) => self.allow.get_or_insert_default().set(&rest.join("."), raw)?,
             ("token", [name, rest @ ..]) if !rest.is_empty() => {
@@ -219,6 +219,11 @@ mod tests {
             ("[catalog]\nuri = 'secret'", "[catalog.NAME]"),
             ("[storage]\ns3.secret-access-key = secret!", "f line 2: "),
             ("[compact]\ncold-for = [1]", "must be a string"),
+            ("[policy]\ncold_for = '1h'", "f line 2: unknown key `cold_for`; did you mean `cold-for`?"),
+            ("[tables.'lake.*']\n\nwindows = ['soon']", "f line 3: `windows`: `soon` is not a window"),
+            ("[tables.lake.db.t]", "in quotes"),
+            ("[tables.'*.db.t']", "must name its catalog"),
+            ("[budget]\njobs = 0", "f line 2: `jobs`"),
         ] {
             let message = Config::parse(text, "f").err().unwrap().to_string();
             assert!(message.contains(expected) && !message.contains("secret"), "{message}");

@@ -11,6 +11,7 @@ use sinter_coordinator::Target;
 use sinter_formats::Address;
 use sinter_formats::iceberg::sample::SampleTable;
 use sinter_proto::CompactRequest;
+use sinter_proto::job_request::Stage;
 use sinter_worker::Resources;
 
 use crate::compact;
@@ -47,7 +48,7 @@ pub async fn run(dir: Option<&Path>, json: bool) -> Result<u8> {
     let address = Address::Path { location: location.clone(), conditional_puts: false, output: None };
     let target = Target { address, storage: Storage::default(), branch: None };
     let request = CompactRequest { all_or_nothing: true, ..CompactRequest::default() };
-    let job = compact::job(target.name(), request, None);
+    let job = compact::job(target.name(), Stage::Compact(request), None);
     let code = compact::run_here(job, target, Resources::for_threads(None), json).await?;
     say(match dir {
         Some(_) => format!("\nThe table stays in {location}. Try: sinter files {location}"),

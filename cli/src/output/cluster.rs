@@ -11,7 +11,7 @@ use super::{time, worker_state};
 /// `--json` lists all.
 const ATTEMPTS_SHOWN: usize = 50;
 
-fn table<const N: usize>(
+pub(super) fn table<const N: usize>(
     heading: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
     first_number: usize,
@@ -44,6 +44,7 @@ pub fn job(job: &JobStatus) -> String {
         format!("Submitted at {} by {}.", time(job.submitted_ms), job.requested_by),
     ];
     lines.extend(job.cancelled_by.as_ref().map(|who| format!("Asked to stop by {who}.")));
+    lines.extend(job.paused_by.as_ref().map(|who| format!("Its commits are paused by {who}.")));
     lines.extend(job.ended_ms.map(|ms| format!("Ended at {}.", time(ms))));
     if matches!(job.state(), JobState::Committed | JobState::NothingToDo) {
         return format!("{}\n\n{}", join(lines), summary(job));

@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 use sinter_common::Error;
-use sinter_proto::{JobState, JobStatus, Preview, RunningAttempt, Tally, WorkerList, WorkerStatus};
+use sinter_proto::job_request::Stage;
+use sinter_proto::{
+    JobState, JobStatus, Preview, RunningAttempt, TableList, Tally, WorkerList, WorkerStatus,
+};
 
 use super::{seconds, time, worker_state};
 
@@ -45,6 +48,7 @@ pub fn summary(job: &JobStatus) -> Value {
         "given_up": tally.given_up,
         "attempts": tally.attempts,
         "rows": tally.rows.unwrap_or_default(),
+        "duplicate_keys": tally.duplicate_keys,
         "bytes_by_way": tally.bytes_by_way.unwrap_or_default(),
         "skipped": plan.skipped,
         "kept_apart": plan.kept_apart,
@@ -70,10 +74,11 @@ pub fn job(job: &JobStatus, with_attempts: bool) -> Value {
     let mut document = json!({
         "job": job.id(),
         "table": job.table,
-        "stage": "compact",
+        "stage": job.request.as_ref().and_then(|request| request.stage.as_ref()).map(Stage::name),
         "state": job.state().name(),
         "requested_by": job.requested_by,
         "cancelled_by": job.cancelled_by,
+        "paused_by": job.paused_by,
         "submitted_at": time(job.submitted_ms),
         "ended_at": job.ended_ms.map(time),
         "progress": {
@@ -97,6 +102,14 @@ pub fn job(job: &JobStatus, with_attempts: bool) -> Value {
 
 pub fn jobs(jobs: &[JobStatus]) -> Value {
     json!({"jobs": jobs.iter().map(|status| job(status, false)).collect::<Value>()})
+}
+
+pub fn tables(list: &TableList) -> Value {
+    let mut document = json!(list);
+    let tables = document["tables"].as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut);
+    tables
+        .for_each(|table| table.retain(|key, _| !["partitions", "settings", "skipped"].contains(&&key[..])));
+    document
 }
 
 pub fn workers(list: &WorkerList) -> Value {

@@ -3,6 +3,7 @@
 mod bar;
 mod cluster;
 mod json;
+mod tables;
 mod text;
 
 use std::io::{self, Write};
@@ -11,7 +12,8 @@ pub use bar::Bar;
 use chrono::{DateTime, SecondsFormat};
 use sinter_common::storage::Location;
 use sinter_common::{Error, Result};
-use sinter_proto::{Drain, JobStatus, Preview, Worker, WorkerList};
+use sinter_proto::job_request::Stage;
+use sinter_proto::{Drain, JobRequest, JobStatus, Preview, TableList, TableStatus, Worker, WorkerList};
 
 /// Prints a line. A reader that has gone away, such as `head`, is no failure.
 pub fn line(text: impl std::fmt::Display) -> Result<()> {
@@ -43,8 +45,8 @@ pub fn files(paths: &[String], json: bool) -> Result<()> {
     }
 }
 
-pub fn plan(preview: &Preview, json: bool) -> Result<()> {
-    if json { line(json::plan(preview)) } else { line(text::plan(preview)) }
+pub fn plan(preview: &Preview, request: &JobRequest, json: bool) -> Result<()> {
+    if json { line(json::plan(preview)) } else { line(text::plan(preview, is_deletes_only(Some(request)))) }
 }
 
 /// Of a job that committed, or had nothing to do.
@@ -62,6 +64,22 @@ pub fn jobs(jobs: &[JobStatus], json: bool) -> Result<()> {
 
 pub fn workers(list: &WorkerList, json: bool) -> Result<()> {
     if json { line(json::workers(list)) } else { line(cluster::workers(list)) }
+}
+
+pub fn tables(list: &TableList, json: bool) -> Result<()> {
+    if json { line(json::tables(list)) } else { line(tables::list(list)) }
+}
+
+pub fn table(table: &TableStatus, json: bool) -> Result<()> {
+    if json { line(serde_json::json!(table)) } else { line(tables::show(table)) }
+}
+
+pub fn table_state(table: &TableStatus) -> Result<()> {
+    line(text::printable(&tables::state(table)))
+}
+
+fn is_deletes_only(request: Option<&JobRequest>) -> bool {
+    request.is_some_and(|request| matches!(request.stage, Some(Stage::CompactDeletes(_))))
 }
 
 /// As in RFC 3339.

@@ -1,7 +1,7 @@
 //! Plans and summaries for people.
 
 use sinter_common::units::{format_count, format_size};
-use sinter_proto::{GroupFacts, JobStatus, PlanFacts, Preview, Skipped, Tally};
+use sinter_proto::{GroupFacts, JobStatus, PlanFacts, Preview, SettingFacts, Skipped, Tally};
 
 /// `--json` lists all groups.
 const GROUPS_SHOWN: usize = 50;
@@ -28,18 +28,19 @@ pub(super) fn columns<const N: usize>(rows: &[[String; N]], first_number: usize)
         .collect()
 }
 
+pub(super) fn left_alone(verb: &str, Skipped { files, bytes, reason, example }: &Skipped) -> String {
+    format!("{verb} {} ({}): {reason}. One is {example}", counted(*files, "file"), format_size(*bytes))
+}
+
+pub(super) fn settings<'a>(settings: impl Iterator<Item = &'a SettingFacts>) -> Vec<String> {
+    let rows: Vec<_> =
+        settings.map(|own| [own.name.clone(), own.value.clone(), own.source.clone()]).collect();
+    [vec![String::new(), "Settings:".to_owned()], columns(&rows, 3)].concat()
+}
+
 fn skipped(plan: &PlanFacts) -> impl Iterator<Item = String> {
-    let line = |verb: &str, files: &Skipped| {
-        format!(
-            "{verb} {} ({}): {}. One is {}",
-            counted(files.files, "file"),
-            format_size(files.bytes),
-            files.reason,
-            files.example
-        )
-    };
-    let apart = plan.kept_apart.iter().map(move |files| line("Kept apart", files));
-    plan.skipped.iter().map(move |files| line("Skipped", files)).chain(apart)
+    let apart = plan.kept_apart.iter().map(|files| left_alone("Kept apart", files));
+    plan.skipped.iter().map(|files| left_alone("Skipped", files)).chain(apart)
 }
 
 fn published(tally: &Tally) -> Vec<String> {
@@ -57,7 +58,7 @@ fn snapshot(id: Option<i64>) -> String {
     id.map_or_else(|| "none".to_owned(), |id| id.to_string())
 }
 
-pub fn plan(Preview { table, plan, groups, settings }: &Preview) -> String {
+pub fn plan(Preview { table, plan, groups, settings: given }: &Preview, is_deletes_only: bool) -> String {
     let plan = plan.clone().unwrap_or_default();
     let before = plan.before.unwrap_or_default();
     let mut lines = vec![
@@ -79,7 +80,8 @@ pub fn plan(Preview { table, plan, groups, settings }: &Preview) -> String {
     } else {
         let (all, count) = (counted(before.data_files, "data file"), counted(groups.len() as u64, "group"));
         lines.push(format!(
-            "Would rewrite {} of {all} ({}), in {count}:",
+            "Would {} {} of {all} ({}), in {count}:",
+            if is_deletes_only { "compact the deletes of" } else { "rewrite" },
             format_count(files),
             format_size(bytes)
         ));
@@ -99,21 +101,19 @@ pub fn plan(Preview { table, plan, groups, settings }: &Preview) -> String {
         );
     }
     lines.extend(skipped(&plan));
-    lines.extend([String::new(), "Settings:".to_owned()]);
-    let settings: Vec<_> = settings
-        .iter()
-        .map(|setting| [setting.name.clone(), setting.value.clone(), setting.source.clone()])
-        .collect();
-    lines.extend(columns(&settings, 3));
+    lines.extend(settings(given.iter()));
     join(lines)
 }
 
 pub fn summary(job: &JobStatus) -> String {
     let (table, plan, tally) =
         (&job.table, job.plan.clone().unwrap_or_default(), job.tally.clone().unwrap_or_default());
-    let before = plan.before.unwrap_or_default();
+    let (before, is_deletes_only) =
+        (plan.before.unwrap_or_default(), super::is_deletes_only(job.request.as_ref()));
     let Some((first, last)) = tally.commits.first().zip(tally.commits.last()) else {
         let why = match plan.groups {
+            0 if is_deletes_only => "No partition has deletes to convert or merge",
+            _ if is_deletes_only => "No delete file could be removed",
             0 => "No partition has enough to gain; --dry-run shows the thresholds",
             _ => "Other writers replaced the planned files",
         };
@@ -135,8 +135,11 @@ pub fn summary(job: &JobStatus) -> String {
         1 => "one commit".to_owned(),
         count => counted(count as u64, "commit"),
     };
-    let mut lines =
-        vec![format!("Compacted {table} in {:.1} s, in {commits}.", super::seconds(job)), String::new()];
+    let what = if is_deletes_only { "the deletes of " } else { "" };
+    let mut lines = vec![
+        format!("Compacted {what}{table} in {:.1} s, in {commits}.", super::seconds(job)),
+        String::new(),
+    ];
     let row = |name: &str, before: String, after: String| [name.to_owned(), before, after];
     let rows = [
         row("", "before".to_owned(), "after".to_owned()),
@@ -149,14 +152,17 @@ pub fn summary(job: &JobStatus) -> String {
     let [read, deleted] = [proved.read, proved.deleted].map(format_count);
     let ways = tally.bytes_by_way.unwrap_or_default();
     let [copied, spliced, recoded] = [ways.copied, ways.spliced, ways.recoded].map(format_size);
-    lines.extend([
-        String::new(),
-        format!(
-            "Proved {} by reading them back ({read} read, {deleted} deleted).",
-            counted(proved.written, "row")
-        ),
-        format!("Copied {copied}, spliced {spliced}, recoded {recoded}."),
-    ]);
+    lines.push(String::new());
+    if is_deletes_only {
+        lines.push(format!("Proved {} by reading them back.", counted(proved.written, "deleted position")));
+    } else {
+        let rows = counted(proved.written, "row");
+        lines.push(format!("Proved {rows} by reading them back ({read} read, {deleted} deleted)."));
+        lines.push(format!("Copied {copied}, spliced {spliced}, recoded {recoded}."));
+    }
+    lines.extend(
+        tally.duplicate_keys.map(|count| format!("Found {} within groups.", counted(count, "duplicate key"))),
+    );
     if plan.new_files > 0 {
         lines.push(format!("Took in {}.", counted(plan.new_files, "new file")));
     }

@@ -50,6 +50,14 @@ impl Storage {
             .collect())
     }
 
+    /// The names of the folders directly in a folder.
+    pub async fn list_folders(&self, folder: &str) -> Result<Vec<String>> {
+        let (store, location) = self.open(folder)?;
+        let listing = store.list_with_delimiter(Some(&location.key)).await;
+        let folders = listing.map_err(|cause| failure("list", folder, &cause))?.common_prefixes;
+        Ok(folders.iter().filter_map(|path| path.filename().map(str::to_owned)).collect())
+    }
+
     /// The files under a folder at any depth, in no particular order. With `after`, only those whose
     /// paths sort after that name.
     pub async fn list(&self, folder: &str, after: Option<&str>) -> Result<Vec<Listed>> {

@@ -1,9 +1,9 @@
 //! What a report must show before it is accepted.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use sinter_common::{Error, Result};
-use sinter_proto::{Input, InputRows, Output, Report, Task};
+use sinter_common::{Error, Passage, Result};
+use sinter_proto::{DeleteRun, Input, InputRows, Output, Report, Task};
 
 pub(super) fn check(task: &Task, prefix: &str, report: &Report) -> Result<()> {
     let refuse = |fault: String| Err(Error::proof(format!("a worker's report was refused: {fault}")));
@@ -36,6 +36,16 @@ pub(super) fn check(task: &Task, prefix: &str, report: &Report) -> Result<()> {
             ));
         }
     }
+    if task.is_deletes_only() {
+        return if has_all_deletes(task, report) {
+            Ok(())
+        } else {
+            refuse("its outputs do not hold the deletes that it counts".into())
+        };
+    }
+    if report.inputs.iter().any(|rows| !rows.dropped.is_empty() && Passage::dropped(rows).is_none()) {
+        return refuse("the rows that it says it dropped are not those that it counts".into());
+    }
     let live: u128 = report.inputs.iter().map(|rows| u128::from(rows.read - rows.deleted)).sum();
     let written: u128 = report.outputs.iter().map(|output| u128::from(output.rows)).sum();
     if live == written {
@@ -53,6 +63,23 @@ fn is_plausible(task: &Task, input: &Input, rows: &InputRows) -> bool {
         || (by_vector.is_none() && !task.position_deletes.is_empty());
     let most = if may_lose_more { input.rows } else { by_vector.unwrap_or(0).min(input.rows) };
     rows.read == input.rows && (by_vector.unwrap_or(0)..=most).contains(&rows.deleted)
+}
+
+/// Each input's deletes are in one run, unless it keeps the vector or the file that it has.
+fn has_all_deletes(task: &Task, report: &Report) -> bool {
+    let all = || report.outputs.iter().flat_map(|output| &output.deletes);
+    let mut runs: HashMap<_, _> = all().map(|run| (run.input as usize, run.rows)).collect();
+    let is_whole = |output: &Output| {
+        let is_inside = |run: &DeleteRun| run.offset.saturating_add(run.length) <= output.size;
+        let rows: u128 = output.deletes.iter().map(|run| u128::from(run.rows)).sum();
+        rows == output.rows.into() && output.deletes.iter().all(is_inside)
+    };
+    let is_once = runs.len() == all().count();
+    let is_held = |(index, (input, rows)): (usize, (&Input, &InputRows))| {
+        runs.remove(&index).map_or(rows.deleted <= input.settled_deletes(), |written| written == rows.deleted)
+    };
+    let are_held = task.inputs.iter().zip(&report.inputs).enumerate().all(is_held);
+    is_once && are_held && runs.is_empty() && report.outputs.iter().all(is_whole)
 }
 
 fn is_proved(output: &Output) -> bool {

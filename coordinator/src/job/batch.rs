@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sinter_common::{GroupId, PartitionKey, Rewrite};
+use sinter_common::{GroupId, PartitionKey, Passage, Rewrite};
 use sinter_proto::commit_every::Amount;
 use sinter_proto::{Output, UnitRecord};
 
@@ -67,7 +67,7 @@ impl Job {
     }
 
     pub(super) fn commit_if_due(&mut self, now_ms: u64) {
-        if !self.is_due(now_ms, &self.reported) {
+        if self.is_held || !self.is_due(now_ms, &self.reported) {
             return;
         }
         let ready = self.ready();
@@ -87,9 +87,13 @@ impl Job {
     fn rewrites(&self) -> Vec<Rewrite> {
         let mut rewrites: BTreeMap<GroupId, Rewrite> = BTreeMap::new();
         for (id, unit) in self.batch.iter().map(|id| (*id, &self.units[id])) {
-            let empty = Rewrite { groups: Vec::new(), outputs: Vec::new() };
+            let empty = Rewrite { groups: Vec::new(), outputs: Vec::new(), passages: Vec::new() };
             let rewrite = rewrites.entry(unit.merge.unwrap_or(id)).or_insert(empty);
             rewrite.groups.extend((!unit.is_merge()).then(|| (id, unit.group.clone())));
+            // Members come before their merge, whose id is greater.
+            rewrite
+                .passages
+                .extend(unit.accepted.iter().map(|(_, report)| Passage::new(unit.group.clone(), report)));
             let mut outputs: Vec<_> = self.split_outputs(unit).0.into_iter().cloned().collect();
             // A merge reads times that are already in the table's unit, so it cannot know this.
             let sources = unit

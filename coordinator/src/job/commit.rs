@@ -1,18 +1,19 @@
 //! From a batch of finished groups to exactly one commit: prepare, send, settle, and plan again on
 //! conflict.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use sinter_common::{Error, ErrorKind, Group, GroupId};
 use sinter_formats::{CommitOutcome, Conflict, Intent, Settlement};
-use sinter_proto::{AttemptState, Commit, Ending, Fault, IntentRecord, JobState};
+use sinter_proto::{AttemptState, Commit, Ending, Fault, IntentRecord, JobState, Output};
 
 use super::{Count, Job, Phase};
 use crate::Effect;
 
 impl Job {
     pub(super) fn prepared(&mut self, intent: Arc<Intent>, file: String) {
-        if self.stop.is_some() {
+        if self.stop.is_some() || self.is_held {
             return self.drop_intent(intent);
         }
         let units = self.batch.iter().map(|id| id.0).collect();
@@ -42,8 +43,11 @@ impl Job {
             let Some(unit) = self.units.get(&id) else { continue };
             tracing::info!(job = %self.id, group = id.0, partition = unit.group.label, "conflict: {reason}");
             if is_final {
-                self.unit_failed(id, reason);
-            } else if unit.record.replans < self.policy.replans {
+                self.proof_failed(&reason);
+                if !self.limits().stops_at_proof {
+                    self.unit_failed(id, reason);
+                }
+            } else if unit.record.replans < self.bounds.replans {
                 again.push((id, unit.group.clone()));
             } else {
                 self.give_up(id, format!("{reason}, after being planned {} times", unit.record.replans + 1));
@@ -63,7 +67,7 @@ impl Job {
             let Some(old) = self.remove_unit(id) else { continue };
             self.progress.replans += 1;
             self.changes.has_progress = true;
-            self.counts.push(Count::Conflict);
+            self.counts.push((Count::Conflict, 1));
             groups
                 .into_iter()
                 .for_each(|(group, index)| self.add_planned(group, file, index, old.record.replans + 1));
@@ -74,6 +78,9 @@ impl Job {
     pub(super) fn head_failed(&mut self, error: Error) {
         self.phase = Phase::Idle;
         self.errors += 1;
+        if error.kind() == ErrorKind::Proof {
+            self.proof_failed(&error.to_string());
+        }
         if self.stop.is_some() {
             return;
         }
@@ -84,10 +91,10 @@ impl Job {
 
     /// Pauses for an error that may pass, unless there have been too many in a row.
     pub(super) fn waits_out(&mut self, error: &Error) -> bool {
-        let may_pass = error.kind() == ErrorKind::Unavailable && self.errors < self.policy.outage.tries;
+        let may_pass = error.kind() == ErrorKind::Unavailable && self.errors < self.bounds.outage.tries;
         if may_pass {
             tracing::info!(job = %self.id, cause = %error, "the commit must wait");
-            self.effects.push(Effect::Pause(self.policy.outage.pause_ms(self.errors)));
+            self.effects.push(Effect::Pause(self.bounds.outage.pause_ms(self.errors)));
         }
         may_pass
     }
@@ -112,7 +119,7 @@ impl Job {
 
     pub(super) fn settle(&mut self, intent: Arc<Intent>, looks: u32, cause: Error) {
         let retry = self.limits().settle.unwrap_or_default();
-        if looks >= retry.tries.max(self.policy.least_looks) {
+        if looks >= retry.tries.max(self.bounds.least_looks) {
             return self.end(in_doubt(intent.snapshot, &cause));
         }
         tracing::info!(job = %self.id, "the commit's outcome is unknown, so its history is checked: {cause}");
@@ -143,12 +150,18 @@ impl Job {
 
     fn committed(&mut self, now_ms: u64, intent: &Intent) {
         tracing::info!(job = %self.id, snapshot = %intent.snapshot, "committed");
+        let named: HashSet<_> = intent.outputs.iter().collect();
         // Members go before their merges, whose ids are greater.
         for id in std::mem::take(&mut self.batch) {
             let unit = &self.units[&id];
             let Some((attempt, _)) = unit.accepted else { continue };
-            let unused: Vec<_> =
-                self.split_outputs(unit).1.into_iter().map(|output| output.path.clone()).collect();
+            let (used, mut unused) = self.split_outputs(unit);
+            // The commit may have merged all of a file's vectors with some that landed meanwhile.
+            let is_superseded =
+                |output: &&&Output| unit.group.task.is_deletes_only() && !named.contains(&output.path);
+            unused.extend(used.iter().filter(is_superseded));
+            let unused: Vec<_> = unused.into_iter().map(|output| output.path.clone()).collect();
+            self.counts.extend(unit.amounts(&used));
             let tally = self.progress.committed.get_or_insert_default();
             unit.count_in(tally);
             tally.groups_committed += u64::from(!unit.is_merge());
@@ -163,7 +176,7 @@ impl Job {
             });
         }
         self.commits.push(Commit { snapshot: intent.snapshot, parent: intent.parent, after: intent.after });
-        self.counts.push(Count::Commit);
+        self.counts.push((Count::Commit, 1));
         (self.progress.intent, self.changes.has_progress) = (None, true);
         (self.phase, self.last_commit_ms, self.losses, self.errors) = (Phase::Idle, now_ms, 0, 0);
     }
@@ -172,6 +185,7 @@ impl Job {
     fn lost(&mut self, intent: Arc<Intent>) {
         self.drop_intent(intent);
         self.losses += 1;
+        self.counts.push((Count::LostRace, 1));
         let retry = self.limits().commit.unwrap_or_default();
         if self.stop.is_some() {
             return;

@@ -12,7 +12,7 @@ use sinter_proto::{
 use super::commit::in_doubt;
 use super::{Job, Live, Phase, audit};
 use crate::planner::tails;
-use crate::{Policy, Recalled};
+use crate::{Bounds, Recalled};
 
 /// What the journal does not have yet.
 #[derive(Default)]
@@ -120,16 +120,16 @@ impl Job {
     /// The job that an earlier leader left. A commit on record is settled before any other is made.
     pub(crate) fn restore(
         id: JobId,
-        policy: Policy,
+        bounds: Bounds,
         now_ms: u64,
         journal: &Journal,
         mut recalled: Recalled,
     ) -> Result<Self> {
-        let mut job = Self::empty(id, policy, now_ms, journal.plan.clone());
+        let mut job = Self::empty(id, bounds, now_ms, journal.plan.clone());
         (job.progress, job.attempts) = (journal.progress.clone(), journal.attempts.clone());
         (job.given_up, job.commits) = (journal.given_up.clone(), journal.commits.clone());
         job.requests = journal.requests.clone();
-        let deadline_ms = now_ms + policy.lease_ms + policy.reunion_ms;
+        let deadline_ms = now_ms + bounds.lease_ms + bounds.reunion_ms;
         let mut by_unit: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (id, attempt) in &journal.attempts {
             if matches!(attempt.state(), AttemptState::Running | AttemptState::Revoked) {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use sinter_common::units::format_duration;
-use sinter_common::{AttemptId, Error, Group, GroupId};
-use sinter_proto::{AttemptRecord, AttemptState, Heartbeat, Lease, Report, completion};
+use sinter_common::{AttemptId, Error, ErrorKind, Group, GroupId};
+use sinter_proto::{AttemptRecord, AttemptState, Failure, Heartbeat, Lease, Report, completion};
 
 use super::{Count, Job, Live, Unit, audit};
 use crate::pool::Pool;
@@ -42,7 +42,7 @@ impl Job {
         let may_retry = |id: &&GroupId| {
             let Unit { record, not_before_ms, .. } = &self.units[id];
             *not_before_ms <= now_ms
-                && record.failed_on.len() < self.policy.attempts.tries as usize
+                && record.failed_on.len() < self.bounds.attempts.tries as usize
                 && !record.hopeless_on.contains(worker)
                 && !pool.has_better_than(worker, &record.failed_on)
         };
@@ -79,7 +79,7 @@ impl Job {
         self.attempts.insert(id, record);
         self.requests.insert(request.to_owned(), id);
         self.changes.attempts.insert(id);
-        self.live.insert(id, Live::new(now_ms, now_ms + self.policy.lease_ms));
+        self.live.insert(id, Live::new(now_ms, now_ms + self.bounds.lease_ms));
         self.edit_unit(unit, |unit| unit.running.push(id));
         self.grant(id, worker)
     }
@@ -108,9 +108,9 @@ impl Job {
             group: attempt.unit,
             attempt: attempt.id.clone(),
             output_prefix: attempt.prefix.clone(),
-            ttl_ms: self.policy.lease_ms,
+            ttl_ms: self.bounds.lease_ms,
             task: None,
-            heartbeat_ms: self.policy.heartbeat_ms.min(self.policy.lease_ms / 4),
+            heartbeat_ms: self.bounds.heartbeat_ms.min(self.bounds.lease_ms / 4),
         };
         Some(Grant(lease, self.units.get(&GroupId(attempt.unit))?.group.clone()))
     }
@@ -120,7 +120,7 @@ impl Job {
     pub(crate) fn heartbeat(&mut self, now_ms: u64, id: AttemptId, heartbeat: &Heartbeat) -> bool {
         let is_running = self.is_running(id);
         if let Some(live) = self.live.get_mut(&id).filter(|_| is_running) {
-            live.deadline_ms = live.deadline_ms.max(now_ms + self.policy.lease_ms);
+            live.deadline_ms = live.deadline_ms.max(now_ms + self.bounds.lease_ms);
             live.bytes_done = live.bytes_done.max(heartbeat.bytes_done);
             if heartbeat.steps > live.steps {
                 (live.steps, live.advanced_ms) = (heartbeat.steps, now_ms);
@@ -144,7 +144,11 @@ impl Job {
             (Some(AttemptState::Revoked | AttemptState::Dead), _) => self.set_attempt(id, AttemptState::Dead),
             (_, completion::Result::Report(report)) => self.take_report(now_ms, id, report, file, pool),
             (_, completion::Result::Failure(failure)) => {
-                let error = if failure.retryable { Error::unavailable } else { Error::invalid };
+                let error = match failure {
+                    Failure { is_proof: true, .. } => Error::proof,
+                    Failure { retryable: true, .. } => Error::unavailable,
+                    _ => Error::invalid,
+                };
                 self.fail(now_ms, id, "failed", &error(failure.message), pool);
             }
             (_, completion::Result::HandedBack(_)) => {
@@ -180,7 +184,7 @@ impl Job {
     fn release(&mut self, id: AttemptId, state: AttemptState, outcome: &'static str) -> GroupId {
         let unit = GroupId(self.attempts[&id].unit);
         self.set_attempt(id, state);
-        self.counts.push(Count::Attempt(outcome));
+        self.counts.push((Count::Attempt(outcome), 1));
         self.edit_unit(unit, |unit| unit.running.retain(|running| *running != id));
         unit
     }
@@ -188,7 +192,7 @@ impl Job {
     fn fail(&mut self, now_ms: u64, id: AttemptId, outcome: &'static str, error: &Error, pool: &Pool) {
         // A stalled attempt's worker is alive, and gets the time to stop.
         let state = if outcome == "stalled" { AttemptState::Revoked } else { AttemptState::Dead };
-        let (unit, retry) = (self.release(id, state, outcome), self.policy.attempts);
+        let (unit, retry) = (self.release(id, state, outcome), self.bounds.attempts);
         let worker = self.attempts[&id].worker.clone();
         tracing::info!(job = %self.id, group = unit.0, attempt = %id, worker, cause = %error, "attempt failed");
         self.edit_unit(unit, |Unit { record, not_before_ms, .. }| {
@@ -197,6 +201,9 @@ impl Job {
             record.failure = error.to_string();
             *not_before_ms = now_ms + retry.pause_ms(record.failed_on.len() as u32);
         });
+        if error.kind() == ErrorKind::Proof {
+            self.proof_failed(&error.to_string());
+        }
         self.judge(unit, pool);
     }
 
@@ -205,7 +212,7 @@ impl Job {
         let Some(Unit { record, .. }) = self.units.get(&id).filter(|_| self.retrying.contains(&id)) else {
             return;
         };
-        if pool.is_only(&record.hopeless_on) || record.failed_on.len() >= self.policy.attempts.tries as usize
+        if pool.is_only(&record.hopeless_on) || record.failed_on.len() >= self.bounds.attempts.tries as usize
         {
             self.unit_failed(id, record.failure.clone());
         }
@@ -218,7 +225,7 @@ impl Job {
             (live.deadline_ms, live.advanced_ms) =
                 (live.deadline_ms + absent_ms, live.advanced_ms + absent_ms);
             let is_lapsed = live.deadline_ms <= now_ms;
-            if is_lapsed || live.advanced_ms + self.policy.stall_ms <= now_ms {
+            if is_lapsed || live.advanced_ms + self.bounds.stall_ms <= now_ms {
                 overdue.push((*id, is_lapsed));
             }
         }
@@ -230,7 +237,7 @@ impl Job {
                     self.fail(now_ms, id, "lapsed", &error, pool);
                 }
                 (true, false) => {
-                    let limit = format_duration(std::time::Duration::from_millis(self.policy.stall_ms));
+                    let limit = format_duration(std::time::Duration::from_millis(self.bounds.stall_ms));
                     let error =
                         Error::unavailable(format!("the worker {worker} made no progress for {limit}"));
                     self.fail(now_ms, id, "stalled", &error, pool);
@@ -246,12 +253,12 @@ impl Job {
 
     fn slow_unit(&self, now_ms: u64, id: AttemptId, live: &Live) -> Option<GroupId> {
         let elapsed_ms =
-            Some(now_ms.saturating_sub(live.started_ms)).filter(|ms| *ms >= self.policy.slow_ms)?;
+            Some(now_ms.saturating_sub(live.started_ms)).filter(|ms| *ms >= self.bounds.slow_ms)?;
         let unit_id = GroupId(self.running(id)?.unit);
         let unit = self.units.get(&unit_id)?;
         let usual_ms = (u128::from(self.progress.accepted_ms) * u128::from(unit.cost()))
             .checked_div(self.progress.accepted_cost.into())?;
-        let has_spare_try = unit.record.failed_on.len() + 1 < self.policy.attempts.tries as usize;
+        let has_spare_try = unit.record.failed_on.len() + 1 < self.bounds.attempts.tries as usize;
         (unit.running.len() == 1 && has_spare_try && u128::from(elapsed_ms) > SLOW_FACTOR * usual_ms)
             .then_some(unit_id)
     }

@@ -38,7 +38,7 @@ use sinter_proto::{
 };
 use units::Unit;
 
-use crate::{Effect, Event, Policy};
+use crate::{Bounds, Effect, Event};
 
 /// Something that the metrics count.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -48,13 +48,23 @@ pub(crate) enum Count {
     Commit,
     Conflict,
     GivenUp,
+    LostRace,
+    ProofFailure,
+    FilesIn,
+    FilesOut,
+    BytesIn,
+    /// Of those, the ones that Sinter had not written.
+    FreshBytes,
+    BytesOut,
+    DuplicateKeys,
+    Trip,
     Ended(JobState),
 }
 
 /// One compaction, from its plan to its end.
 pub(crate) struct Job {
     id: JobId,
-    policy: Policy,
+    bounds: Bounds,
     plan: PlanRecord,
     progress: ProgressRecord,
     /// Those that are neither committed nor given up.
@@ -69,6 +79,8 @@ pub(crate) struct Job {
     batch: BTreeSet<GroupId>,
     /// How the job is to end, once no commit is under way.
     stop: Option<Ending>,
+    /// Whether a pause keeps it from starting a commit.
+    is_held: bool,
     /// Units that wait for their first try, wait for another, and are done.
     fresh: BTreeSet<GroupId>,
     retrying: BTreeSet<GroupId>,
@@ -90,7 +102,7 @@ pub(crate) struct Job {
     errors: u32,
     changes: Changes,
     effects: Vec<Effect>,
-    counts: Vec<Count>,
+    counts: Vec<(Count, u64)>,
 }
 
 #[derive(Debug)]
@@ -129,23 +141,23 @@ impl Job {
     /// A job with all its groups waiting for workers. `file` holds the groups.
     pub(crate) fn new(
         id: JobId,
-        policy: Policy,
+        bounds: Bounds,
         now_ms: u64,
         plan: PlanRecord,
         groups: Vec<Group>,
         file: &str,
     ) -> Self {
-        let mut job = Self::empty(id, policy, now_ms, plan);
+        let mut job = Self::empty(id, bounds, now_ms, plan);
         job.changes.has_plan = true;
         groups.into_iter().zip(0..).for_each(|(group, index)| job.add_planned(group, file, index, 0));
         job.advance(now_ms);
         job
     }
 
-    fn empty(id: JobId, policy: Policy, now_ms: u64, plan: PlanRecord) -> Self {
+    fn empty(id: JobId, bounds: Bounds, now_ms: u64, plan: PlanRecord) -> Self {
         Self {
             id,
-            policy,
+            bounds,
             plan,
             progress: ProgressRecord::default(),
             units: BTreeMap::new(),
@@ -155,6 +167,7 @@ impl Job {
             phase: Phase::Idle,
             batch: BTreeSet::new(),
             stop: None,
+            is_held: false,
             fresh: BTreeSet::new(),
             retrying: BTreeSet::new(),
             reported: BTreeSet::new(),
@@ -188,6 +201,7 @@ impl Job {
             }
             (Event::Needless, Phase::Preparing) => {
                 self.plan.intake.iter_mut().for_each(|intake| intake.is_due = false);
+                std::mem::take(&mut self.batch).into_iter().for_each(|id| _ = self.remove_unit(id));
                 self.phase = Phase::Idle;
             }
             (Event::Derived(published), Phase::Deriving(ending)) => self.derived(ending.clone(), published),
@@ -204,12 +218,28 @@ impl Job {
         self.advance(now_ms);
     }
 
+    /// While it is held, its workers go on and no commit is sent, except one whose outcome is in doubt.
+    pub(crate) fn hold(&mut self, now_ms: u64, is_held: bool) {
+        if std::mem::replace(&mut self.is_held, is_held) != is_held {
+            self.advance(now_ms);
+        }
+    }
+
+    /// Whether a commit may be on its way to the table.
+    pub(crate) fn is_sending(&self) -> bool {
+        matches!(self.phase, Phase::Sending { .. } | Phase::Settling { .. })
+    }
+
+    pub(crate) fn is_waiting_out_an_outage(&self) -> bool {
+        self.errors > 0 || matches!(self.phase, Phase::Settling { looks: 2.., .. })
+    }
+
     /// The effects that have come up since the last call.
     pub(crate) fn take_effects(&mut self) -> Vec<Effect> {
         std::mem::take(&mut self.effects)
     }
 
-    pub(crate) fn take_counts(&mut self) -> Vec<Count> {
+    pub(crate) fn take_counts(&mut self) -> Vec<(Count, u64)> {
         std::mem::take(&mut self.counts)
     }
 
@@ -224,6 +254,10 @@ impl Job {
 
     /// Does whatever has become possible.
     fn advance(&mut self, now_ms: u64) {
+        let failed_proof = self.progress.committed.as_ref().and_then(|tally| tally.proof_failure.as_ref());
+        if let Some(cause) = failed_proof.filter(|_| self.stop.is_none() && self.limits().stops_at_proof) {
+            self.stop = Some(self.failure(cause));
+        }
         self.add_merges();
         if matches!(self.phase, Phase::Idle) {
             self.batch.clear();
@@ -235,6 +269,12 @@ impl Job {
         if matches!(self.phase, Phase::Ending) && self.live.is_empty() {
             self.sweep();
         }
+    }
+
+    fn proof_failed(&mut self, cause: &str) {
+        self.progress.committed.get_or_insert_default().proof_failure.get_or_insert_with(|| cause.to_owned());
+        self.changes.has_progress = true;
+        self.counts.push((Count::ProofFailure, 1));
     }
 
     /// Whether it must commit even if no group is left to commit.

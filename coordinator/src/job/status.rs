@@ -1,9 +1,9 @@
 //! What a job tells of itself.
 
-use sinter_common::GroupId;
-use sinter_proto::{AttemptState, JobState, JobStatus, RunningAttempt, Tally};
+use sinter_common::{GroupId, JobId};
+use sinter_proto::{AttemptState, JobState, JobStatus, Output, RunningAttempt, Tally};
 
-use super::{Job, Phase, Unit};
+use super::{Count, Job, Phase, Unit};
 
 impl Unit {
     /// Merges count as work, but their rows are not counted twice.
@@ -16,11 +16,38 @@ impl Unit {
             Some((_, report)) => {
                 tally.bytes_done += self.bytes;
                 tally.groups_done += 1;
+                if let Some(count) = report.duplicate_keys {
+                    *tally.duplicate_keys.get_or_insert(0) += count;
+                }
                 *tally.rows.get_or_insert_default() += report.rows();
                 *tally.bytes_by_way.get_or_insert_default() += report.bytes_by_way.unwrap_or_default();
             }
         }
     }
+
+    /// What its commit adds to the metrics. `outputs` are those that are committed.
+    pub(super) fn amounts(&self, outputs: &[&Output]) -> Vec<(Count, u64)> {
+        if self.group.task.is_deletes_only() {
+            return Vec::new();
+        }
+        let inputs = if self.is_merge() { &[][..] } else { &self.group.task.inputs };
+        let fresh = inputs.iter().filter(|input| !is_output(&input.path));
+        let duplicates = self.accepted.as_ref().and_then(|(_, report)| report.duplicate_keys);
+        vec![
+            (Count::FilesIn, inputs.len() as u64),
+            (Count::BytesIn, inputs.iter().map(|input| input.size).sum()),
+            (Count::FreshBytes, fresh.map(|input| input.size).sum()),
+            (Count::FilesOut, outputs.len() as u64),
+            (Count::BytesOut, outputs.iter().map(|output| output.size).sum()),
+            (Count::DuplicateKeys, duplicates.unwrap_or(0)),
+        ]
+    }
+}
+
+/// Outputs lie in `sinter-<job>/<attempt>/`.
+fn is_output(path: &str) -> bool {
+    let job = path.rsplit('/').nth(2).and_then(|folder| folder.strip_prefix("sinter-"));
+    job.is_some_and(|job| job.parse::<JobId>().is_ok())
 }
 
 impl Job {

@@ -14,7 +14,7 @@ use crate::pool::Pool;
 
 const WELL_SIZED: u64 = 100;
 const TWO_TRIES: Retry = Retry { tries: 2, first_ms: 0, most_ms: 0 };
-const POLICY: Policy = Policy { attempts: TWO_TRIES, ..Policy::IN_PROCESS };
+const BOUNDS: Bounds = Bounds { attempts: TWO_TRIES, ..Bounds::IN_PROCESS };
 
 fn group(partition: u8, input: &str) -> Group {
     let inputs = vec![Input { path: input.to_owned(), size: 10, rows: 10, ..Input::default() }];
@@ -34,7 +34,11 @@ fn report(lease: &Lease, size: u64) -> Report {
     let proof =
         Some(Proof { rows_read_back: rows, source_fingerprint: vec![1], stored_fingerprint: vec![1] });
     Report {
-        inputs: task.inputs.iter().map(|input| InputRows { read: input.rows, deleted: 0 }).collect(),
+        inputs: task
+            .inputs
+            .iter()
+            .map(|input| InputRows { read: input.rows, ..InputRows::default() })
+            .collect(),
         outputs: vec![Output {
             path: format!("{}0.parquet", lease.output_prefix),
             size,
@@ -42,7 +46,7 @@ fn report(lease: &Lease, size: u64) -> Report {
             proof,
             ..Output::default()
         }],
-        bytes_by_way: None,
+        ..Report::default()
     }
 }
 
@@ -59,10 +63,11 @@ impl Story {
             settle: Some(Retry { tries: 10, ..TWO_TRIES }),
             keep_going: true,
             commit_every: Some(CommitEvery { amount: every }),
+            stops_at_proof: false,
         };
         let plan = PlanRecord { limits: Some(limits), ..PlanRecord::default() };
-        let job = Job::new(JobId(Uuid::nil()), POLICY, 0, plan, groups, "groups");
-        Self { job, pool: Pool::new(&POLICY, 0), now_ms: 0 }
+        let job = Job::new(JobId(Uuid::nil()), BOUNDS, 0, plan, groups, "groups");
+        Self { job, pool: Pool::new(&BOUNDS, 0), now_ms: 0 }
     }
 
     fn lease(&mut self, worker: &str) -> Option<Lease> {
@@ -83,7 +88,10 @@ impl Story {
     }
 
     fn fail(&mut self, lease: &Lease, retryable: bool) {
-        self.complete(lease, completion::Result::Failure(Failure { message: "fault".into(), retryable }));
+        self.complete(
+            lease,
+            completion::Result::Failure(Failure { message: "fault".into(), retryable, is_proof: false }),
+        );
     }
 
     fn beat(&mut self, lease: &Lease, steps: u64) -> bool {
@@ -114,7 +122,7 @@ impl Story {
     /// How many groups and outputs each rewrite of the one commit that is due has.
     fn due(&mut self) -> Vec<(usize, usize)> {
         let [Effect::Prepare(rewrites)] = &self.job.take_effects()[..] else { panic!("expected one commit") };
-        rewrites.iter().map(|Rewrite { groups, outputs }| (groups.len(), outputs.len())).collect()
+        rewrites.iter().map(|Rewrite { groups, outputs, .. }| (groups.len(), outputs.len())).collect()
     }
 
     fn after(&mut self, event: Event) -> Vec<String> {
@@ -148,7 +156,7 @@ fn unknown() -> Event {
 fn a_lapsed_lease_goes_to_another_attempt_and_the_late_report_is_discarded() {
     let mut story = Story::new(vec![group(0, "a")], None);
     let first = story.lease("w").unwrap();
-    story.wait(POLICY.lease_ms);
+    story.wait(BOUNDS.lease_ms);
     assert_eq!(story.effects(), ["DiscardFolder"]);
     assert!(!story.beat(&first, 0));
     let second = story.lease("w").unwrap();
@@ -165,7 +173,7 @@ fn a_lapsed_lease_goes_to_another_attempt_and_the_late_report_is_discarded() {
 fn time_in_which_the_leader_was_stopped_counts_against_no_lease() {
     let mut story = Story::new(vec![group(0, "a")], None);
     let lease = story.lease("w").unwrap();
-    story.now_ms = 2 * POLICY.stall_ms;
+    story.now_ms = 2 * BOUNDS.stall_ms;
     story.job.tick(story.now_ms, story.now_ms, &story.pool);
     assert!(story.beat(&lease, 0));
 }
@@ -212,7 +220,7 @@ fn heartbeats_keep_a_slow_attempt_and_not_a_stuck_one() {
     let [slow, stuck] = ["w", "w"].map(|worker| story.lease(worker).unwrap());
     let mut wanted = [true; 2];
     for step in 1..=21 {
-        story.wait(POLICY.stall_ms / 20);
+        story.wait(BOUNDS.stall_ms / 20);
         wanted = [story.beat(&slow, step), story.beat(&stuck, 1)];
     }
     assert_eq!(wanted, [true, false]);
@@ -223,7 +231,7 @@ fn a_slow_attempt_gets_one_rival_on_another_worker_and_the_first_report_wins() {
     let mut story = Story::new(vec![group(0, "a"), group(1, "b")], None);
     let [slow, quick] = ["slow", "quick"].map(|worker| story.lease(worker).unwrap());
     story.succeed(&quick, WELL_SIZED);
-    story.wait(POLICY.slow_ms - 1);
+    story.wait(BOUNDS.slow_ms - 1);
     assert!(story.lease("quick").is_none());
     story.wait(1);
     assert!(story.lease("slow").is_none());
@@ -304,4 +312,33 @@ fn a_batch_holds_undersized_outputs_back_until_they_fill_a_file() {
     assert!(story.effects().is_empty());
     story.rewrite_all(120);
     assert_eq!(story.due(), [(2, 1)]);
+}
+
+#[test]
+fn a_held_job_sends_no_commit_not_even_a_prepared_one_and_goes_on_when_released() {
+    let mut story = Story::new(vec![group(0, "a")], None);
+    story.job.hold(0, true);
+    story.rewrite_all(WELL_SIZED);
+    assert_eq!(story.effects(), [""; 0]);
+    story.job.hold(0, false);
+    assert_eq!(story.due(), [(1, 1)]);
+    story.job.hold(0, true);
+    assert_eq!(story.after(Event::Prepared(Arc::default(), String::new())), ["DiscardIntent"]);
+    story.job.hold(0, false);
+    story.send();
+    assert!(story.job.is_sending());
+}
+
+#[test]
+fn one_failed_proof_ends_a_policys_job_and_costs_another_only_an_attempt() {
+    for stops_at_proof in [false, true] {
+        let mut story = Story::new(vec![group(0, "a")], None);
+        story.job.plan.limits.as_mut().unwrap().stops_at_proof = stops_at_proof;
+        let lease = story.lease("w").unwrap();
+        let mut lossy = report(&lease, WELL_SIZED);
+        lossy.outputs.clear();
+        story.complete(&lease, completion::Result::Report(lossy));
+        assert!(story.job.tally().proof_failure.is_some());
+        assert_eq!(story.job.has_task(), !stops_at_proof);
+    }
 }

@@ -129,7 +129,7 @@ impl Job {
 
     pub(super) fn revoke(&mut self, attempt: AttemptId) {
         self.set_attempt(attempt, AttemptState::Revoked);
-        self.counts.push(Count::Attempt("revoked"));
+        self.counts.push((Count::Attempt("revoked"), 1));
     }
 
     /// A unit cannot be done. That ends the job, unless it is to keep going.
@@ -148,6 +148,6 @@ impl Job {
         let partition = unit.group.label.clone();
         tracing::info!(job = %self.id, group = id.0, partition, reason, "group given up");
         self.given_up.push(GivenUp { partition, reason });
-        self.counts.push(Count::GivenUp);
+        self.counts.push((Count::GivenUp, 1));
     }
 }

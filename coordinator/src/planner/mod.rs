@@ -1,17 +1,22 @@
 //! Freezes a snapshot, picks files, and packs them into bounded groups.
 
+pub(crate) mod deletes;
+mod key;
 mod pack;
-mod select;
+mod scope;
+pub(crate) mod select;
 pub(crate) mod tails;
 #[cfg(test)]
 mod tests;
+pub(crate) mod tier;
 
 use std::collections::{HashMap, HashSet};
 
 use sinter_common::{Error, Group, Result};
-use sinter_formats::{FileFacts, Head, Intake, PartitionSurvey, Publishing, Retry, Totals};
+use sinter_formats::{FileFacts, Head, Intake, PartitionSurvey, Publishing, Retry, Skipped, Survey, Totals};
+use sinter_proto::job_request::Stage;
 use sinter_proto::{
-    CompactRequest, GroupFacts, IntakeRecord, Limits, PlanFacts, PlanRecord, Preview, SettingFacts,
+    CompactRequest, GroupFacts, IntakeRecord, Limits, PlanFacts, PlanRecord, Preview, Scope, SettingFacts,
 };
 
 use crate::options::{self, Rules};
@@ -19,6 +24,9 @@ use crate::options::{self, Rules};
 /// Commits that may lose their race, and looks for one in doubt, unless the table says otherwise.
 const COMMIT: Retry = Retry { tries: 40, first_ms: 20, most_ms: 2000 };
 const SETTLE: Retry = Retry { tries: 10, first_ms: 100, most_ms: 10_000 };
+
+/// Some files of each of some partitions.
+type Chosen<'a> = Vec<(&'a PartitionSurvey, Vec<&'a FileFacts>)>;
 
 /// The exact files that a job will rewrite.
 pub(crate) struct Plan {
@@ -30,9 +38,18 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// Plans a compaction of `head` from its metadata alone.
-    pub(crate) async fn new(head: &dyn Head, request: &CompactRequest, now_ms: i64) -> Result<Self> {
-        let (rules, settings) = options::resolve(request, head)?;
+    /// Plans a stage on `head` from its metadata alone.
+    pub(crate) async fn new(
+        head: &dyn Head,
+        stage: &Stage,
+        scope: Option<&Scope>,
+        now_ms: i64,
+    ) -> Result<Self> {
+        let request = stage.options();
+        let (mut rules, settings) = options::resolve(request, head)?;
+        rules.task.deletes_only = matches!(stage, Stage::CompactDeletes(_));
+        let key = request.unique_key.as_ref().filter(|_| !rules.task.deletes_only);
+        let key = key.map(|key| head.key_names(&key.columns)).transpose()?;
         let publishing = request.publishing.unwrap_or_default();
         let mut survey = head.survey(options::filter(request)?.as_ref(), publishing).await?;
         if survey.intake.is_none() && publishing != Publishing::default() {
@@ -40,27 +57,24 @@ impl Plan {
                 "--rebuild, --drop-missing and --as-folder are for plain Parquet folders; leave them out",
             ));
         }
-        let intake = survey.intake;
-        let (required, optional): (Vec<_>, Vec<_>) = survey
-            .partitions
-            .into_iter()
-            .partition(|partition| partition.files.iter().any(|file| file.is_required));
-        let mut groups = Vec::new();
-        for partition in &required {
-            let mut files = select::candidates(partition, &rules);
-            files.sort_by_key(|file| (file.sequence, &file.path));
-            groups.push(make_group(head, partition, &files, &rules).await?);
-        }
-        for (partition, files) in select::choose(&optional, &rules, now_ms, &mut survey.skipped) {
-            groups.extend(make_groups(head, partition, files, &rules).await?);
+        let intake = survey.intake.take().filter(|_| !rules.task.deletes_only);
+        let has_required = survey.partitions.iter().any(is_required);
+        let mut groups = match rules.task.deletes_only {
+            true => delete_groups(head, &mut survey, request, scope, &rules, now_ms).await?,
+            false => data_groups(head, &mut survey, scope, &rules, now_ms).await?,
+        };
+        for group in &mut groups {
+            group.task.unique_key = key.as_ref().map(|names| key::fields(group, names)).transpose()?;
         }
         let (commit, settle) = head.retries(COMMIT, SETTLE)?;
         let limits = Limits {
             commit: Some(commit),
             settle: Some(settle),
             // No commit is right without the required groups.
-            keep_going: !request.all_or_nothing && required.is_empty(),
-            commit_every: request.commit_every.filter(|_| required.is_empty()),
+            keep_going: !request.all_or_nothing && !has_required,
+            // An equality delete can go only in the commit that converts it for the last of its files.
+            commit_every: request.commit_every.filter(|_| !has_required && !rules.task.deletes_only),
+            stops_at_proof: scope.is_some(),
         };
         let facts = PlanFacts {
             snapshot: head.snapshot(),
@@ -92,12 +106,76 @@ impl Plan {
     }
 }
 
-fn with_arrivals(mut totals: Totals, intake: Option<&Intake>) -> Totals {
+pub(crate) fn with_arrivals(mut totals: Totals, intake: Option<&Intake>) -> Totals {
     for arrival in intake.iter().flat_map(|intake| &intake.arrivals) {
         totals.data_files += 1;
         totals.data_bytes += arrival.size;
     }
     totals
+}
+
+fn is_required(partition: &PartitionSurvey) -> bool {
+    partition.files.iter().any(|file| file.is_required)
+}
+
+async fn data_groups(
+    head: &dyn Head,
+    survey: &mut Survey,
+    scope: Option<&Scope>,
+    rules: &Rules,
+    now_ms: i64,
+) -> Result<Vec<Group>> {
+    let (required, optional): (Vec<_>, Vec<_>) =
+        std::mem::take(&mut survey.partitions).into_iter().partition(is_required);
+    let mut groups = Vec::new();
+    for partition in &required {
+        let mut files = select::candidates(partition, rules);
+        files.sort_by_key(|file| (file.sequence, &file.path));
+        groups.push(make_group(head, partition, &files, rules).await?);
+    }
+    if let Some(scope) = scope {
+        for (partition, files) in scope::choose(&optional, scope, rules, now_ms) {
+            groups.push(make_group(head, partition, &files, rules).await?);
+        }
+        return Ok(groups);
+    }
+    for (partition, files) in select::choose(&optional, rules, now_ms, &mut survey.skipped) {
+        groups.extend(make_groups(head, partition, files, rules).await?);
+    }
+    Ok(groups)
+}
+
+async fn delete_groups(
+    head: &dyn Head,
+    survey: &mut Survey,
+    request: &CompactRequest,
+    scope: Option<&Scope>,
+    rules: &Rules,
+    now_ms: i64,
+) -> Result<Vec<Group>> {
+    let mut wanted = HashSet::new();
+    for partition in &survey.partitions {
+        if !select::is_hot(partition, rules, now_ms) {
+            wanted.extend(
+                scope
+                    .is_none_or(|scope| scope.partitions.contains(&partition.key.0))
+                    .then_some(&partition.key),
+            );
+        } else if deletes::has_loose_deletes(partition) {
+            for file in deletes::files(partition) {
+                Skipped::add(&mut survey.skipped, select::RECENTLY_WRITTEN, &file.path, file.size);
+            }
+        }
+    }
+    let unfiltered = match request.filter {
+        Some(_) => Some(head.survey(None, Publishing::default()).await?),
+        None => None,
+    };
+    let mut groups = Vec::new();
+    for (partition, files) in deletes::choose(&unfiltered.as_ref().unwrap_or(survey).partitions, &wanted) {
+        groups.extend(make_groups(head, partition, files, rules).await?);
+    }
+    Ok(groups)
 }
 
 async fn make_group(
@@ -136,11 +214,16 @@ pub(crate) async fn replan(head: &dyn Head, conflicted: &[&Group], rules: &Rules
             continue;
         };
         let inputs: HashSet<&str> = group.task.inputs.iter().map(|input| &input.path[..]).collect();
-        let files: Vec<_> = partition.files.iter().filter(|file| inputs.contains(&file.path[..])).collect();
-        let is_worthwhile = files.len() == inputs.len() || select::is_worthwhile(&files, &rules);
-        again.push(
-            make_groups(head, partition, if is_worthwhile { files } else { Vec::new() }, &rules).await?,
-        );
+        let mut files: Vec<_> =
+            partition.files.iter().filter(|file| inputs.contains(&file.path[..])).collect();
+        if rules.task.deletes_only {
+            files.retain(|file| file.delete_files > 0);
+        } else if files.len() < inputs.len() && !select::is_worthwhile(&files, &rules) {
+            files.clear();
+        }
+        let mut groups = make_groups(head, partition, files, &rules).await?;
+        groups.iter_mut().for_each(|new| new.task.unique_key.clone_from(&group.task.unique_key));
+        again.push(groups);
     }
     Ok(again)
 }

@@ -2,19 +2,35 @@
 //! whole, so that a run leaves nothing that the next one would take up.
 
 use sinter_formats::{FileFacts, PartitionSurvey, Skipped};
+use sinter_proto::FileSizes;
 
 use crate::options::Rules;
 
-/// Whether a file is worth rewriting even on its own.
-fn needs_rewrite(file: &FileFacts, rules: &Rules) -> bool {
+pub(super) fn is_oversized(file: &FileFacts, sizes: FileSizes) -> bool {
     // Rows of very uneven size, or a footer that outweighs a tiny target, can leave an output too
     // large. Splitting it for the same target would only give the same file again.
-    let can_split = file.rows > 1 && file.written_for_target != Some(rules.task.sizes.target);
+    file.size > sizes.max && file.rows > 1 && file.written_for_target != Some(sizes.target)
+}
+
+pub(super) fn has_deleted(file: &FileFacts, share: f64) -> bool {
+    file.deleted_rows > 0 && file.deleted_rows as f64 / file.rows as f64 >= share
+}
+
+/// Whether a file is worth rewriting even on its own.
+fn needs_rewrite(file: &FileFacts, rules: &Rules) -> bool {
     rules.rewrite_all
         || file.is_required
-        || (file.size > rules.task.sizes.max && can_split)
+        || is_oversized(file, rules.task.sizes)
         || rules.delete_files.is_some_and(|threshold| file.delete_files >= threshold)
-        || (file.deleted_rows > 0 && file.deleted_rows as f64 / file.rows as f64 >= rules.delete_ratio)
+        || has_deleted(file, rules.delete_ratio)
+}
+
+pub(super) const RECENTLY_WRITTEN: &str = "the partition was written to within --cold-for";
+
+pub(super) fn is_hot(partition: &PartitionSurvey, rules: &Rules, now_ms: i64) -> bool {
+    let is_recent =
+        |written: i64| (now_ms.saturating_sub(written).max(0) as u128) < rules.cold_for.as_millis();
+    partition.last_write_ms.is_some_and(is_recent)
 }
 
 /// The files that a rewrite of the partition would take.
@@ -26,7 +42,7 @@ pub(super) fn candidates<'a>(partition: &'a PartitionSurvey, rules: &Rules) -> V
         .collect()
 }
 
-fn bytes(files: &[&FileFacts]) -> u64 {
+pub(crate) fn bytes(files: &[&FileFacts]) -> u64 {
     files.iter().map(|file| file.size).sum()
 }
 
@@ -46,14 +62,11 @@ pub(super) fn choose<'a>(
     let mut skip = |reason: &str, files: &[&FileFacts]| {
         files.iter().for_each(|file| Skipped::add(skipped, reason, &file.path, file.size))
     };
-    let is_hot = |written: i64| (now_ms.saturating_sub(written).max(0) as u128) < rules.cold_for.as_millis();
     let mut chosen = Vec::new();
     for partition in partitions {
         let files = candidates(partition, rules);
         match is_worthwhile(&files, rules) {
-            true if partition.last_write_ms.is_some_and(is_hot) => {
-                skip("the partition was written to within --cold-for", &files)
-            }
+            true if is_hot(partition, rules, now_ms) => skip(RECENTLY_WRITTEN, &files),
             true => chosen.push((partition, files)),
             false => {}
         }

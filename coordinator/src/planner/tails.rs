@@ -14,7 +14,8 @@ use crate::options::TARGETS_PER_GROUP;
 
 /// A group's undersized outputs.
 pub(crate) fn of<'a>(group: &Group, outputs: &'a [Output]) -> Vec<&'a Output> {
-    outputs.iter().filter(|output| output.size < group.task.sizes.unwrap_or_default().min).collect()
+    let least = if group.task.is_deletes_only() { 0 } else { group.task.sizes.unwrap_or_default().min };
+    outputs.iter().filter(|output| output.size < least).collect()
 }
 
 /// The merges that one partition's finished groups call for, each with the groups that it reads.

@@ -13,9 +13,10 @@ const MOST_QUEUED: usize = 10_000;
 
 /// What makes two requests the same, apart from their table.
 fn essence(request: &JobRequest) -> impl PartialEq + use<> {
-    let stage = request.stage.clone().map(|Asked::Compact(mut compact)| {
-        compact.sources.clear();
-        compact
+    let stage = request.stage.clone().map(|mut stage| {
+        let (Asked::Compact(options) | Asked::CompactDeletes(options)) = &mut stage;
+        options.sources.clear();
+        stage
     });
     (stage, request.table.as_ref().and_then(|table| table.branch.clone()))
 }
@@ -30,12 +31,12 @@ impl Scheduler {
         who: &str,
     ) -> Result<JobId> {
         let id: JobId = request.id.parse()?;
-        let (Some(table), Some(Asked::Compact(compact))) = (&request.table, &request.stage) else {
+        let (Some(table), Some(stage)) = (&request.table, &request.stage) else {
             return Err(Error::usage(
                 "the request names no table or no known stage; upgrade the coordinator",
             ));
         };
-        options::check(compact)?;
+        options::check(stage.options())?;
         if let Some(known) = self.records.get(&id) {
             let asked = known.status.as_ref().and_then(|status| status.request.as_ref());
             return match known.table_key == table_key && asked.map(essence) == Some(essence(&request)) {
@@ -93,7 +94,7 @@ impl Scheduler {
             let is_rival = |other: &JobId| self.records[other].table_key == self.records[&id].table_key;
             if self.is_cancelled(id) {
                 self.close(now_ms, id, cancelled());
-            } else if self.active.len() >= self.policy.max_jobs || self.active.keys().any(is_rival) {
+            } else if self.active.len() >= self.bounds.max_jobs || self.active.keys().any(is_rival) {
                 self.queue.push_back(id);
             } else {
                 self.active.insert(id, Stage::Planning(Setbacks::default()));
@@ -104,20 +105,28 @@ impl Scheduler {
 
     /// Takes in the answer to one of a job's effects.
     pub fn step(&mut self, now_ms: u64, id: JobId, event: Event) {
-        let is_cancelled = self.active.contains_key(&id) && self.is_cancelled(id);
-        let (Some(stage), policy) = (self.active.get_mut(&id), self.policy) else { return };
+        let Some(record) = self.records.get(&id) else { return };
+        // A pause may have been stored by a leader that did not live to store the cancel.
+        let is_held = self.paused_by(&record.table_key).is_some();
+        let is_cancelled =
+            self.is_cancelled(id) || (self.scope(id).is_some() && self.is_stopped(now_ms, &record.table_key));
+        if let (Event::Planned(_, groups, _), Some(_), false) = (&event, self.scope(id), is_cancelled) {
+            self.spend(now_ms, groups.iter().map(|group| group.task.input_bytes()).sum());
+        }
+        let (Some(stage), bounds) = (self.active.get_mut(&id), self.bounds) else { return };
         let ending = match (&mut *stage, event) {
             (Stage::Planning(_), _) if is_cancelled => Some(cancelled()),
             (Stage::Planning(_), Event::Planned(plan, groups, file)) => {
                 tracing::info!(job = %id, groups = groups.len(), "job planned");
-                let job = Box::new(Job::new(id, policy, now_ms, plan, groups, &file));
+                let mut job = Box::new(Job::new(id, bounds, now_ms, plan, groups, &file));
+                job.hold(now_ms, is_held);
                 *stage = Stage::Running { job, entries: 0 };
                 None
             }
             (Stage::Planning(setbacks), Event::Failed(error))
-                if error.kind() == ErrorKind::Unavailable && setbacks.count + 1 < policy.plan_tries =>
+                if error.kind() == ErrorKind::Unavailable && setbacks.count + 1 < bounds.plan_tries =>
             {
-                self.effects.extend(setbacks.retry(id, Effect::Plan, &error, policy.outage));
+                self.effects.extend(setbacks.retry(id, Effect::Plan, &error, bounds.outage));
                 None
             }
             (Stage::Planning(_), Event::Failed(error)) => {
@@ -125,9 +134,10 @@ impl Scheduler {
                 Some(Ending { state: JobState::Failed.into(), error: Some(fault) })
             }
             (Stage::Resuming(journal, _), Event::Resumed(recalled)) => {
-                match Job::restore(id, policy, now_ms, journal, recalled) {
+                match Job::restore(id, bounds, now_ms, journal, recalled) {
                     Ok(mut job) => {
                         tracing::info!(job = %id, "job resumed");
+                        job.hold(now_ms, is_held);
                         if is_cancelled {
                             job.cancel(now_ms);
                             self.effects.push((id, Effect::Interrupt));
@@ -143,13 +153,13 @@ impl Scheduler {
                 if !matches!(
                     error.kind(),
                     ErrorKind::NotFound | ErrorKind::Unreadable | ErrorKind::Proof
-                ) && setbacks.count + 1 < policy.outage.tries =>
+                ) && setbacks.count + 1 < bounds.outage.tries =>
             {
                 self.effects.extend(setbacks.retry(
                     id,
                     Effect::Resume(journal.clone()),
                     &error,
-                    policy.outage,
+                    bounds.outage,
                 ));
                 None
             }
@@ -175,7 +185,9 @@ impl Scheduler {
             Some(Stage::Running { mut job, .. }) => {
                 job.describe(status);
                 self.effects.extend(job.take_effects().into_iter().map(|effect| (id, effect)));
-                job.take_counts().into_iter().for_each(|count| *self.counts.entry(count).or_default() += 1);
+                job.take_counts()
+                    .into_iter()
+                    .for_each(|(what, count)| *self.counts.entry(what).or_default() += count);
             }
             Some(Stage::Resuming(journal, _)) => journal.describe(status),
             _ => {}
@@ -185,6 +197,7 @@ impl Scheduler {
         *self.counts.entry(Count::Ended(ending.state())).or_default() += 1;
         (status.state, status.error, status.ended_ms) = (ending.state, ending.error, Some(now_ms));
         self.changed_records.insert(id);
+        self.learn_from(now_ms, id);
         self.spent_journals.push(id);
         self.ended.push_back(id);
         self.effects.push((id, Effect::Close));
@@ -193,7 +206,7 @@ impl Scheduler {
     pub(super) fn prune(&mut self, now_ms: u64) {
         while let Some(&id) = self.ended.front() {
             let age_ms = now_ms.saturating_sub(ended_ms(&self.records[&id]).unwrap_or(0));
-            if self.ended.len() <= self.policy.keep_jobs && age_ms < self.policy.keep_ms {
+            if self.ended.len() <= self.bounds.keep_jobs && age_ms < self.bounds.keep_ms {
                 return;
             }
             self.ended.pop_front();

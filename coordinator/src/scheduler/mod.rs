@@ -6,6 +6,7 @@
 //! deposed leader deletes and commits nothing that its successor does not know of.
 
 mod lifecycle;
+mod tables;
 mod view;
 mod workers;
 
@@ -13,11 +14,12 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use sinter_common::JobId;
-use sinter_proto::{Fault, JobRecord, JournalEntry};
+use sinter_proto::{Fault, JobRecord, JournalEntry, TableRecord};
 
+pub(crate) use self::tables::ALL_TABLES;
 use crate::job::{Count, Job};
 use crate::pool::Pool;
-use crate::{Effect, Journal, Policy};
+use crate::{Bounds, Effect, Journal};
 
 /// Ticks further apart than this mean that the leader itself was stopped.
 const LONGEST_TICK_MS: u64 = 1000;
@@ -33,6 +35,8 @@ pub enum Write {
     DropJournal(JobId),
     /// Removes a job's record.
     DropJob(JobId),
+    /// Stores a table's record.
+    Table(Box<TableRecord>),
 }
 
 /// What has come up since the last batch.
@@ -51,17 +55,21 @@ pub struct Recovered {
     pub records: BTreeMap<JobId, JobRecord>,
     /// Of those that were planned and have not ended.
     pub journals: BTreeMap<JobId, Journal>,
+    /// By their keys.
+    pub tables: BTreeMap<String, TableRecord>,
 }
 
 /// One leader's state.
 pub struct Scheduler {
-    policy: Policy,
+    bounds: Bounds,
     records: BTreeMap<JobId, JobRecord>,
     /// Each job is in one of these three.
     queue: VecDeque<JobId>,
     active: BTreeMap<JobId, Stage>,
     ended: VecDeque<JobId>,
     next_number: u64,
+    tables: BTreeMap<String, TableRecord>,
+    changed_tables: BTreeSet<String>,
     pool: Pool,
     last_tick_ms: u64,
     counts: BTreeMap<Count, u64>,
@@ -85,15 +93,17 @@ struct Setbacks {
 
 impl Scheduler {
     /// Takes over from earlier leaders.
-    pub fn new(policy: Policy, now_ms: u64, Recovered { records, mut journals }: Recovered) -> Self {
+    pub fn new(bounds: Bounds, now_ms: u64, Recovered { records, mut journals, tables }: Recovered) -> Self {
         let mut scheduler = Self {
-            policy,
+            bounds,
             records: BTreeMap::new(),
             queue: VecDeque::new(),
             active: BTreeMap::new(),
             ended: VecDeque::new(),
             next_number: records.values().map(|record| record.number + 1).max().unwrap_or(0),
-            pool: Pool::new(&policy, now_ms),
+            tables,
+            changed_tables: BTreeSet::new(),
+            pool: Pool::new(&bounds, now_ms),
             last_tick_ms: now_ms,
             counts: BTreeMap::new(),
             changed_records: BTreeSet::new(),
@@ -138,7 +148,11 @@ impl Scheduler {
             Some(record) => Write::Job(id, Box::new(record.clone())),
             None => Write::DropJob(id),
         };
-        let mut writes: Vec<_> = std::mem::take(&mut self.changed_records).into_iter().map(record).collect();
+        // A trip of the breaker must be stored no later than the end of the job that caused it.
+        let tables = std::mem::take(&mut self.changed_tables).into_iter();
+        let mut writes: Vec<_> =
+            tables.map(|key| Write::Table(Box::new(self.tables[&key].clone()))).collect();
+        writes.extend(std::mem::take(&mut self.changed_records).into_iter().map(record));
         writes.extend(self.spent_journals.drain(..).map(Write::DropJournal));
         for (id, stage) in &mut self.active {
             let Stage::Running { job, entries } = stage else { continue };
@@ -147,7 +161,9 @@ impl Scheduler {
                 *entries += 1;
             }
             self.effects.extend(job.take_effects().into_iter().map(|effect| (*id, effect)));
-            job.take_counts().into_iter().for_each(|count| *self.counts.entry(count).or_default() += 1);
+            job.take_counts()
+                .into_iter()
+                .for_each(|(what, count)| *self.counts.entry(what).or_default() += count);
         }
         Batch { writes, effects: std::mem::take(&mut self.effects) }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use prometheus_client::metrics::gauge::ConstGauge;
 use sinter_common::monitor::Metrics;
 use sinter_common::{Error, JobId, Result};
 use sinter_proto::{JobRequest, JobState, JobStatus, WorkerStatus};
@@ -10,6 +11,19 @@ use super::{Scheduler, Stage};
 use crate::job::Count;
 
 const ATTEMPT_OUTCOMES: [&str; 6] = ["accepted", "failed", "lapsed", "stalled", "handed-back", "revoked"];
+const COUNTERS: [(&str, &str, Count); 11] = [
+    ("commits", "Commits that landed", Count::Commit),
+    ("conflicts", "Groups that were planned again", Count::Conflict),
+    ("groups_given_up", "Groups that were left out", Count::GivenUp),
+    ("commit_retries", "Commits that lost their race", Count::LostRace),
+    ("proof_failures", "Attempts and groups whose proof failed", Count::ProofFailure),
+    ("files_in", "Data files that commits replaced", Count::FilesIn),
+    ("files_out", "Data files that commits added", Count::FilesOut),
+    ("bytes_in", "The size of the data files that commits replaced", Count::BytesIn),
+    ("bytes_out", "The size of the data files that commits added", Count::BytesOut),
+    ("duplicate_keys", "Committed rows whose key another row of their group has", Count::DuplicateKeys),
+    ("breaker_trips", "Times that a table's breaker tripped", Count::Trip),
+];
 
 impl Scheduler {
     /// The one job whose id starts so.
@@ -45,6 +59,9 @@ impl Scheduler {
     /// A job as it is now. With the time, its running attempts are listed too.
     pub fn status(&self, id: JobId, attempts_at_ms: Option<u64>) -> Option<JobStatus> {
         let mut status = self.records.get(&id)?.status.clone()?;
+        if status.ended_ms.is_none() {
+            status.paused_by = self.paused_by(&self.records[&id].table_key).cloned();
+        }
         match self.active.get(&id) {
             Some(Stage::Planning(setbacks)) => {
                 status.set_state(JobState::Planning);
@@ -120,8 +137,14 @@ impl Scheduler {
         metrics.outcomes("jobs_ended", "Jobs that have ended", &ended);
         let attempts = ATTEMPT_OUTCOMES.map(|outcome| (outcome, count(Count::Attempt(outcome))));
         metrics.outcomes("attempts", "Attempts that have ended", &attempts);
-        metrics.counter("commits", "Commits that landed", count(Count::Commit));
-        metrics.counter("conflicts", "Groups that were planned again", count(Count::Conflict));
-        metrics.counter("groups_given_up", "Groups that were left out", count(Count::GivenUp));
+        for (name, help, what) in COUNTERS {
+            metrics.counter(name, help, count(what));
+        }
+        let amplification = count(Count::BytesIn) as f64 / count(Count::FreshBytes).max(1) as f64;
+        metrics.0.register(
+            "write_amplification",
+            "How often an ingested byte is rewritten",
+            ConstGauge::new(amplification),
+        );
     }
 }

@@ -4,18 +4,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use sinter_common::{Dispatcher, Error, Result};
+use sinter_common::{Dispatcher, Error, ErrorKind, Result};
 use sinter_proto::control_server::Control;
 use sinter_proto::work_server::Work;
 use sinter_proto::{
     Completion, Done, Drain, DrainRequest, Heartbeat, HeartbeatReply, JobList, JobQuery, JobRequest,
-    JobStatus, LeaseReply, LeaseRequest, ListRequest, Preview, Worker, WorkerList, WorkerStatus,
+    JobStatus, LeaseReply, LeaseRequest, ListRequest, PauseRequest, Preview, TableList, TableName,
+    TableStatus, Worker, WorkerList, WorkerStatus,
 };
 use tonic::{Code, Request, Response, Status};
 
 use super::Role;
 use super::node::Node;
+use crate::Tables;
 use crate::leader::Leader;
+use crate::scheduler::ALL_TABLES;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// Of a subject in the audit log, which strangers can write to.
@@ -30,25 +33,25 @@ pub(super) struct Service(pub(super) Arc<Node>);
 #[async_trait]
 impl Work for Service {
     async fn lease(&self, request: Request<LeaseRequest>) -> Reply<LeaseReply> {
-        Ok(self.0.leader()?.lease(request.into_inner()).await?.into())
+        Ok(self.0.lease(request.into_inner()).await?.into())
     }
 
     async fn renew(&self, request: Request<Heartbeat>) -> Reply<HeartbeatReply> {
-        Ok(self.0.leader()?.heartbeat(request.into_inner()).await?.into())
+        Ok(self.0.heartbeat(request.into_inner()).await?.into())
     }
 
     async fn complete(&self, request: Request<Completion>) -> Reply<Done> {
-        Ok(self.0.leader()?.complete(request.into_inner()).await.map(|()| Done {})?.into())
+        Ok(self.0.complete(request.into_inner()).await.map(|()| Done {})?.into())
     }
 
     async fn leave(&self, request: Request<Worker>) -> Reply<Done> {
-        Ok(self.0.leader()?.leave(request.into_inner()).await.map(|()| Done {})?.into())
+        Ok(self.0.leave(request.into_inner()).await.map(|()| Done {})?.into())
     }
 }
 
 impl Service {
     fn leader_for<T>(&self, request: &Request<T>, role: Role) -> Result<Arc<Leader>, Status> {
-        self.0.access.check(request, role)?;
+        self.0.site.access().check(request, role)?;
         Ok(self.0.leader()?)
     }
 
@@ -64,7 +67,8 @@ impl Service {
         F: Future<Output = Result<R>> + Send + 'static,
         R: Send + 'static,
     {
-        let (who, peer) = (self.0.access.who(&request), request.remote_addr().map(|peer| peer.to_string()));
+        let (who, peer) =
+            (self.0.site.access().who(&request), request.remote_addr().map(|peer| peer.to_string()));
         let subject: String = subject.chars().take(LONGEST_SUBJECT).collect();
         let change = match self.leader_for(&request, Role::Operator) {
             // The leader will be asked too.
@@ -86,23 +90,44 @@ fn list(node: &Node, leader: &Leader, workers: Vec<WorkerStatus>) -> WorkerList 
     WorkerList { leader: node.name.clone(), epoch: leader.epoch(), workers }
 }
 
+fn key_of(node: &Node, table: Option<&TableName>) -> Result<String> {
+    table.map_or(Ok(ALL_TABLES.to_owned()), |name| Ok(node.site.find(name)?.key()))
+}
+
+/// One table, or all that policies watch.
+fn tables(node: &Node, leader: &Leader, table: Option<&TableName>) -> Result<TableList> {
+    Ok(TableList {
+        tables: match table {
+            Some(name) => {
+                vec![leader.watcher.status(leader, &key_of(node, table)?, name.to_string(), false)?]
+            }
+            None => leader.watcher.statuses(leader),
+        },
+        paused_by: leader.peek(|scheduler, _| scheduler.paused_by(ALL_TABLES).cloned()),
+        config_error: node.site.refusal(),
+    })
+}
+
+fn subject(request: &Request<PauseRequest>) -> String {
+    request.get_ref().table.as_ref().map_or_else(|| "all tables".to_owned(), ToString::to_string)
+}
+
 #[async_trait]
 impl Control for Service {
     async fn submit(&self, request: Request<JobRequest>) -> Reply<JobStatus> {
         let table = request.get_ref().table.as_ref().map(ToString::to_string).unwrap_or_default();
-        self.audited(
-            "submit",
-            table,
-            request,
-            |leader, job, who| async move { leader.submit(job, &who).await },
-        )
+        self.audited("submit", table, request, |leader, job, who| async move {
+            leader.submit(JobRequest { scope: None, ..job }, &who).await
+        })
         .await
     }
 
     async fn dry_run(&self, request: Request<JobRequest>) -> Reply<Preview> {
         self.leader_for(&request, Role::Operator)?;
-        let tables = self.0.tables.clone();
-        let preview = self.0.heavy.spawn(async move { crate::preview(request.get_ref(), &*tables).await });
+        let tables = self.0.site.clone();
+        let preview = self.0.heavy.spawn(async move {
+            crate::preview(&JobRequest { scope: None, ..request.into_inner() }, &*tables).await
+        });
         // `Unavailable` would send the caller to look for another leader.
         let final_answer = |error: Error| if error.is_retryable() { Error::invalid(error) } else { error };
         Ok(preview.await.map_err(Error::invalid)?.map_err(final_answer)?.into())
@@ -140,5 +165,46 @@ impl Control for Service {
             Ok(list(&node, &leader, leader.drain(&request.worker, request.drain().max(Drain::Finish))))
         };
         self.audited("drain", worker, request, drain).await
+    }
+
+    async fn list_tables(&self, request: Request<ListRequest>) -> Reply<TableList> {
+        Ok(tables(&self.0, &*self.leader_for(&request, Role::Viewer)?, None)?.into())
+    }
+
+    async fn get_table(&self, request: Request<TableName>) -> Reply<TableStatus> {
+        let (leader, name) = (self.leader_for(&request, Role::Viewer)?, request.get_ref());
+        Ok(leader.watcher.status(&leader, &key_of(&self.0, Some(name))?, name.to_string(), true)?.into())
+    }
+
+    async fn pause(&self, request: Request<PauseRequest>) -> Reply<TableList> {
+        let node = self.0.clone();
+        let pause = |leader: Arc<Leader>, PauseRequest { table }, who: String| async move {
+            let key = key_of(&node, table.as_ref())?;
+            // A pause of a mistyped name would protect nothing, and seem to.
+            let is_known = leader.watcher.status(&leader, &key, String::new(), true).is_ok()
+                || leader.peek(|scheduler, _| scheduler.open_jobs().contains_key(&key));
+            if let Some(name) = table.clone().filter(|_| !is_known) {
+                let source = node.site.find(&name)?;
+                let found = node.heavy.spawn(async move { source.open().await?.version(None).await }).await;
+                if let Ok(Err(error)) = found
+                    && error.kind() == ErrorKind::NotFound
+                {
+                    return Err(error);
+                }
+            }
+            leader.pause(&key, &who).await?;
+            tables(&node, &leader, table.as_ref())
+        };
+        self.audited("pause", subject(&request), request, pause).await
+    }
+
+    async fn resume(&self, request: Request<PauseRequest>) -> Reply<TableList> {
+        let node = self.0.clone();
+        let resume = |leader: Arc<Leader>, PauseRequest { table }, _| async move {
+            let key = key_of(&node, table.as_ref())?;
+            leader.decide(|scheduler, now_ms| scheduler.resume(now_ms, &key)).await?;
+            tables(&node, &leader, table.as_ref())
+        };
+        self.audited("resume", subject(&request), request, resume).await
     }
 }

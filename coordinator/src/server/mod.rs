@@ -3,28 +3,31 @@
 mod access;
 mod grpc;
 mod node;
+mod site;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use access::Access;
 pub use access::{Role, Token};
 use grpc::Service;
 use node::Node;
 use sinter_common::rpc::TlsFiles;
 use sinter_common::storage::{Location, Storage};
-use sinter_common::{Error, Result, describe, monitor};
+use sinter_common::{Dispatcher, Error, Result, describe, monitor};
 use sinter_proto::control_server::ControlServer;
 use sinter_proto::work_server::WorkServer;
+use site::Current;
+pub use site::Site;
 use tokio::runtime::Handle;
+use tokio::sync::mpsc;
 use tonic::Request;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
+use crate::Bounds;
 use crate::store::{Etcd, EtcdSettings, Lone, Store};
-use crate::{Policy, Tables};
 
 /// Frees the connections of machines that have vanished.
 const PING_EVERY: Duration = Duration::from_secs(30);
@@ -43,12 +46,8 @@ pub struct Settings {
     pub work_dir: String,
     /// Reaches the work folder.
     pub storage: Storage,
-    /// Reaches the tables.
-    pub tables: Arc<dyn Tables>,
     /// The bounds on jobs.
-    pub policy: Policy,
-    /// If there is any, every call needs one.
-    pub tokens: Vec<Token>,
+    pub bounds: Bounds,
     /// For the gRPC port.
     pub tls: TlsFiles,
     /// Lets it listen beyond loopback with neither tokens nor client certificates.
@@ -67,28 +66,32 @@ fn open_store(settings: &Settings) -> Result<Box<dyn Store>> {
     }
 }
 
-fn check_exposure(settings: &Settings, access: &Access) -> Result<()> {
-    if settings.listen.ip().is_loopback() {
-        return Ok(());
-    }
-    if !access.has_tokens() && settings.tls.ca.is_none() && !settings.allow_unauthenticated {
-        return Err(Error::usage(format!(
+/// The error for having no tokens, if it is one.
+fn exposure(settings: &Settings) -> Option<Error> {
+    let is_exposed =
+        !settings.listen.ip().is_loopback() && settings.tls.ca.is_none() && !settings.allow_unauthenticated;
+    is_exposed.then(|| {
+        Error::usage(format!(
             "anyone who reaches {} could start jobs; set SINTER_WORKER_TOKEN and SINTER_OPERATOR_TOKEN, or pass \
              --tls-client-ca or --allow-unauthenticated",
             settings.listen
-        )));
-    }
-    if !settings.tls.is_set() {
-        tracing::warn!("without TLS, tokens and tasks cross the network in the clear; see --tls-cert");
-    }
-    Ok(())
+        ))
+    })
 }
 
-/// Runs until `stop` is ready, and then gives up the leadership. Jobs are planned and committed on
-/// `heavy`, which should be a runtime of its own.
-pub async fn run(settings: Settings, heavy: Handle, stop: impl Future<Output = ()>) -> Result<()> {
-    let access = Access::new(settings.tokens.clone())?;
-    check_exposure(&settings, &access)?;
+/// Runs until `beside` returns, and then gives up the leadership. That is given the way for workers
+/// in this process to call. `changes` brings each new reading of the config file. Jobs are planned
+/// and committed on `heavy`, which should be a runtime of its own.
+pub async fn run(
+    settings: Settings,
+    (site, mut changes): (Site, mpsc::Receiver<Result<Site>>),
+    heavy: Handle,
+    beside: impl AsyncFnOnce(Arc<dyn Dispatcher>) -> Result<()>,
+) -> Result<()> {
+    let site = Arc::new(Current::new(site, exposure(&settings))?);
+    if !settings.listen.ip().is_loopback() && !settings.tls.is_set() {
+        tracing::warn!("without TLS, tokens and tasks cross the network in the clear; see --tls-cert");
+    }
     let mut server = Server::builder().http2_keepalive_interval(Some(PING_EVERY));
     if let Some(tls) = settings.tls.for_server()? {
         server = server.tls_config(tls).map_err(|cause| {
@@ -103,21 +106,10 @@ pub async fn run(settings: Settings, heavy: Handle, stop: impl Future<Output = (
     let (http_listener, http) = monitor::listen(settings.http, "--http").await?;
 
     let (health, health_service) = tonic_health::server::health_reporter();
-    let Settings { name, tables, policy, storage, work_dir, .. } = settings;
+    let Settings { name, bounds, storage, work_dir, .. } = settings;
     let (leader, is_ready) = Default::default();
-    let node = Arc::new(Node {
-        name,
-        access,
-        tables,
-        heavy,
-        policy,
-        store,
-        storage,
-        work_dir,
-        health,
-        leader,
-        is_ready,
-    });
+    let node =
+        Arc::new(Node { name, site, heavy, bounds, store, storage, work_dir, health, leader, is_ready });
     node.announce(false, None).await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
@@ -128,7 +120,7 @@ pub async fn run(settings: Settings, heavy: Handle, stop: impl Future<Output = (
     let work = WorkServer::new(service.clone()).max_decoding_message_size(usize::MAX);
     let gate = node.clone();
     let workers_only =
-        move |request: Request<()>| gate.access.check(&request, Role::Worker).map(|()| request);
+        move |request: Request<()>| gate.site.access().check(&request, Role::Worker).map(|()| request);
     let serve = server
         .add_service(InterceptedService::new(work, workers_only))
         .add_service(ControlServer::new(service))
@@ -138,8 +130,15 @@ pub async fn run(settings: Settings, heavy: Handle, stop: impl Future<Output = (
         .serve_with_incoming(TcpIncoming::from(grpc_listener).with_nodelay(Some(true)));
     tracing::info!(%grpc, %http, "listening");
 
+    let reload = async {
+        while let Some(site) = changes.recv().await {
+            node.site.replace(site);
+        }
+        std::future::pending().await
+    };
     let ended = tokio::select! {
-        () = stop => Ok(()),
+        stopped = beside(node.clone()) => stopped,
+        never = reload => never,
         error = node.take_part() => Err(error),
         error = monitor::serve(http_listener, node.clone()) => Err(error),
         stopped = serve => Err(Error::unavailable(format!("the gRPC server stopped: {stopped:?}"))),

@@ -4,30 +4,35 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
+use async_trait::async_trait;
 use sinter_common::monitor::{Metrics, Monitored};
 use sinter_common::storage::Storage;
-use sinter_common::{Error, ErrorKind, Result};
-use sinter_proto::{LeaderRecord, control_server, work_server};
+use sinter_common::{Dispatcher, Error, ErrorKind, Result};
+use sinter_proto::{
+    Completion, Heartbeat, HeartbeatReply, LeaderRecord, LeaseReply, LeaseRequest, Worker, control_server,
+    work_server,
+};
 use tokio::runtime::Handle;
+use tokio::task::JoinSet;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 use uuid::Uuid;
 
-use super::access::Access;
+use super::site::Current;
 use crate::leader::{Durable, Leader};
+use crate::policy::Watcher;
 use crate::store::{self, Change, Election, ReportWriter, Store, Term, record};
-use crate::{Policy, Recovered, Tables, WorkFolder};
+use crate::{Bounds, Recovered, WorkFolder};
 
 const LAST_LEADER: &str = "last-leader";
 const BETWEEN_CAMPAIGNS: Duration = Duration::from_millis(250);
 
 pub(super) struct Node {
     pub(super) name: String,
-    pub(super) access: Access,
-    pub(super) tables: Arc<dyn Tables>,
+    pub(super) site: Arc<Current>,
     /// For planning and committing, which would hold up leases and the renewal of the leadership.
     pub(super) heavy: Handle,
-    pub(super) policy: Policy,
+    pub(super) bounds: Bounds,
     pub(super) store: Box<dyn Store>,
     pub(super) storage: Storage,
     pub(super) work_dir: String,
@@ -127,10 +132,17 @@ impl Node {
         }
         term.write(vec![Change::Put(LAST_LEADER.to_owned(), record::seal(me))]).await?;
         let durable = Durable { term, reports: ReportWriter::new(work.clone()), work };
-        let leader = Leader::new(self.policy, self.tables.clone(), Some(durable), recovered);
+        let leader = Leader::new(self.bounds, self.site.clone(), Some(durable), recovered);
+        let mut setups = self.site.setup.subscribe();
+        leader.watcher.configure(setups.borrow_and_update().clone(), leader.now_ms());
         tracing::info!(epoch = leader.epoch(), "leading");
         self.announce(true, Some(leader.clone())).await;
-        Err(leader.run(&self.heavy).await)
+        let mut watcher = JoinSet::new();
+        watcher.spawn_on(Watcher::run(leader.clone(), setups), &self.heavy);
+        tokio::select! {
+            cause = leader.run(&self.heavy) => Err(cause),
+            _ = watcher.join_next() => Err(Error::invalid("the policies stopped on a fault of Sinter's")),
+        }
     }
 
     /// Tells one work folder from another, however it is spelled or mounted.
@@ -153,7 +165,31 @@ impl Monitored for Node {
     }
 
     fn describe(&self, metrics: &mut Metrics) {
-        let idle = |_| Leader::new(self.policy, self.tables.clone(), None, Recovered::default());
+        let idle = |_| Leader::new(self.bounds, self.site.clone(), None, Recovered::default());
         self.leader().unwrap_or_else(idle).describe(metrics);
+        metrics.gauge(
+            "config_refused",
+            "Whether the config file has a mistake",
+            self.site.refusal().is_some().into(),
+        );
+    }
+}
+
+#[async_trait]
+impl Dispatcher for Node {
+    async fn lease(&self, request: LeaseRequest) -> Result<LeaseReply> {
+        self.leader()?.lease(request).await
+    }
+
+    async fn heartbeat(&self, heartbeat: Heartbeat) -> Result<HeartbeatReply> {
+        self.leader()?.heartbeat(heartbeat).await
+    }
+
+    async fn complete(&self, completion: Completion) -> Result<()> {
+        self.leader()?.complete(completion).await
+    }
+
+    async fn leave(&self, worker: Worker) -> Result<()> {
+        self.leader()?.leave(worker).await
     }
 }

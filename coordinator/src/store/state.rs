@@ -3,7 +3,7 @@
 use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use sinter_common::{Error, ErrorKind, JobId, Result};
-use sinter_proto::JobRecord;
+use sinter_proto::{JobRecord, TableRecord};
 use uuid::Uuid;
 
 use super::{WorkFolder, record};
@@ -11,6 +11,7 @@ use crate::{Recovered, Write};
 
 /// Larger records go to the work folder, because etcd takes 1.5 MiB in a request.
 const LARGEST_VALUE: usize = 256 << 10;
+const TABLES: &str = "tables/";
 const SPILLS_IN_FLIGHT: usize = 8;
 
 /// A change of keys that are relative to the cluster's prefix.
@@ -32,6 +33,9 @@ pub async fn encode(writes: Vec<Write>, work: &WorkFolder) -> Result<Vec<Change>
             }
             Write::DropJournal(job) => return Ok(Change::Delete(format!("journal/{job}/"))),
             Write::DropJob(job) => return Ok(Change::Delete(format!("jobs/{job}"))),
+            Write::Table(table) => {
+                return Ok(Change::Put(format!("{TABLES}{}", table.key), record::seal(&*table)));
+            }
         };
         if sealed.len() <= LARGEST_VALUE {
             return Ok(Change::Put(key, sealed));
@@ -60,10 +64,25 @@ async fn read<M: Message + Default>(
     }
 }
 
+/// A damaged record may have held a pause, so it counts as one.
+fn read_table(key: &str, value: &[u8]) -> Result<TableRecord> {
+    match record::open(value, &format!("{TABLES}{key}")) {
+        Err(error) if error.kind() == ErrorKind::Unreadable => {
+            let paused_by = Some("the coordinator, which found the stored record damaged".to_owned());
+            Ok(TableRecord { key: key.to_owned(), paused_by, ..TableRecord::default() })
+        }
+        read => read,
+    }
+}
+
 /// Reads the stored pairs, which must be in the order of their keys.
 pub async fn recover(pairs: Vec<(String, Vec<u8>)>, work: &WorkFolder) -> Result<Recovered> {
     let mut recovered = Recovered::default();
     for (key, value) in pairs {
+        if let Some(table) = key.strip_prefix(TABLES) {
+            recovered.tables.insert(table.to_owned(), read_table(table, &value)?);
+            continue;
+        }
         let parts: Vec<_> = key.split('/').collect();
         match (&parts[..], parts.get(1).and_then(|job| job.parse().ok())) {
             (["jobs", _], Some(job)) => {

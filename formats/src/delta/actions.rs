@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value as Json;
 use sinter_common::Properties;
 
 /// By physical name for partition values, of which an empty one is null too.
@@ -41,6 +42,9 @@ pub(super) struct Add {
     pub(super) base_row_id: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) default_row_commit_version: Option<i64>,
+    /// When a statement such as `MERGE` added it, if that commit was read by itself.
+    #[serde(skip)]
+    pub(super) changed_ms: Option<i64>,
 }
 
 #[derive(Deserialize)]
@@ -103,10 +107,30 @@ pub(super) struct RowTracking {
     pub(super) row_id_high_water_mark: i64,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+/// Writers may put anything here.
+#[derive(Clone, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub(super) struct CommitInfo {
     pub(super) in_commit_timestamp: Option<i64>,
+    timestamp: Json,
+    operation: Json,
+    engine_info: Json,
+    sinter: Option<IgnoredAny>,
+}
+
+impl CommitInfo {
+    /// Its time, if it is that of a statement which depends on the files that it read.
+    pub(super) fn row_change_ms(&self) -> Option<i64> {
+        self.timestamp
+            .as_i64()
+            .filter(|_| matches!(self.operation.as_str(), Some("MERGE" | "UPDATE" | "DELETE")))
+    }
+
+    /// Its engine, if it is a compaction and not Sinter's.
+    pub(super) fn other_compactor(&self) -> Option<&str> {
+        let is_other = self.operation == "OPTIMIZE" && self.sinter.is_none();
+        is_other.then(|| self.engine_info.as_str().unwrap_or("an unnamed engine"))
+    }
 }
 
 fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(from: D) -> Result<T, D::Error> {

@@ -1,7 +1,6 @@
 //! From proved rewrites to one OPTIMIZE commit.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::{Value as Json, json};
@@ -9,11 +8,11 @@ use sinter_common::{Error, Group, Result, Rewrite, now_ms};
 use sinter_proto::Input;
 
 use super::actions::{Add, Domain, ROW_TRACKING_DOMAIN, RowTracking, Strings, Vector};
+use super::carry::carry;
 use super::schema::Schema;
 use super::state::{State, totals};
 use super::stats::{Describer, Stats};
-use super::{paths, plan};
-use crate::numbered::Log;
+use super::{Shared, paths, plan};
 use crate::rewrites::{self, Proved};
 use crate::{Conflict, Preparation, Proposal, Totals};
 
@@ -50,8 +49,8 @@ pub(super) fn job_of(commit: &[u8]) -> Option<String> {
     first["commitInfo"]["sinter"]["jobId"].as_str().map(str::to_owned)
 }
 
-pub(super) fn prepare(
-    log: &Log,
+pub(super) async fn prepare(
+    Shared { log, landed, .. }: &Shared,
     state: &State,
     schema: &Schema,
     proposal: Proposal<'_>,
@@ -63,10 +62,15 @@ pub(super) fn prepare(
     if !conflicts.is_empty() {
         return Ok(Preparation::Conflicts(conflicts));
     }
+    let carried =
+        match carry((&log.storage, landed), state, schema, proposal.rewrites, proposal.commit).await? {
+            Ok(carried) => carried,
+            Err(conflicts) => return Ok(Preparation::Conflicts(conflicts)),
+        };
     let removed: Vec<_> = proposal.rewrites.iter().flat_map(|rewrite| inputs(state, rewrite)).collect();
     let (now_ms, mut highest_row_id) =
         (now_ms(), state.assigns_row_ids()?.then(|| state.highest_row_id.unwrap_or(-1)));
-    let added = adds(state, schema, proposal.rewrites, now_ms, &mut highest_row_id)?;
+    let added = adds(state, schema, proposal.rewrites, &carried.vectors, now_ms, &mut highest_row_id)?;
     let (gone, new) = (totals(removed.iter().copied()), totals(added.iter()));
 
     let mut lines = vec![Line::CommitInfo(commit_info(state, proposal, now_ms, gone, new)?)];
@@ -99,13 +103,21 @@ pub(super) fn prepare(
     let after = Totals {
         data_files: before.data_files - gone.data_files + new.data_files,
         data_bytes: before.data_bytes - gone.data_bytes + new.data_bytes,
-        delete_files: before.delete_files - gone.delete_files,
+        delete_files: before.delete_files - gone.delete_files + new.delete_files,
     };
-    Ok(Preparation::Ready(log.prepare((Some(state.version), state.etag.clone()), proposal, content, after)))
+    let mut intent = log.intent((Some(state.version), state.etag.clone()), proposal, content, after);
+    if !carried.vectors.is_empty() {
+        if let Err(error) = rewrites::put_checked(&log.storage, &carried.path, carried.content.into()).await {
+            log.storage.discard(&carried.path).await;
+            return Err(error);
+        }
+        intent.staged.push(carried.path);
+    }
+    Ok(Preparation::Ready(log.resume(intent)))
 }
 
 /// Whatever happened since the group was planned, its outputs are right if the head would plan
-/// the same task. That needs no history, which may have been cleaned.
+/// the same task, deletion vectors aside. That needs no history, which may have been cleaned.
 fn obstacle(state: &State, schema: &Schema, group: &Group) -> Option<&'static str> {
     if group.task.fields != schema.fields {
         return Some("another writer changed the table's schema");
@@ -113,8 +125,9 @@ fn obstacle(state: &State, schema: &Schema, group: &Group) -> Option<&'static st
     let changed = |planned: &Input| {
         let Some(add) = state.only(&planned.path) else { return Some("another writer removed an input") };
         let now = plan::input(state, schema, &planned.path, add, planned.rows);
+        let now = now.map(|now| Input { deletion_vector: planned.deletion_vector.clone(), ..now });
         let is_same = now.as_ref() == Ok(planned) && plan::partition_key(add) == group.partition;
-        (!is_same).then_some("another writer deleted rows of an input, or added it anew")
+        (!is_same).then_some("another writer added an input anew")
     };
     group.task.inputs.iter().find_map(changed)
 }
@@ -154,16 +167,12 @@ fn implausible(state: &State, schema: &Schema, rewrite: &Rewrite) -> Vec<Conflic
     }) else {
         return Vec::new();
     };
-    let conflict = |(id, group): &(_, Arc<Group>)| Conflict {
-        group: *id,
-        reason: format!(
-            "the rewrite of {} and the files grouped with it disagrees with the log: column `{}` holds more nulls than the \
-             inputs' statistics count",
-            group.task.inputs[0].path, leaf.logical[0]
-        ),
-        is_final: true,
-    };
-    rewrite.groups.iter().map(conflict).collect()
+    let reason = format!(
+        "the rewrite of {} and the files grouped with it disagrees with the log: column `{}` holds more nulls than the \
+         inputs' statistics count",
+        rewrite.groups[0].1.task.inputs[0].path, leaf.logical[0]
+    );
+    rewrites::refused(rewrite, &reason, true)
 }
 
 /// Gives out row ids after `highest_row_id`, if that is set.
@@ -171,6 +180,7 @@ fn adds(
     state: &State,
     schema: &Schema,
     rewrites: &[Rewrite],
+    vectors: &HashMap<String, Vector>,
     now_ms: i64,
     highest_row_id: &mut Option<i64>,
 ) -> Result<Vec<Add>> {
@@ -187,9 +197,10 @@ fn adds(
                 size: output.size,
                 modification_time: now_ms,
                 data_change: false,
-                stats: Some(describer.describe(output)),
+                stats: Some(describer.describe(output, vectors.contains_key(&output.path))),
                 tags: tags.clone(),
-                deletion_vector: None,
+                deletion_vector: vectors.get(&output.path).cloned(),
+                changed_ms: None,
                 base_row_id: highest_row_id.map(|highest| highest + 1),
                 default_row_commit_version: highest_row_id.map(|_| version),
             });

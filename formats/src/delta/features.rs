@@ -95,6 +95,10 @@ impl State {
         Ok(flag(&self.metadata.configuration, key)? == Some(true))
     }
 
+    pub(super) fn takes_new_vectors(&self) -> Result<bool> {
+        Ok(self.protocol.has(DELETION_VECTORS) && self.is_on("delta.enableDeletionVectors")?)
+    }
+
     pub(super) fn has_in_commit_timestamps(&self) -> Result<bool> {
         Ok(self.protocol.has("inCommitTimestamp") && self.is_on("delta.enableInCommitTimestamps")?)
     }

@@ -5,19 +5,21 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use sinter_common::storage::Location;
 use sinter_common::units::MIB;
-use sinter_common::{Error, Group, PartitionKey, Result};
+use sinter_common::{Error, Group, PartitionKey, Properties, Result};
 
 use super::schema::Schema;
 use super::state::State;
 use super::{DeltaTable, commit, plan};
 use crate::{
-    Filter, Head, Preparation, Proposal, Publishing, Setting, Survey, TaskOptions, Thresholds, Totals,
-    settings,
+    Activity, Filter, Head, Preparation, Proposal, Publishing, Setting, Survey, TaskOptions, Thresholds,
+    Totals, settings,
 };
 
 pub(super) struct DeltaHead {
     pub(super) table: DeltaTable,
     pub(super) state: Arc<State>,
+    /// Whether only the newest commits had to be read.
+    pub(super) was_known: bool,
 }
 
 impl DeltaHead {
@@ -36,6 +38,26 @@ impl Head for DeltaHead {
 
     fn totals(&self) -> Totals {
         self.state.totals()
+    }
+
+    fn properties(&self) -> Properties {
+        self.state.metadata.configuration.clone()
+    }
+
+    async fn activity(&self) -> Result<Activity> {
+        self.table.0.recent.activity(&self.table.0.log, self.state.version).await
+    }
+
+    fn share_read(&self) -> f64 {
+        if self.was_known { 0.0 } else { 1.0 }
+    }
+
+    fn key_names(&self, columns: &[String]) -> Result<Vec<Vec<String>>> {
+        let leaves = self.schema()?.leaves;
+        let physical = |names: Vec<String>| {
+            leaves.iter().find(|leaf| leaf.logical == names).map_or(names, |leaf| leaf.physical.clone())
+        };
+        Ok(settings::key_names(columns)?.into_iter().map(physical).collect())
     }
 
     async fn data_files(&self) -> Result<Vec<String>> {
@@ -78,6 +100,6 @@ impl Head for DeltaHead {
         let table = &*self.table.0;
         self.check_writable()?;
         table.probed.get_or_try_init(|| table.log.storage.check_create(&table.root)).await?;
-        commit::prepare(&table.log, &self.state, &self.schema()?, proposal)
+        commit::prepare(table, &self.state, &self.schema()?, proposal).await
     }
 }

@@ -182,6 +182,7 @@ fn add(row: Row<'_>) -> Option<Add> {
         }),
     };
     Some(Add {
+        changed_ms: None,
         path: row.string("path")?,
         partition_values: constants.strings("partitionValues")?,
         size: row.number("size")?,

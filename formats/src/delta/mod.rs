@@ -2,6 +2,8 @@
 //! kernel has no conflict check and refuses to write to many ordinary tables.
 
 mod actions;
+mod activity;
+mod carry;
 mod commit;
 mod features;
 mod head;
@@ -23,6 +25,7 @@ use sinter_common::{Error, JobId, Result};
 use state::State;
 use tokio::sync::{Mutex, OnceCell};
 
+use crate::landed::Landed;
 use crate::numbered::Log;
 use crate::{Head, Intent, Prepared, Settlement, Table};
 
@@ -41,6 +44,8 @@ struct Shared {
     log: Log,
     conditional_puts: bool,
     state: Mutex<Option<Arc<State>>>,
+    landed: Landed,
+    recent: activity::Recent,
     /// Of the first metadata that was loaded.
     id: OnceLock<String>,
     /// Set once the store has been seen to honour conditional puts.
@@ -56,6 +61,8 @@ impl DeltaTable {
             root,
             conditional_puts,
             state: Mutex::default(),
+            landed: Landed::default(),
+            recent: activity::Recent::default(),
             id: OnceLock::new(),
             probed: OnceCell::new(),
         }))
@@ -91,7 +98,20 @@ impl Table for DeltaTable {
     }
 
     async fn head(&self) -> Result<Box<dyn Head>> {
-        Ok(Box::new(DeltaHead { table: self.clone(), state: self.newest().await? }))
+        let was_known = self.0.state.lock().await.is_some();
+        Ok(Box::new(DeltaHead { table: self.clone(), state: self.newest().await?, was_known }))
+    }
+
+    async fn version(&self, known: Option<&str>) -> Result<String> {
+        let known = known.and_then(|known| known.split(' ').next()?.parse().ok());
+        let tail = self.0.log.since(known.unwrap_or(0)).await?;
+        let etag = tail.newest.and_then(|newest| tail.commits.get(&newest));
+        Ok(format!("{} {}", tail.newest.unwrap_or(0), etag.map_or("", String::as_str)))
+    }
+
+    async fn forget(&self) {
+        *self.0.state.lock().await = None;
+        self.0.landed.clear();
     }
 
     async fn settle(&self, intent: &Intent) -> Result<Settlement> {

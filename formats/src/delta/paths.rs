@@ -30,7 +30,7 @@ const ESCAPED: &AsciiSet = &CONTROLS
 /// Characters of Z85 that hold a UUID.
 const UUID_LENGTH: usize = 20;
 /// In a file, a vector lies between its length and its checksum.
-const FRAME_BYTES: u64 = 8;
+pub(super) const FRAME_BYTES: u64 = 8;
 
 /// Where the file is that a URI of the log names.
 pub(super) fn absolute(root: &str, uri: &str) -> String {
@@ -113,8 +113,8 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn an_output_is_found_again_by_its_uri(folder in "[a:%3A+ =#?é]{1,8}") {
-            let path = format!("/t/{folder}/f");
+        fn an_output_is_found_again_by_its_uri(value in "[a:%3A+ =#?é]{1,8}") {
+            let path = format!("/t/p={value}/f");
             prop_assert_eq!(absolute("/t", &uri("/t", &path).unwrap()), path);
         }
     }

@@ -32,15 +32,30 @@ pub(super) fn partition_key(add: &Add) -> PartitionKey {
     PartitionKey(values.flatten().flat_map(|text| text.bytes().chain([0xFF])).collect())
 }
 
+fn segments(schema: &Schema, add: &Add) -> Vec<String> {
+    let segment = |leaf: &Leaf| hive::segment(&leaf.logical[0], add.partition_value(&leaf.physical[0]));
+    schema.partition.iter().map(segment).collect()
+}
+
+fn label(segments: &[String]) -> String {
+    if segments.is_empty() { UNPARTITIONED.to_owned() } else { segments.join("/") }
+}
+
 pub(super) fn survey(state: &State, schema: &Schema, filter: Option<&Filter>) -> Result<Survey> {
     let pruner = filter.map(|filter| Pruner::bind(filter, schema)).transpose()?;
     let (mut survey, mut partitions) = (Survey::default(), BTreeMap::<_, PartitionSurvey>::new());
     for (path, add) in state.live() {
         let (partition, target) =
             (partitions.entry(partition_key(add)).or_default(), add.tag(TARGET_SIZE_TAG));
+        if partition.label.is_empty() {
+            partition.label = label(&segments(schema, add));
+        }
+        partition.delete_files += u64::from(add.deletion_vector.is_some());
         // A rewrite of ours is not a write.
-        partition.last_write_ms =
-            partition.last_write_ms.max(target.is_none().then_some(add.modification_time));
+        partition.last_write_ms = partition
+            .last_write_ms
+            .max(target.is_none().then_some(add.modification_time))
+            .max(add.changed_ms);
         if pruner.as_ref().is_some_and(|pruner| !pruner.may_match(add)) {
             continue;
         }
@@ -63,7 +78,9 @@ pub(super) fn survey(state: &State, schema: &Schema, filter: Option<&Filter>) ->
                 delete_files: add.deletion_vector.is_some().into(),
                 deleted_rows: add.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality),
                 written_for_target: target,
-                is_required: false,
+                written_ms: Some(add.modification_time),
+                changed_ms: add.changed_ms,
+                ..FileFacts::default()
             });
         }
     }
@@ -116,13 +133,12 @@ pub(super) async fn group(
     count_rows(storage, &mut inputs, &uncounted).await?;
 
     let first = paths.first().and_then(|path| state.only(path)).ok_or_else(not_live)?;
-    let segment = |leaf: &Leaf| hive::segment(&leaf.logical[0], first.partition_value(&leaf.physical[0]));
-    let segments: Vec<_> = schema.partition.iter().map(segment).collect();
+    let segments = segments(&schema, first);
     let short: Vec<_> = segments.iter().filter(|name| name.len() <= LONGEST_FOLDER_NAME).cloned().collect();
     let footer = Properties::from([(CALENDAR_MARK.0.to_owned(), CALENDAR_MARK.1.to_owned())]);
     Ok(Group {
         partition: key.clone(),
-        label: if segments.is_empty() { UNPARTITIONED.to_owned() } else { segments.join("/") },
+        label: label(&segments),
         folder: hive::join(&state.root, &short.join("/")),
         base: Base { snapshot: state.version, sequence: state.version },
         task: Task {

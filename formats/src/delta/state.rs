@@ -6,7 +6,9 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt, stream};
 use sinter_common::Result;
 
-use super::actions::{Action, Add, Metadata, Protocol, ROW_TRACKING_DOMAIN, RowTracking, vector_id};
+use super::actions::{
+    Action, Add, CommitInfo, Metadata, Protocol, ROW_TRACKING_DOMAIN, RowTracking, vector_id,
+};
 use super::paths;
 use crate::Totals;
 use crate::numbered::{Log, READS_IN_FLIGHT};
@@ -123,7 +125,7 @@ impl State {
     }
 
     fn apply(&mut self, commit: &[u8]) -> Option<()> {
-        let mut adds = Vec::new();
+        let (mut adds, mut changed_ms) = (Vec::new(), None);
         for action in serde_json::Deserializer::from_slice(commit).into_iter::<Action>() {
             let Action { add, remove, meta_data: None, protocol: None, domain_metadata, commit_info } =
                 action.ok()?
@@ -142,10 +144,11 @@ impl State {
                     serde_json::from_str(&domain.configuration).ok().filter(|_| !domain.removed)?;
                 self.highest_row_id = Some(tracking.row_id_high_water_mark);
             }
+            changed_ms = changed_ms.or(commit_info.as_ref().and_then(CommitInfo::row_change_ms));
             self.in_commit_timestamp =
                 commit_info.and_then(|info| info.in_commit_timestamp).or(self.in_commit_timestamp);
         }
-        adds.into_iter().for_each(|add| self.add(add));
+        adds.into_iter().for_each(|add| self.add(Add { changed_ms, ..add }));
         Some(())
     }
 }

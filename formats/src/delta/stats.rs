@@ -92,7 +92,8 @@ impl<'a> Describer<'a> {
         Ok(Self { columns, has_vectors: state.protocol.has(DELETION_VECTORS) })
     }
 
-    pub(super) fn describe(&self, output: &Output) -> String {
+    /// Once a vector deletes rows of the output, its bounds need not be those of live rows.
+    pub(super) fn describe(&self, output: &Output, has_vector: bool) -> String {
         let by_id: HashMap<_, _> = output.columns.iter().map(|column| (column.field_id, column)).collect();
         let part = |value: &dyn Fn(&ColumnStats, Primitive) -> Option<String>| {
             let entry = |(leaf, kind): &(&'a Leaf, Primitive)| {
@@ -106,7 +107,7 @@ impl<'a> Describer<'a> {
             part(&|column, kind| Some(bounds(column, kind)?.0)),
             part(&|column, kind| Some(bounds(column, kind)?.1)),
             part(&|column, _| Some(column.nulls.to_string())),
-            if self.has_vectors { r#","tightBounds":true"# } else { "" },
+            if self.has_vectors { format!(r#","tightBounds":{}"#, !has_vector) } else { String::new() },
         )
     }
 }

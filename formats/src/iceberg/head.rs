@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use sinter_common::{Error, Group, PartitionKey, Result};
+use sinter_common::{Error, Group, PartitionKey, Properties, Result};
 
 use super::catalog::Loaded;
 use super::live::LiveFiles;
 use super::model::{Metadata, Snapshot};
 use super::snapshot::Manifest;
-use super::{IcebergTable, commit, plan, properties};
+use super::{IcebergTable, activity, commit, plan, properties};
 use crate::{
-    Filter, Head, Preparation, Proposal, Publishing, Retry, Setting, Survey, TaskOptions, Thresholds, Totals,
-    settings,
+    Activity, Filter, Head, Preparation, Proposal, Publishing, Retry, Setting, Survey, TaskOptions,
+    Thresholds, Totals, settings,
 };
 
 pub(super) struct IcebergHead {
@@ -21,18 +21,20 @@ pub(super) struct IcebergHead {
     pub(super) tip: Option<Snapshot>,
     pub(super) manifests: Vec<Arc<Manifest>>,
     pub(super) live: LiveFiles,
+    /// Of the manifests' bytes.
+    pub(super) share_read: f64,
 }
 
 impl IcebergHead {
     pub(super) async fn new(table: IcebergTable, loaded: Loaded) -> Result<Self> {
         let metadata = &loaded.metadata;
         let tip = metadata.tip(&table.0.branch)?.cloned();
-        let manifests = match &tip {
+        let (manifests, share_read) = match &tip {
             Some(tip) => table.0.manifests.load(&table.0.storage, metadata, tip).await?,
-            None => Vec::new(),
+            None => (Vec::new(), 1.0),
         };
         let live = LiveFiles::new(metadata, manifests.iter().flat_map(|manifest| &manifest.entries))?;
-        Ok(Self { table, loaded, tip, manifests, live })
+        Ok(Self { table, loaded, tip, manifests, live, share_read })
     }
 
     pub(super) fn metadata(&self) -> &Metadata {
@@ -48,6 +50,26 @@ impl Head for IcebergHead {
 
     fn totals(&self) -> Totals {
         self.live.totals
+    }
+
+    fn properties(&self) -> Properties {
+        self.metadata().properties.clone()
+    }
+
+    async fn activity(&self) -> Result<Activity> {
+        Ok(activity::of(self))
+    }
+
+    fn share_read(&self) -> f64 {
+        self.share_read
+    }
+
+    fn key_names(&self, columns: &[String]) -> Result<Vec<Vec<String>>> {
+        let schema = self.metadata().schema();
+        let ids = schema.json["identifier-field-ids"].as_array().into_iter().flatten();
+        let paths = ids.filter_map(|id| schema.path_to(id.as_i64()? as i32));
+        let names: Vec<_> = paths.map(|path| path.iter().map(|field| field.name.clone()).collect()).collect();
+        if columns.is_empty() && !names.is_empty() { Ok(names) } else { settings::key_names(columns) }
     }
 
     async fn data_files(&self) -> Result<Vec<String>> {

@@ -59,6 +59,10 @@ impl Catalog for NoCatalog {
         Err(Error::invalid("a table in memory has no catalog"))
     }
 
+    async fn version(&self) -> Result<String> {
+        self.load().await.map(|_| String::new())
+    }
+
     async fn commit(&self, _: &Loaded, _: &Update) -> CommitOutcome {
         CommitOutcome::Rejected(Error::invalid("a table in memory has no catalog"))
     }
@@ -102,6 +106,7 @@ impl State {
             storage: Storage::default(),
             catalog: Box::new(NoCatalog),
             manifests: Default::default(),
+            landed: Default::default(),
             uuid: Default::default(),
         }));
         Self::new(table, json, Vec::new())
@@ -114,7 +119,7 @@ impl State {
         let (tip, live) = (metadata.tip(MAIN)?.cloned(), LiveFiles::new(&metadata, entries.iter())?);
         let loaded = Loaded { metadata: Arc::new(metadata), version: Some(version.to_string()) };
         let manifests = vec![Arc::new(Manifest { listed: ManifestFile::default(), entries })];
-        Ok(Self(Arc::new(IcebergHead { table, loaded, tip, manifests, live })))
+        Ok(Self(Arc::new(IcebergHead { table, loaded, tip, manifests, live, share_read: 1.0 })))
     }
 
     fn entries(&self) -> &[Arc<Entry>] {

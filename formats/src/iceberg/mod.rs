@@ -1,5 +1,6 @@
 //! Apache Iceberg, format versions 1 to 3.
 
+mod activity;
 mod avro;
 mod catalog;
 mod commit;
@@ -18,14 +19,16 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use catalog::CATALOG_KEYS;
-pub(crate) use catalog::is_metadata_file;
 use catalog::{Catalog, Loaded};
+pub(crate) use catalog::{Lister, is_metadata_file};
 use head::IcebergHead;
 use model::MAIN;
 use sinter_common::storage::Storage;
-use sinter_common::{Error, JobId, Result};
+use sinter_common::{Error, JobId, Properties, Result};
 use snapshot::ManifestCache;
+pub use snapshot::manifest_reads;
 
+use crate::landed::Landed;
 use crate::{Address, Head, Intent, Prepared, Settlement, Table};
 
 /// One branch of a table. Clones share the catalog and the manifests already read.
@@ -38,26 +41,32 @@ struct Shared {
     storage: Storage,
     catalog: Box<dyn Catalog>,
     manifests: ManifestCache,
+    landed: Landed,
     /// Of the first metadata that was loaded.
     uuid: std::sync::OnceLock<String>,
 }
 
 impl IcebergTable {
     pub(crate) async fn open(address: &Address, storage: &Storage, branch: Option<&str>) -> Result<Self> {
+        Ok(Self::new(address, storage, branch, catalog::connect(address, storage).await?))
+    }
+
+    fn new(address: &Address, storage: &Storage, branch: Option<&str>, catalog: Box<dyn Catalog>) -> Self {
         let name = match address {
             Address::Path { location, .. } => location.clone(),
             Address::Catalog { catalog, namespace, table, .. } => {
                 format!("{catalog}.{}.{table}", namespace.join("."))
             }
         };
-        Ok(Self(Arc::new(Shared {
+        Self(Arc::new(Shared {
             name,
             branch: branch.unwrap_or(MAIN).to_owned(),
             storage: storage.clone(),
-            catalog: catalog::connect(address, storage).await?,
+            catalog,
+            landed: Landed::default(),
             manifests: ManifestCache::default(),
             uuid: std::sync::OnceLock::new(),
-        })))
+        }))
     }
 
     /// The newest metadata, provided that it is still the same table's.
@@ -84,6 +93,19 @@ impl Table for IcebergTable {
 
     async fn head(&self) -> Result<Box<dyn Head>> {
         Ok(Box::new(self.load_head().await?))
+    }
+
+    async fn version(&self, _: Option<&str>) -> Result<String> {
+        self.0.catalog.version().await
+    }
+
+    async fn properties(&self) -> Result<Properties> {
+        Ok(self.load().await?.metadata.properties.clone())
+    }
+
+    async fn forget(&self) {
+        self.0.manifests.clear();
+        self.0.landed.clear();
     }
 
     async fn settle(&self, intent: &Intent) -> Result<Settlement> {

@@ -139,7 +139,14 @@ impl SampleTable {
         };
         let prepared = stage(
             &head,
-            Change { commit: Uuid::new_v4(), operation, added, removed, notes: Properties::new() },
+            Change {
+                commit: Uuid::new_v4(),
+                operation,
+                added,
+                removed,
+                notes: Properties::new(),
+                files: Vec::new(),
+            },
         )
         .await?;
         match prepared.commit().await {

@@ -1,6 +1,7 @@
 //! Reads a snapshot's manifests, in parallel, and only those not read before.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -29,13 +30,26 @@ fn key(listed: &ManifestFile) -> Key {
 #[derive(Default)]
 pub(super) struct ManifestCache(Mutex<HashMap<Key, Arc<Manifest>>>);
 
+/// Counts manifest lists too.
+static READS: AtomicU64 = AtomicU64::new(0);
+
+/// How many manifests and manifest lists this process has read.
+pub fn manifest_reads() -> u64 {
+    READS.load(Ordering::Relaxed)
+}
+
 impl ManifestCache {
+    pub(super) fn clear(&self) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = HashMap::new();
+    }
+
+    /// Also returns the share of their bytes that had to be read.
     pub(super) async fn load(
         &self,
         storage: &Storage,
         metadata: &Metadata,
         snapshot: &Snapshot,
-    ) -> Result<Vec<Arc<Manifest>>> {
+    ) -> Result<(Vec<Arc<Manifest>>, f64)> {
         let encrypted =
             || Error::invalid("the table's manifests are encrypted, which Sinter does not support");
         let Some(list_path) = &snapshot.manifest_list else {
@@ -45,9 +59,18 @@ impl ManifestCache {
         if snapshot.key_id.is_some() {
             return Err(encrypted());
         }
+        READS.fetch_add(1, Ordering::Relaxed);
         let list = read_list(&storage.get(list_path).await?)
             .map_err(|error| error.context(format!("cannot read {list_path}")))?;
         let cache = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let bytes = |only_new: bool| -> f64 {
+            let known = cache();
+            list.iter()
+                .filter(|listed| !only_new || !known.contains_key(&key(listed)))
+                .map(|listed| listed.length as f64)
+                .sum()
+        };
+        let share_read = (bytes(true) + 1.0) / (bytes(false) + 1.0);
         let load = |listed: ManifestFile| async {
             let known = cache().get(&key(&listed)).cloned();
             if let Some(manifest) = known {
@@ -57,6 +80,7 @@ impl ManifestCache {
                 return Err(encrypted());
             }
             let (path, spec) = (listed.path.clone(), metadata.spec(listed.spec_id)?.clone());
+            READS.fetch_add(1, Ordering::Relaxed);
             let bytes = storage.get(&path).await?;
             let has_fixed = spec
                 .result_types()
@@ -75,6 +99,6 @@ impl ManifestCache {
         let manifests: Vec<Arc<Manifest>> =
             stream::iter(list).map(load).buffered(MANIFESTS_IN_FLIGHT).try_collect().await?;
         *cache() = manifests.iter().map(|manifest| (key(&manifest.listed), manifest.clone())).collect();
-        Ok(manifests)
+        Ok((manifests, share_read))
     }
 }

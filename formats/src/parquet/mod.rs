@@ -28,14 +28,20 @@ use async_trait::async_trait;
 use head::FolderHead;
 use inspect::Inspector;
 use place::Place;
-use sinter_common::storage::Storage;
+use sinter_common::storage::{Listed, Storage};
 use sinter_common::{JobId, Properties, Result};
 use tokio::sync::OnceCell;
+use twox_hash::XxHash3_64;
 use version::{History, Version};
 
 use crate::{Head, Intent, Prepared, Settlement, Table, detect};
 
 pub(crate) const VERSIONS: &str = "_versions";
+
+/// False for the names of hidden folders, and of those that hold Sinter's outputs.
+pub(crate) fn may_be_table(name: &str) -> bool {
+    !listing::is_hidden(name) && !name.ends_with(place::SIBLING_SUFFIX)
+}
 
 #[derive(Clone)]
 pub(crate) struct Folder(Arc<Shared>);
@@ -94,6 +100,14 @@ impl Table for Folder {
 
     async fn head(&self) -> Result<Box<dyn Head>> {
         Ok(Box::new(FolderHead::new(self.0.clone(), self.0.newest().await?)))
+    }
+
+    async fn version(&self, known: Option<&str>) -> Result<String> {
+        let known = known.and_then(|known| known.split(' ').next()?.parse().ok());
+        let newest = self.0.history.log.since(known.unwrap_or(0)).await?.newest.unwrap_or(0);
+        let files = self.0.storage.list(&format!("{}/", self.0.place.source), None).await?;
+        let hash = |file: &Listed| XxHash3_64::oneshot(format!("{}\n{}", file.path, file.etag).as_bytes());
+        Ok(format!("{newest} {:x}", files.iter().map(hash).fold(0, u64::wrapping_add)))
     }
 
     async fn settle(&self, intent: &Intent) -> Result<Settlement> {

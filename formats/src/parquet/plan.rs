@@ -91,7 +91,13 @@ pub(super) async fn survey(
             }
             intake.required.extend(partition.held.is_some().then(|| key.0.clone()));
             let last_write_ms = last_writes.get(&directory[..]).copied();
-            survey.partitions.push(PartitionSurvey { key: key.clone(), last_write_ms, files });
+            survey.partitions.push(PartitionSurvey {
+                key: key.clone(),
+                label: partition.label(),
+                delete_files: 0,
+                last_write_ms,
+                files,
+            });
             partitions.insert(key, partition);
         }
     }
@@ -124,6 +130,10 @@ impl Partition {
         PartitionKey(format!("{}\n{index}\n{columns:032x}", self.directory).into_bytes())
     }
 
+    fn label(&self) -> String {
+        if self.directory.is_empty() { UNPARTITIONED } else { &self.directory }.to_owned()
+    }
+
     fn facts(&self, place: &Place) -> Vec<FileFacts> {
         let facts = |Member { file, is_new, .. }: &Member| FileFacts {
             path: place.url(file.is_output, &file.path),
@@ -133,6 +143,7 @@ impl Partition {
             sequence: if file.is_output { file.modified_ms - i64::MAX / 2 } else { file.modified_ms },
             written_for_target: file.target_size,
             is_required: *is_new && self.held.is_some(),
+            written_ms: Some(file.modified_ms),
             ..FileFacts::default()
         };
         self.class.members.values().map(facts).collect()
@@ -165,7 +176,7 @@ impl Partition {
         let (codec, _) = codec_bytes.into_iter().max_by_key(|(_, bytes)| *bytes)?;
         Some(Group {
             partition: key.clone(),
-            label: if self.directory.is_empty() { UNPARTITIONED } else { &self.directory }.to_owned(),
+            label: self.label(),
             folder: place.url(true, &hive::join(DATA, &self.directory)),
             base: Base { snapshot: version, sequence: version },
             task: Task {

@@ -79,7 +79,8 @@ pub(super) async fn prepare(
     };
     let content = serde_json::to_vec(&version).map_err(Error::invalid)?;
     let parent = etag.is_some().then_some(base.version);
-    Ok(Preparation::Ready(history.log.prepare((parent, etag), proposal, content, version.totals())))
+    let intent = history.log.intent((parent, etag), proposal, content, version.totals());
+    Ok(Preparation::Ready(history.log.resume(intent)))
 }
 
 /// Whether every new file that may repeat held rows has been rewritten without them.

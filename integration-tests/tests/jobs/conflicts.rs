@@ -1,11 +1,13 @@
 //! Other writers commit between a job's plan and its commit.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::time::Duration;
 
-use sinter_coordinator::Policy;
+use sinter_coordinator::Bounds;
 use sinter_proto::CompactRequest;
 use sinter_proto::JobState;
+use sinter_proto::job_request::Stage;
 
 use crate::deletes::{delete_key, delete_positions};
 use crate::faults::{Fault, storage_with};
@@ -18,17 +20,21 @@ async fn ids_after_deletes(table: &Fixture) -> Vec<i64> {
 }
 
 #[tokio::test]
-async fn a_position_delete_or_vector_has_only_its_own_group_planned_again() {
+async fn a_position_delete_or_vector_is_carried_over_with_no_rework() {
     for version in [2, 3] {
         let table = Fixture::simple(version).await;
         let paths = table.append(0, 2, 3).await;
         table.append(PARTITION, 2, 1).await;
         table.writer.commit(vec![delete_positions(&table, version, &paths[1], &[0])]).await.unwrap();
-        let job = table.plan(&merge_any(), Policy::IN_PROCESS).await;
+        let job = table.plan(&merge_any(), Bounds::IN_PROCESS).await;
         table.writer.commit(vec![delete_positions(&table, version, &paths[1], &[0, 2])]).await.unwrap();
         let summary = job.run().await;
-        assert_eq!((summary.tally.replans, summary.tally.attempts), (1, 3), "version {version}");
-        assert_eq!(table.ids().await, [0, 1, 2, 4, PARTITION, PARTITION + 1], "version {version}");
+        assert_eq!((summary.tally.replans, summary.tally.attempts), (0, 2), "version {version}");
+        assert_eq!(
+            ids_after_deletes(&table).await,
+            [0, 1, 2, 4, PARTITION, PARTITION + 1],
+            "version {version}"
+        );
     }
 }
 
@@ -37,7 +43,7 @@ async fn appends_and_equality_deletes_cost_no_rework_and_still_apply() {
     let table = Fixture::simple(2).await;
     table.append(0, 2, 2).await;
     table.writer.commit(vec![delete_key(&table, 0)]).await.unwrap();
-    let job = table.plan(&merge_any(), Policy::IN_PROCESS).await;
+    let job = table.plan(&merge_any(), Bounds::IN_PROCESS).await;
     table.writer.commit(vec![delete_key(&table, 2), table.data(4..5)]).await.unwrap();
     let summary = job.run().await;
     assert_eq!((summary.tally.attempts, summary.after.data_files, summary.after.delete_files), (1, 2, 1));
@@ -50,7 +56,9 @@ async fn groups_with_different_bases_keep_their_own_sequence_numbers() {
     let table = Fixture::simple(3).await;
     let paths = table.append(0, 2, 2).await;
     table.append(PARTITION, 2, 1).await;
-    let job = table.plan(&merge_any(), Policy::IN_PROCESS).await;
+    table.writer.commit(vec![delete_positions(&table, 3, &paths[1], &[0])]).await.unwrap();
+    let job = table.plan(&merge_any(), Bounds::IN_PROCESS).await;
+    // The new vector takes a delete back, so its group is planned again.
     let changes = vec![
         delete_key(&table, 1),
         table.data(1..2),
@@ -68,7 +76,8 @@ async fn a_group_out_of_replans_is_given_up_and_the_rest_commit() {
     let table = Fixture::simple(3).await;
     let paths = table.append(0, 2, 2).await;
     table.append(PARTITION, 2, 1).await;
-    let job = table.plan(&merge_any(), Policy { replans: 0, ..Policy::IN_PROCESS }).await;
+    table.writer.commit(vec![delete_positions(&table, 3, &paths[0], &[1])]).await.unwrap();
+    let job = table.plan(&merge_any(), Bounds { replans: 0, ..Bounds::IN_PROCESS }).await;
     table.writer.commit(vec![delete_positions(&table, 3, &paths[0], &[0])]).await.unwrap();
     let summary = job.run().await;
     assert_eq!(
@@ -84,8 +93,8 @@ async fn of_two_rival_jobs_one_commits_and_the_other_leaves_no_trace() {
         let table = Fixture::simple(version).await;
         table.append(0, 3, 2).await;
         let jobs = (
-            table.plan(&merge_any(), Policy::IN_PROCESS).await,
-            table.plan(&merge_any(), Policy::IN_PROCESS).await,
+            table.plan(&merge_any(), Bounds::IN_PROCESS).await,
+            table.plan(&merge_any(), Bounds::IN_PROCESS).await,
         );
         let (first, second) = tokio::join!(jobs.0.run(), jobs.1.run());
         assert_ne!(first.outcome == JobState::NothingToDo, second.outcome == JobState::NothingToDo);
@@ -107,7 +116,7 @@ async fn a_rollback_brings_back_the_rows_that_the_plan_had_as_deleted() {
     table.append(0, 2, 2).await;
     let earlier = table.head().await.snapshot().unwrap();
     table.writer.commit(vec![delete_key(&table, 1)]).await.unwrap();
-    let job = table.plan(&merge_any(), Policy::IN_PROCESS).await;
+    let job = table.plan(&merge_any(), Bounds::IN_PROCESS).await;
     let version = |number: u32| table.folder.path().join(format!("metadata/v{number}.metadata.json"));
     let mut metadata: serde_json::Value = serde_json::from_slice(&fs::read(version(3)).unwrap()).unwrap();
     (metadata["current-snapshot-id"], metadata["refs"]["main"]["snapshot-id"]) =
@@ -135,7 +144,7 @@ async fn a_cancel_during_the_rewrite_removes_what_the_job_wrote() {
     for partition in 0..6 {
         table.append(partition * PARTITION, 2, 5000).await;
     }
-    let (before, job) = (table.listing(), table.plan(&merge_any(), Policy::IN_PROCESS).await);
+    let (before, job) = (table.listing(), table.plan(&merge_any(), Bounds::IN_PROCESS).await);
     let cancel = async {
         while job.status(Duration::ZERO).await.tally.unwrap().groups_done == 0 {
             tokio::task::yield_now().await;
@@ -153,4 +162,38 @@ async fn a_partition_whose_rows_are_all_deleted_ends_with_no_file() {
     table.writer.commit(vec![delete_key(&table, 0), delete_key(&table, 1)]).await.unwrap();
     assert_committed(&table.compact(&merge_any()).await);
     assert_eq!(table.head().await.totals(), sinter_formats::Totals::default());
+}
+
+#[tokio::test]
+async fn deletes_of_every_kind_before_and_during_either_stage_leave_the_rows_of_a_model() {
+    const ROWS: i64 = 40;
+    for seed in 0..16 {
+        let (mut random, version) = (fastrand::Rng::with_seed(seed), 2 + (seed % 2) as u8);
+        let table = Fixture::simple(version).await;
+        let paths = table.append(0, 6, ROWS).await;
+        let (mut live, mut positions) = (BTreeSet::from_iter(0..6 * ROWS), BTreeMap::<_, BTreeSet<_>>::new());
+        let mut delete_some = async || {
+            for _ in 0..random.u8(..8) {
+                let id = random.i64(0..6 * ROWS);
+                live.remove(&id);
+                let path = &paths[(id / ROWS) as usize];
+                let file = if random.bool() {
+                    delete_key(&table, id)
+                } else {
+                    let all = positions.entry(path).or_default();
+                    all.insert((id % ROWS) as _);
+                    delete_positions(&table, version, path, &Vec::from_iter(all.clone()))
+                };
+                table.writer.commit(vec![file]).await.unwrap();
+            }
+        };
+        delete_some().await;
+        let sizes = CompactRequest { max_group_size: Some(4096), ..merge_any() };
+        let stage = if seed % 4 < 2 { Stage::Compact(sizes) } else { Stage::CompactDeletes(sizes) };
+        let job = table.plan_stage(stage, Bounds::IN_PROCESS).await;
+        delete_some().await;
+        let summary = job.run().await;
+        assert_eq!((summary.tally.replans, summary.error), (0, None), "seed {seed}");
+        assert_eq!(ids_after_deletes(&table).await, Vec::from_iter(live), "seed {seed}");
+    }
 }

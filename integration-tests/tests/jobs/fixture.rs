@@ -19,7 +19,7 @@ use parquet::file::metadata::PageIndexPolicy;
 use parquet::file::properties::WriterProperties;
 use serde_json::{Value as Json, json};
 use sinter_common::storage::Storage;
-use sinter_coordinator::{InProcess, Policy, Source, Target};
+use sinter_coordinator::{Bounds, InProcess, Source, Target};
 use sinter_formats::iceberg::sample::{Definition, NewFile, Role, SampleTable};
 use sinter_formats::{Address, Head, Retry};
 use sinter_proto::job_request::Stage;
@@ -179,12 +179,15 @@ impl Fixture {
         self.target(Storage::default()).open().await.unwrap().head().await.unwrap()
     }
 
-    pub async fn plan(&self, options: &CompactRequest, policy: Policy) -> Planned {
-        let target = self.target(self.storage.clone());
-        let (id, stage) = (format!("{:032x}", fastrand::u128(..)), Stage::Compact(options.clone()));
-        let request = JobRequest { id, table: Some(target.name()), stage: Some(stage) };
+    pub async fn plan(&self, options: &CompactRequest, bounds: Bounds) -> Planned {
+        self.plan_stage(Stage::Compact(options.clone()), bounds).await
+    }
+
+    pub async fn plan_stage(&self, stage: Stage, bounds: Bounds) -> Planned {
+        let (id, target) = (format!("{:032x}", fastrand::u128(..)), self.target(self.storage.clone()));
+        let request = JobRequest { id, table: Some(target.name()), stage: Some(stage), scope: None };
         let engine = Engine::new(self.storage.clone(), Resources::for_threads(Some(2))).unwrap();
-        let coordinator = InProcess::start(request, Arc::new(target), policy).await.unwrap();
+        let coordinator = InProcess::start(request, Arc::new(target), bounds).await.unwrap();
         let job = Planned { coordinator, worker: Worker::new(engine, "test") };
         while job.status(Duration::from_millis(1)).await.state() == JobState::Planning {}
         job
@@ -193,7 +196,7 @@ impl Fixture {
     /// Runs a job that makes one attempt at each group.
     pub async fn compact(&self, options: &CompactRequest) -> Summary {
         let attempts = Retry { tries: 1, first_ms: 0, most_ms: 0 };
-        self.plan(options, Policy { attempts, ..Policy::IN_PROCESS }).await.run().await
+        self.plan(options, Bounds { attempts, ..Bounds::IN_PROCESS }).await.run().await
     }
 
     /// The content of the live data files.

@@ -7,8 +7,8 @@ use prost::Message;
 use sinter_common::Dispatcher;
 use sinter_common::rpc::{Client, ClientSettings, TlsFiles};
 use sinter_common::storage::Storage;
-use sinter_coordinator::Policy;
-use sinter_coordinator::server::{self, Settings};
+use sinter_coordinator::Bounds;
+use sinter_coordinator::server::{self, Settings, Site};
 use sinter_formats::iceberg::sample::{NewFile, Role};
 use sinter_proto::job_request::Stage;
 use sinter_proto::{
@@ -43,13 +43,12 @@ async fn a_large_task_and_a_large_report_get_through() {
         etcd: None,
         work_dir: work.path().display().to_string(),
         storage: Storage::default(),
-        tables: Arc::new(target.clone()),
-        policy: Policy::IN_PROCESS,
-        tokens: Vec::new(),
+        bounds: Bounds::IN_PROCESS,
         tls: TlsFiles::default(),
         allow_unauthenticated: false,
     };
-    let calls = async {
+    let site = Site { tables: Arc::new(target.clone()), policies: Default::default(), tokens: Vec::new() };
+    let calls = async |_| {
         let client =
             Client::new(&ClientSettings { addresses: vec![listen.to_string()], ..Default::default() })
                 .unwrap();
@@ -58,6 +57,7 @@ async fn a_large_task_and_a_large_report_get_through() {
             id: id.clone(),
             table: Some(target.name()),
             stage: Some(Stage::Compact(defaults())),
+            scope: None,
         };
         client
             .call_within(Duration::from_secs(60), |to| async { to.control().submit(job.clone()).await })
@@ -90,9 +90,9 @@ async fn a_large_task_and_a_large_report_get_through() {
             proof: Some(proof),
             ..Output::default()
         };
-        let inputs = vec![InputRows { read: 1, deleted: 0 }; 1000];
+        let inputs = vec![InputRows { read: 1, ..InputRows::default() }; 1000];
         let result =
-            Some(completion::Result::Report(Report { inputs, outputs: vec![output], bytes_by_way: None }));
+            Some(completion::Result::Report(Report { inputs, outputs: vec![output], ..Report::default() }));
         client
             .complete(Completion { job: id.clone(), attempt: lease.attempt.clone(), result })
             .await
@@ -102,6 +102,9 @@ async fn a_large_task_and_a_large_report_get_through() {
         // Once it is accepted, the job finds that the output does not exist, and plans again.
         let tally = status.tally.unwrap();
         assert_eq!(tally.groups_done + tally.replans, 1);
+        Ok(())
     };
-    server::run(settings, tokio::runtime::Handle::current(), calls).await.unwrap();
+    server::run(settings, (site, tokio::sync::mpsc::channel(1).1), tokio::runtime::Handle::current(), calls)
+        .await
+        .unwrap();
 }

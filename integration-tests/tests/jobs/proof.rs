@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use arrow_array::{Int64Array, UInt32Array};
 use bytes::Bytes;
 use serde_json::json;
-use sinter_coordinator::Policy;
+use sinter_coordinator::Bounds;
 use sinter_formats::iceberg::sample::Role;
 use sinter_proto::ColumnStats;
 use sinter_proto::CompactRequest;
@@ -137,7 +137,7 @@ async fn a_fault_that_passes_costs_one_attempt() {
         if is_first.swap(false, Ordering::Relaxed) { flip_a_value(file) } else { file.to_vec() }
     };
     table.storage = storage_with(Fault::Tamper(Arc::new(once)));
-    let summary = table.plan(&merge_any(), Policy::IN_PROCESS).await.run().await;
+    let summary = table.plan(&merge_any(), Bounds::IN_PROCESS).await.run().await;
     assert_eq!((summary.tally.attempts, table.ids().await), (2, Vec::from_iter(0..300)));
     assert_eq!(
         table

@@ -7,13 +7,13 @@ use std::task::{Context, Poll, Waker};
 
 use sinter_common::{AttemptId, JobId, Result};
 use sinter_coordinator::store::{self, Change};
-use sinter_coordinator::{Batch, Effect, Event, Policy, Runner, Scheduler, WorkFolder};
+use sinter_coordinator::{Batch, Bounds, Effect, Event, Runner, Scheduler, WorkFolder};
 use sinter_proto::{Completion, Heartbeat, Lease, ReportList, Retry, Worker, completion};
 use tokio::sync::watch;
 
 use crate::table::Remote;
 
-pub const POLICY: Policy = Policy {
+pub const BOUNDS: Bounds = Bounds {
     lease_ms: 2000,
     reunion_ms: 500,
     stall_ms: 5000,
@@ -21,7 +21,7 @@ pub const POLICY: Policy = Policy {
     attempts: Retry { tries: 4, first_ms: 50, most_ms: 500 },
     outage: Retry { tries: 5, first_ms: 50, most_ms: 500 },
     least_looks: 0,
-    ..Policy::CLUSTER
+    ..Bounds::CLUSTER
 };
 
 /// Nothing in the simulation ever waits.
@@ -94,7 +94,7 @@ impl Leader {
         let recovered = finish(store::recover(Vec::from_iter(etcd.keys.clone()), &work))?;
         Ok(Self {
             epoch: etcd.epoch,
-            scheduler: Scheduler::new(POLICY, now_ms, recovered),
+            scheduler: Scheduler::new(BOUNDS, now_ms, recovered),
             frozen_until_ms: 0,
             remote: remote.clone(),
             work,

@@ -204,7 +204,7 @@ impl Head for Frozen {
 /// The commit that a job would make if nothing checked it.
 fn force(base: &State, snapshot: i64, rewrites: &[Rewrite]) -> Result<State> {
     let (mut added, mut removed) = (Vec::new(), Vec::new());
-    for Rewrite { groups, outputs } in rewrites {
+    for Rewrite { groups, outputs, .. } in rewrites {
         let group = &groups[0].1;
         removed
             .extend(groups.iter().flat_map(|(_, group)| &group.task.inputs).map(|input| input.path.clone()));

@@ -73,7 +73,11 @@ impl Worker {
         match std::mem::replace(&mut self.stage, Stage::Asking) {
             Stage::Working(lease, Some(0)) => {
                 let report = rewrite(lake, &lease).filter(|_| !lake.fails(40));
-                let failure = Failure { message: "an injected fault".into(), retryable: !lake.fails(300) };
+                let failure = Failure {
+                    is_proof: false,
+                    message: "an injected fault".into(),
+                    retryable: !lake.fails(300),
+                };
                 match report {
                     Some(report) => self.stage = Stage::Written(lease, report),
                     None => self.end(lake, &lease, Outcome::Failure(failure)),
@@ -134,7 +138,11 @@ fn read(lake: &Lake, task: &Task) -> Option<(Vec<Row>, Vec<InputRows>)> {
             let keys = lake.numbers(&delete.path)?;
             live.retain(|(_, (key, _))| !keys.contains(key));
         }
-        counts.push(InputRows { read: input.rows, deleted: input.rows - live.len() as u64 });
+        counts.push(InputRows {
+            read: input.rows,
+            deleted: input.rows - live.len() as u64,
+            dropped: Vec::new(),
+        });
         rows.extend(live.into_iter().map(|(_, row)| row));
     }
     Some((rows, counts))
@@ -168,5 +176,5 @@ fn rewrite(lake: &mut Lake, lease: &Lease) -> Option<Report> {
             ..Output::default()
         });
     }
-    Some(Report { inputs, outputs, bytes_by_way: None })
+    Some(Report { duplicate_keys: None, inputs, outputs, bytes_by_way: None })
 }

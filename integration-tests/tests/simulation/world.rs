@@ -112,7 +112,8 @@ impl World {
         };
         let (id, now_ms) = (JobId(Uuid::from_u128(self.random.u128(..))), self.now_ms);
         let table = Some(TableName { location: TABLE.to_owned(), ..TableName::default() });
-        let request = JobRequest { id: id.to_string(), table, stage: Some(Stage::Compact(compact)) };
+        let request =
+            JobRequest { id: id.to_string(), table, stage: Some(Stage::Compact(compact)), scope: None };
         // Now and then the table goes by another name, so that two jobs run on it at once.
         let key = if self.random.u8(..5) == 0 { "an alias" } else { TABLE }.to_owned();
         self.leader()?.scheduler.submit(now_ms, request.clone(), key, "someone").unwrap();
@@ -133,7 +134,10 @@ impl World {
                 let left = std::mem::replace(&mut self.workers[worker], Worker::new(&mut self.remote.lake()));
                 self.send(Message::ToCoordinator(left.coordinator, left.leave()));
             }
-            70..85 => self.workers[worker].frozen_until_ms = until_ms,
+            70..73 => {
+                self.leader().into_iter().for_each(|leader| leader.scheduler.pause(now_ms, TABLE, "someone"))
+            }
+            73..85 => self.workers[worker].frozen_until_ms = until_ms,
             85..89 => {
                 let job = self.random.choice(self.requests.keys().copied());
                 job.zip(self.leader())
@@ -239,7 +243,8 @@ impl World {
             _ if leader.frozen_until_ms > now_ms => {}
             // A deposed leader notices only when a write is refused, or when the faults stop.
             _ if is_calm && leader.epoch != self.etcd.epoch => self.coordinators[node] = None,
-            0..10 => leader.scheduler.tick(now_ms),
+            0 => leader.scheduler.resume(now_ms, TABLE),
+            1..10 => leader.scheduler.tick(now_ms),
             10..35 => leader.work(now_ms),
             _ => match leader.flush(&mut self.etcd) {
                 Some(replies) => replies.into_iter().for_each(|reply| self.send(Message::ToWorkers(reply))),

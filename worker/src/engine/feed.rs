@@ -3,11 +3,13 @@
 use std::collections::VecDeque;
 
 use rayon::prelude::*;
-use sinter_common::Result;
+use roaring::RoaringTreemap;
+use sinter_common::{Result, deletes};
 use sinter_proto::InputRows;
 
 use super::deletes::Deletes;
-use super::read::{Opener, PageIndexes, Prefetch, Slice, Wanted};
+use super::keys::Duplicates;
+use super::read::{Opener, PageIndexes, Prefetch, Slice};
 use super::sizing::Sizing;
 use super::write::{OutputSpec, Way};
 use super::{Attempt, calendar};
@@ -34,7 +36,9 @@ pub(super) struct Feed<'a> {
     deletes: Deletes,
     prefetch: Prefetch,
     queue: VecDeque<Queued>,
-    rows: Vec<InputRows>,
+    duplicates: Option<Duplicates>,
+    /// For each input, how many rows were read and which were left out.
+    rows: Vec<(u64, RoaringTreemap)>,
     bytes_total: u64,
     bytes_seen: u64,
     weight_seen: u64,
@@ -45,22 +49,18 @@ impl<'a> Feed<'a> {
     pub(super) fn start(attempt: &'a Attempt<'a>, spec: &'a OutputSpec<'a>, sizing: Sizing) -> Result<Self> {
         let task = attempt.task;
         let indexes = if task.recode_only { PageIndexes::Skip } else { PageIndexes::Read };
-        let opener = Opener::new([&task.fields[..], &task.key_fields].concat(), &task.name_mapping, indexes);
-        let inputs = task.inputs.iter().enumerate();
-        let wanted = inputs.map(|(index, input)| Wanted {
-            index,
-            path: input.path.clone(),
-            size: input.size,
-            rows: input.rows,
-        });
+        let unique_key = task.unique_key.as_ref().map_or(&[][..], |key| &key.fields);
+        let fields = [&task.fields[..], &task.key_fields, unique_key].concat();
         Ok(Self {
             attempt,
             spec,
             sizing,
-            prefetch: attempt.prefetch(opener, wanted.collect()),
+            prefetch: attempt
+                .prefetch(Opener::new(fields, &task.name_mapping, indexes), attempt.inputs().collect()),
             deletes: Deletes::load(attempt)?,
             queue: VecDeque::new(),
-            rows: vec![InputRows::default(); task.inputs.len()],
+            duplicates: Duplicates::new(task)?,
+            rows: vec![Default::default(); task.inputs.len()],
             bytes_total: task.input_bytes(),
             bytes_seen: 0,
             weight_seen: 0,
@@ -102,8 +102,14 @@ impl<'a> Feed<'a> {
         (self.bytes_seen as f64 * self.weight_taken as f64 / self.weight_seen.max(1) as f64) as u64
     }
 
-    pub(super) fn into_rows(self) -> Vec<InputRows> {
-        self.rows
+    /// What became of each input's rows, and the count of duplicate keys.
+    pub(super) fn finish(self) -> (Vec<InputRows>, Option<u64>) {
+        let counts = |(read, mut dropped): (u64, RoaringTreemap)| {
+            dropped.optimize();
+            let bytes = if dropped.is_empty() { Vec::new() } else { deletes::to_bytes(&dropped) };
+            InputRows { read, deleted: dropped.len(), dropped: bytes }
+        };
+        (self.rows.into_iter().map(counts).collect(), self.duplicates.map(Duplicates::count))
     }
 
     /// Queues about a wave of input. `false` at the end.
@@ -122,6 +128,7 @@ impl<'a> Feed<'a> {
         let task = self.attempt.task;
         let mark = |slice: &mut Slice| {
             self.deletes.mark(self.attempt, slice)?;
+            self.duplicates.iter().try_for_each(|duplicates| duplicates.add(slice))?;
             if task.refuses_legacy_calendar { calendar::check(&task.fields, slice) } else { Ok(()) }
         };
         self.attempt.pool.install(|| slices.par_iter_mut().try_for_each(mark))?;
@@ -131,9 +138,9 @@ impl<'a> Feed<'a> {
 
     fn enqueue(&mut self, slice: Slice) {
         let (rows, weight) = (slice.rows.len(), self.spec.weight(&slice));
-        let counts = &mut self.rows[slice.file.index];
-        counts.read += rows as u64;
-        counts.deleted += (rows - slice.live_rows()) as u64;
+        let (read, dropped) = &mut self.rows[slice.file.index];
+        *read += rows as u64;
+        slice.add_deleted(dropped);
         if self.sizing.suits_copying(weight) && self.spec.is_worth_copying(&slice) {
             return self.push(slice, weight, Way::Copy);
         }

@@ -7,6 +7,8 @@ mod calendar;
 mod deletes;
 mod feed;
 mod flatten;
+mod fold;
+mod keys;
 mod parquet;
 mod proof;
 mod read;
@@ -23,7 +25,7 @@ use read::{Opener, Prefetch, Wanted};
 use sinter_common::storage::Storage;
 use sinter_common::units::MIB;
 use sinter_common::{Error, ErrorKind, Result};
-use sinter_proto::{Report, Task};
+use sinter_proto::{Report, TASK_VERSION, Task};
 use tokio::runtime::Handle;
 
 /// Room for the recursion of the deepest schema that is allowed.
@@ -121,7 +123,8 @@ impl Engine {
         let steer = move || {
             let Self { storage, pool, budget, .. } = &engine;
             let (task, output_prefix, runtime, progress) = (&task, &output_prefix[..], &runtime, &*progress);
-            rewrite::run(&Attempt { task, output_prefix, storage, runtime, pool, budget: *budget, progress })
+            Attempt { task, output_prefix, storage, runtime, pool, budget: *budget, progress }
+                .run()
                 .map_err(with_remedy)
         };
         let outcome = tokio::task::spawn_blocking(steer).await;
@@ -141,6 +144,28 @@ fn with_remedy(error: Error) -> Error {
 }
 
 impl Attempt<'_> {
+    fn run(&self) -> Result<Report> {
+        if self.task.version > TASK_VERSION {
+            let message = format!(
+                "the task has version {}, and this worker knows up to {TASK_VERSION}",
+                self.task.version
+            );
+            return Err(Error::invalid(message).remedy("upgrade the worker"));
+        }
+        if self.task.is_deletes_only() { fold::run(self) } else { rewrite::run(self) }
+    }
+
+    /// The task's inputs, as files to read.
+    fn inputs(&self) -> impl Iterator<Item = Wanted> {
+        let inputs = self.task.inputs.iter().enumerate();
+        inputs.map(|(index, input)| Wanted {
+            index,
+            path: input.path.clone(),
+            size: input.size,
+            rows: input.rows,
+        })
+    }
+
     fn prefetch(&self, opener: Arc<Opener>, files: Vec<Wanted>) -> Prefetch {
         Prefetch::start(self.runtime, self.storage, opener, files, self.budget.wave_bytes)
     }

@@ -1,7 +1,7 @@
 //! One attempt at a task: waves of slices into row groups, row groups into files, files proved.
 
 use sinter_common::{Error, Result};
-use sinter_proto::{BytesByWay, Output, Report, TASK_VERSION};
+use sinter_proto::{BytesByWay, Output, Report};
 
 use super::Attempt;
 use super::feed::Feed;
@@ -11,11 +11,6 @@ use super::write::{FileWriter, OutputSpec, RowGroupWriter, Way};
 
 pub(super) fn run(attempt: &Attempt<'_>) -> Result<Report> {
     let task = attempt.task;
-    if task.version > TASK_VERSION {
-        let message =
-            format!("the task has version {}, and this worker knows up to {TASK_VERSION}", task.version);
-        return Err(Error::invalid(message).remedy("upgrade the worker"));
-    }
     let spec = OutputSpec::new(task)?;
     let sizes = task.sizes.ok_or_else(|| Error::invalid("the task has no file sizes"))?;
     let sizing = Sizing::new(sizes, spec.row_group_bytes().min(attempt.budget.row_group_bytes));
@@ -58,11 +53,8 @@ impl<'a> Rewriter<'a> {
             }
         }
         self.finish_file()?;
-        Ok(Report {
-            inputs: self.feed.into_rows(),
-            outputs: self.outputs,
-            bytes_by_way: Some(self.bytes_by_way),
-        })
+        let (inputs, duplicate_keys) = self.feed.finish();
+        Ok(Report { inputs, duplicate_keys, outputs: self.outputs, bytes_by_way: Some(self.bytes_by_way) })
     }
 
     fn file_bytes(&self) -> f64 {

@@ -95,6 +95,12 @@ impl Catalog for FileSystem {
         }
     }
 
+    async fn version(&self) -> Result<String> {
+        // The size tells a table from one that was made in its place.
+        let newest = self.newest().await?;
+        Ok(format!("{newest} {}", self.storage.size(&newest).await.unwrap_or(0)))
+    }
+
     fn check_writable(&self, loaded: &Loaded) -> Result<()> {
         let (location, stated) = (Location::parse(&self.location)?, &loaded.metadata.location);
         if is_metadata_file(&self.location) {

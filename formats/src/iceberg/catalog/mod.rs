@@ -1,6 +1,7 @@
 //! Where a table's current metadata is recorded, and how that record is swapped.
 
 mod filesystem;
+mod list;
 mod next;
 mod rest;
 mod sql;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 pub(crate) use filesystem::is_metadata_file;
+pub(crate) use list::Lister;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use sinter_common::storage::Storage;
@@ -79,6 +81,9 @@ impl Update {
 pub(super) trait Catalog: Send + Sync {
     async fn load(&self) -> Result<Loaded>;
 
+    /// Changes whenever [`Catalog::load`] would give something else, and costs less.
+    async fn version(&self) -> Result<String>;
+
     /// Refuses a table on which a commit would not be safe.
     fn check_writable(&self, _loaded: &Loaded) -> Result<()> {
         Ok(())
@@ -100,21 +105,42 @@ pub(super) async fn connect(address: &Address, storage: &Storage) -> Result<Box<
         }
         Address::Catalog { catalog, properties, namespace, table } => (catalog, properties, namespace, table),
     };
-    let no_uri =
-        || Error::usage(format!("the catalog `{catalog}` has no `uri`; set it, or pass --catalog-uri"));
-    let uri = properties.get("uri").map(|uri| uri.trim()).ok_or_else(no_uri);
-    match &kind(properties)[..] {
-        "rest" => Ok(Box::new(rest::Rest::connect(uri?, properties, storage, namespace, table).await?)),
-        "sql" | "jdbc" => Ok(Box::new(sql::Sql::new(uri?, properties, storage, catalog, namespace, table)?)),
-        "hadoop" => Err(Error::usage(format!(
-            "the catalog `{catalog}` keeps file-system tables; give the table's folder instead"
-        ))),
-        "" => Err(uri.err().unwrap_or(Error::usage(format!(
-            "cannot tell the kind of catalog `{catalog}` from its `uri`; set `type` to rest or sql"
-        )))),
-        other => Err(Error::usage(format!(
-            "the catalog `{catalog}` is of type `{other}`, and Sinter supports rest and sql"
-        ))),
+    Ok(Connected::to(catalog, properties, storage).await?.table(namespace, table))
+}
+
+/// A catalog, whose tables share its client.
+enum Connected {
+    Rest(Arc<rest::Server>),
+    Sql(Arc<sql::Database>),
+}
+
+impl Connected {
+    fn table(&self, namespace: &[String], table: &str) -> Box<dyn Catalog> {
+        match self {
+            Self::Rest(server) => Box::new(rest::Rest::new(server.clone(), namespace, table)),
+            Self::Sql(database) => Box::new(sql::Sql::new(database.clone(), namespace, table)),
+        }
+    }
+
+    async fn to(catalog: &str, properties: &Properties, storage: &Storage) -> Result<Self> {
+        let no_uri =
+            || Error::usage(format!("the catalog `{catalog}` has no `uri`; set it, or pass --catalog-uri"));
+        let uri = properties.get("uri").map(|uri| uri.trim()).ok_or_else(no_uri);
+        match &kind(properties)[..] {
+            "rest" => Ok(Self::Rest(Arc::new(rest::Server::connect(uri?, properties, storage).await?))),
+            "sql" | "jdbc" => {
+                Ok(Self::Sql(Arc::new(sql::Database::new(uri?, properties, storage, catalog)?)))
+            }
+            "hadoop" => Err(Error::usage(format!(
+                "the catalog `{catalog}` keeps file-system tables; give the table's folder instead"
+            ))),
+            "" => Err(uri.err().unwrap_or(Error::usage(format!(
+                "cannot tell the kind of catalog `{catalog}` from its `uri`; set `type` to rest or sql"
+            )))),
+            other => Err(Error::usage(format!(
+                "the catalog `{catalog}` is of type `{other}`, and Sinter supports rest and sql"
+            ))),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The SQL catalog of PyIceberg and Java's JDBC catalog, on SQLite and PostgreSQL.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -8,28 +9,38 @@ use sinter_common::{Error, Properties, Result, describe};
 use sqlx::postgres::PgConnectOptions;
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions, Connection, Row};
+use tokio::sync::Semaphore;
 
 use super::next::{NextMetadata, extension};
 use super::{Catalog, Loaded, Update, read_metadata, without_secrets};
-use crate::CommitOutcome;
 use crate::iceberg::properties::metadata_folder;
+use crate::{CommitOutcome, Discovered};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+/// However many of its tables are at work.
+const MOST_CONNECTIONS: usize = 8;
 const FIND: &str = "SELECT * FROM iceberg_tables WHERE table_namespace = $1 AND table_name = $2";
+const LIST: &str = "SELECT * FROM iceberg_tables WHERE catalog_name = $1";
 const SWAP: &str = "UPDATE iceberg_tables SET metadata_location = $1, previous_metadata_location = $2 \
                     WHERE catalog_name = $3 AND table_namespace = $4 AND table_name = $5 AND metadata_location = $2";
 
 pub(super) struct Sql {
-    storage: Storage,
-    database: Database,
-    /// The database, for messages.
-    shown: String,
-    catalog: String,
+    database: Arc<Database>,
     namespace: String,
     table: String,
 }
 
-enum Database {
+/// One catalog in a database.
+pub(super) struct Database {
+    storage: Storage,
+    options: Options,
+    /// The database, for messages.
+    shown: String,
+    catalog: String,
+    connections: Semaphore,
+}
+
+enum Options {
     Sqlite(Box<SqliteConnectOptions>),
     Postgres(Box<PgConnectOptions>),
 }
@@ -37,12 +48,13 @@ enum Database {
 /// Runs the same code on a fresh connection to either kind of database. The outer error is one of
 /// connecting, so nothing was sent; the inner one is the statement's.
 macro_rules! with_connection {
-    ($sql:expr, |$connection:ident| $statement:expr) => {
-        match &$sql.database {
-            Database::Sqlite(options) => with_connection!(@on options, $connection, $statement),
-            Database::Postgres(options) => with_connection!(@on options, $connection, $statement),
+    ($database:expr, |$connection:ident| $statement:expr) => {{
+        let _place = $database.connections.acquire().await;
+        match &$database.options {
+            Options::Sqlite(options) => with_connection!(@on options, $connection, $statement),
+            Options::Postgres(options) => with_connection!(@on options, $connection, $statement),
         }
-    };
+    }};
     (@on $options:expr, $connection:ident, $statement:expr) => {
         match timed($options.connect()).await {
             Ok(mut $connection) => {
@@ -63,7 +75,7 @@ async fn timed<T>(call: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T
 }
 
 /// Reads a URI as SQLAlchemy or JDBC writes it.
-fn database(uri: &str, properties: &Properties) -> Result<(Database, String)> {
+fn database(uri: &str, properties: &Properties) -> Result<(Options, String)> {
     let unusable = || {
         Error::usage(
             "the catalog's `uri` is unusable; write it like sqlite:////path/catalog.db or postgresql://user@host/database",
@@ -76,7 +88,7 @@ fn database(uri: &str, properties: &Properties) -> Result<(Database, String)> {
             let path = if is_jdbc { rest } else { rest.strip_prefix("///").ok_or_else(unusable)? };
             let path = path.strip_prefix("file:").unwrap_or(path).split('?').next().unwrap_or_default();
             Ok((
-                Database::Sqlite(SqliteConnectOptions::new().filename(path).busy_timeout(TIMEOUT / 2).into()),
+                Options::Sqlite(SqliteConnectOptions::new().filename(path).busy_timeout(TIMEOUT / 2).into()),
                 path.to_owned(),
             ))
         }
@@ -93,7 +105,7 @@ fn database(uri: &str, properties: &Properties) -> Result<(Database, String)> {
             if let Some(password) = properties.get("jdbc.password") {
                 options = options.password(password);
             }
-            Ok((Database::Postgres(Box::new(options)), without_secrets(&url)))
+            Ok((Options::Postgres(Box::new(options)), without_secrets(&url)))
         }
         _ => Err(Error::usage(format!(
             "the catalog's database is `{scheme}`, and Sinter supports SQLite and PostgreSQL"
@@ -101,24 +113,28 @@ fn database(uri: &str, properties: &Properties) -> Result<(Database, String)> {
     }
 }
 
-impl Sql {
-    pub(super) fn new(
-        uri: &str,
-        properties: &Properties,
-        storage: &Storage,
-        catalog: &str,
-        namespace: &[String],
-        table: &str,
-    ) -> Result<Self> {
-        let (database, shown) = database(uri, properties)?;
-        Ok(Self {
-            storage: storage.clone(),
-            database,
-            shown,
-            catalog: catalog.to_owned(),
-            namespace: namespace.join("."),
-            table: table.to_owned(),
-        })
+impl Database {
+    pub(super) fn new(uri: &str, properties: &Properties, storage: &Storage, catalog: &str) -> Result<Self> {
+        let (options, shown) = database(uri, properties)?;
+        let connections = Semaphore::new(MOST_CONNECTIONS);
+        Ok(Self { storage: storage.clone(), options, shown, catalog: catalog.to_owned(), connections })
+    }
+
+    pub(super) async fn list(&self) -> Result<Vec<Discovered>> {
+        let tables = with_connection!(self, |connection| async {
+            let rows = sqlx::query(LIST).bind(&self.catalog).fetch_all(&mut connection).await?;
+            let mut tables = Vec::new();
+            for row in rows.iter().filter(|row| !matches!(row.try_get("iceberg_type"), Ok("VIEW"))) {
+                let namespace: &str = row.try_get("table_namespace")?;
+                tables.push(Discovered {
+                    namespace: namespace.split('.').map(str::to_owned).collect(),
+                    table: row.try_get("table_name")?,
+                    version: row.try_get("metadata_location")?,
+                });
+            }
+            Ok(tables)
+        });
+        tables.flatten().map_err(|cause| self.failure(&cause))
     }
 
     fn failure(&self, cause: &sqlx::Error) -> Error {
@@ -127,11 +143,11 @@ impl Sql {
             return Error::unavailable(message).remedy("check its `uri`, and that the database is running");
         };
         let code = refusal.code().unwrap_or_default();
-        let will_pass = match self.database {
+        let will_pass = match self.options {
             // Busy or locked.
-            Database::Sqlite(_) => code.parse::<u32>().is_ok_and(|code| matches!(code & 0xFF, 5 | 6)),
+            Options::Sqlite(_) => code.parse::<u32>().is_ok_and(|code| matches!(code & 0xFF, 5 | 6)),
             // A broken connection, a rolled-back transaction, no resources, or a shutdown.
-            Database::Postgres(_) => ["08", "40", "53", "57"].iter().any(|class| code.starts_with(class)),
+            Options::Postgres(_) => ["08", "40", "53", "57"].iter().any(|class| code.starts_with(class)),
         };
         let message = format!("the catalog at {} refused: {}", self.shown, refusal.message());
         if will_pass {
@@ -139,6 +155,12 @@ impl Sql {
         } else {
             Error::invalid(message).remedy("check its `uri` and credentials")
         }
+    }
+}
+
+impl Sql {
+    pub(super) fn new(database: Arc<Database>, namespace: &[String], table: &str) -> Self {
+        Self { database, namespace: namespace.join("."), table: table.to_owned() }
     }
 
     fn next_file(base: &Loaded, update: &Update) -> String {
@@ -157,22 +179,27 @@ impl Sql {
 #[async_trait]
 impl Catalog for Sql {
     async fn load(&self) -> Result<Loaded> {
-        let rows = with_connection!(self, |connection| async {
+        read_metadata(&self.database.storage, self.version().await?).await
+    }
+
+    async fn version(&self) -> Result<String> {
+        let rows = with_connection!(self.database, |connection| async {
             let find = sqlx::query(FIND).bind(&self.namespace).bind(&self.table);
             let rows = find.fetch_all(&mut connection).await?;
             // The older layout has no such column, and holds only tables.
             let tables = rows.iter().filter(|row| !matches!(row.try_get("iceberg_type"), Ok("VIEW")));
             tables.map(|row| Ok((row.try_get("catalog_name")?, row.try_get("metadata_location")?))).collect()
         });
-        let rows: Vec<(String, Option<String>)> = rows.flatten().map_err(|cause| self.failure(&cause))?;
-        if let Some((_, Some(path))) = rows.iter().find(|(catalog, _)| *catalog == self.catalog) {
-            return read_metadata(&self.storage, path.clone()).await;
+        let rows: Vec<(String, Option<String>)> =
+            rows.flatten().map_err(|cause| self.database.failure(&cause))?;
+        if let Some((_, Some(path))) = rows.iter().find(|(catalog, _)| *catalog == self.database.catalog) {
+            return Ok(path.clone());
         }
         let missing = Error::not_found(format!(
             "the catalog `{}` has no table {}.{}",
-            self.catalog, self.namespace, self.table
+            self.database.catalog, self.namespace, self.table
         ));
-        Err(match rows.iter().find(|(catalog, _)| *catalog != self.catalog) {
+        Err(match rows.iter().find(|(catalog, _)| *catalog != self.database.catalog) {
             Some((other, _)) => missing
                 .remedy(format!("its database has one under the catalog name `{other}`, so use that name")),
             None => missing.remedy("check the name, and that it is not a view"),
@@ -183,30 +210,30 @@ impl Catalog for Sql {
         let path = Self::next_file(base, update);
         let write = async {
             let next = NextMetadata::new(base, update)?;
-            self.storage.put(&path, next.content.clone()).await.map(|()| next)
+            self.database.storage.put(&path, next.content.clone()).await.map(|()| next)
         };
         let next = match write.await {
             Ok(next) => next,
             Err(error) => return CommitOutcome::Rejected(error),
         };
-        let swapped = with_connection!(self, |connection| async {
+        let swapped = with_connection!(self.database, |connection| async {
             let swap = sqlx::query(SWAP)
                 .bind(&path)
                 .bind(&base.version)
-                .bind(&self.catalog)
+                .bind(&self.database.catalog)
                 .bind(&self.namespace)
                 .bind(&self.table);
             swap.execute(&mut connection).await.map(|done| done.rows_affected())
         });
-        match swapped.map(|statement| statement.map_err(|cause| self.failure(&cause))) {
+        match swapped.map(|statement| statement.map_err(|cause| self.database.failure(&cause))) {
             Ok(Ok(0)) => CommitOutcome::Lost,
             Ok(Ok(_)) => {
-                next.delete_obsolete(&self.storage).await;
+                next.delete_obsolete(&self.database.storage).await;
                 CommitOutcome::Committed
             }
             Ok(Err(error)) if error.is_retryable() => CommitOutcome::Unknown(error),
             Ok(Err(error)) => CommitOutcome::Rejected(error),
-            Err(cause) => CommitOutcome::Rejected(self.failure(&cause)),
+            Err(cause) => CommitOutcome::Rejected(self.database.failure(&cause)),
         }
     }
 

@@ -4,13 +4,21 @@
 //! deletes that a `replace` brought in, and deletes that were taken back.
 
 use sinter_common::Group;
+use sinter_proto::DeleteForm;
 
 use crate::iceberg::head::IcebergHead;
-use crate::iceberg::manifest::Entry;
 use crate::iceberg::plan::{ROW_ID, Sources};
 
-/// The head's entries for the group's inputs, or what happened to them.
-pub(super) fn check<'a>(head: &'a IcebergHead, group: &Group) -> Result<Vec<&'a Entry>, &'static str> {
+/// A group that fits the head, but for deletes by position.
+pub(super) struct Fit<'a> {
+    /// The head's view of its inputs.
+    pub(super) now: Sources<'a>,
+    /// Whether their position deletes or deletion vectors are no longer those of the task.
+    pub(super) has_other_positions: bool,
+}
+
+/// Otherwise, what happened to the group's inputs.
+pub(super) fn check<'a>(head: &'a IcebergHead, group: &Group) -> Result<Fit<'a>, &'static str> {
     let (metadata, task, base) = (head.metadata(), &group.task, group.base);
     // After a rollback, the inputs can be live while deletes baked into the outputs are undone.
     if !metadata
@@ -22,12 +30,10 @@ pub(super) fn check<'a>(head: &'a IcebergHead, group: &Group) -> Result<Vec<&'a 
     let now = Sources::of(head, &group.partition, task.inputs.iter().map(|input| &input.path[..]))
         .ok_or("an input was removed")?;
     let pairs = || now.inputs.iter().zip(&task.inputs);
-    if now.position_deletes != task.position_deletes
-        || pairs().any(|(now, then)| now.deletion_vector != then.deletion_vector)
-    {
-        return Err("rows of an input were deleted by position");
-    }
-    let has_lineage = task.fields.iter().any(|field| field.id == ROW_ID);
+    let has_other_positions = now.position_deletes != task.position_deletes
+        || pairs().any(|(now, then)| now.deletion_vector != then.deletion_vector);
+    let has_lineage =
+        task.writes_deletes() == DeleteForm::Vectors || task.fields.iter().any(|field| field.id == ROW_ID);
     if has_lineage != (metadata.version >= 3) || pairs().any(|(now, then)| now.series != then.series) {
         return Err("the inputs were given row ids");
     }
@@ -43,8 +49,9 @@ pub(super) fn check<'a>(head: &'a IcebergHead, group: &Group) -> Result<Vec<&'a 
         return Err("the equality deletes of an input were rewritten");
     }
     let written: Vec<i32> = task.fields.iter().flat_map(|field| field.walk()).map(|field| field.id).collect();
-    if newer.iter().flat_map(|file| &file.key_ids).any(|id| !written.contains(id)) {
+    if !task.is_deletes_only() && newer.iter().flat_map(|file| &file.key_ids).any(|id| !written.contains(id))
+    {
         return Err("a new equality delete has a key column that the outputs lack");
     }
-    Ok(now.entries)
+    Ok(Fit { now, has_other_positions })
 }

@@ -1,14 +1,16 @@
-//! From proved rewrites to one `replace` snapshot.
+//! From proved rewrites to one snapshot.
 
 mod conflict;
+mod deletes;
+mod fold;
 mod outputs;
 mod plausibility;
 mod prepared;
+mod replace;
 mod settle;
 mod stage;
 mod summary;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 pub(super) use outputs::OutputDescriber;
@@ -16,16 +18,27 @@ pub(super) use prepared::IcebergPrepared;
 #[cfg(feature = "simulation")]
 pub(super) use settle::{by_files, by_history};
 pub(super) use settle::{commits_since, commits_with_files, settle};
+use sinter_common::deletes::Positions;
 use sinter_common::{JobId, Result, Rewrite};
 pub(super) use stage::{Change, stage};
-pub(super) use summary::TARGET_SIZE;
+pub(super) use summary::{JOB_ID, TARGET_SIZE};
 use uuid::Uuid;
 
 use super::head::IcebergHead;
-use super::live::identity;
 use super::manifest::Entry;
-use crate::rewrites::check_disjoint;
+use super::plan::Sources;
+use crate::landed::View;
+use crate::rewrites::{check_disjoint, groups};
 use crate::{Conflict, Preparation};
+
+/// A rewrite that fits the head.
+#[derive(Default)]
+struct Checked<'a> {
+    /// The head's view of each group.
+    sources: Vec<Sources<'a>>,
+    /// What has been deleted from their inputs by position since they were planned.
+    landed: Positions,
+}
 
 pub(super) async fn prepare(
     head: &IcebergHead,
@@ -33,60 +46,75 @@ pub(super) async fn prepare(
     commit: Uuid,
     rewrites: &[Rewrite],
 ) -> Result<Preparation> {
-    Ok(match decide(head, job, commit, rewrites)? {
-        Ok(change) => Preparation::Ready(Arc::new(stage(head, change).await?)),
+    let change = match check(head, rewrites).await? {
+        Err(conflicts) => Err(conflicts),
+        Ok(checked) if groups(rewrites).any(|group| group.task.is_deletes_only()) => {
+            Ok(fold::change(head, job, commit, rewrites, checked).await?)
+        }
+        Ok(checked) => replace::change(head, job, commit, rewrites, checked)?.map(Some),
+    };
+    Ok(match change {
+        Ok(Some(change)) => Preparation::Ready(Arc::new(stage(head, change).await?)),
+        Ok(None) => Preparation::Needless,
         Err(conflicts) => Preparation::Conflicts(conflicts),
     })
 }
 
-/// What the rewrites do to the head's live files, or why some of them no longer fit.
+/// Like [`prepare`], for a table whose delete files do not exist, so that none can be carried over.
+#[cfg(feature = "simulation")]
 pub(super) fn decide(
     head: &IcebergHead,
     job: JobId,
     commit: Uuid,
     rewrites: &[Rewrite],
 ) -> Result<Result<Change, Vec<Conflict>>> {
-    let describer = OutputDescriber::new(head.metadata())?;
-    check_disjoint(rewrites)?;
-    let (mut conflicts, mut inputs, mut added): (_, Vec<&Entry>, _) = (Vec::new(), Vec::new(), Vec::new());
-    for rewrite in rewrites {
-        let (first_input, earlier_conflicts) = (inputs.len(), conflicts.len());
-        for (id, group) in &rewrite.groups {
-            match conflict::check(head, group) {
-                Ok(entries) => inputs.extend(entries),
-                Err(reason) => {
-                    conflicts.push(Conflict { group: *id, reason: reason.to_owned(), is_final: false })
-                }
-            }
-        }
-        let (Some((_, group)), Some(input)) = (rewrite.groups.first(), inputs.get(first_input)) else {
-            continue;
-        };
-        if conflicts.len() > earlier_conflicts {
-            continue;
-        }
-        if let Err(error) = plausibility::check(head.metadata(), &inputs[first_input..], &rewrite.outputs) {
-            conflicts.extend(rewrite.groups.iter().map(|(id, _)| Conflict {
-                group: *id,
-                reason: error.to_string(),
-                is_final: true,
-            }));
-        }
-        // Under the commit's own number, outputs would escape the deletes that landed meanwhile.
-        let entry = |file| Entry { sequence: group.base.sequence, file, ..Entry::default() };
-        added.extend(
-            rewrite.outputs.iter().map(|output| entry(describer.describe(output, &input.file.partition))),
-        );
-    }
+    let fit = |group: &sinter_common::Group| match conflict::check(head, group)? {
+        fit if fit.has_other_positions => Err("rows of an input were deleted by position"),
+        fit => Ok(fit.now),
+    };
+    let conflicts = crate::rewrites::conflicts(rewrites, |group| fit(group).err())?;
     if !conflicts.is_empty() {
         return Ok(Err(conflicts));
     }
-    let mut removed: HashSet<usize> = inputs.iter().copied().map(identity).collect();
-    let can_rewrite = |delete: &&Entry| {
-        head.metadata().spec(delete.file.partition.spec_id).is_ok_and(|spec| spec.result_types().is_ok())
+    let checked = |rewrite: &Rewrite| Checked {
+        sources: rewrite.groups.iter().filter_map(|(_, group)| fit(group).ok()).collect(),
+        landed: Positions::new(),
     };
-    let dead_deletes = head.live.dead_deletes(&removed, &added);
-    removed.extend(dead_deletes.into_iter().filter(can_rewrite).map(identity));
-    let notes = summary::proof_notes(job, commit, rewrites);
-    Ok(Ok(Change { commit, operation: "replace", added, removed, notes }))
+    replace::change(head, job, commit, rewrites, rewrites.iter().map(checked).collect())
+}
+
+async fn check<'a>(
+    head: &'a IcebergHead,
+    rewrites: &[Rewrite],
+) -> Result<Result<Vec<Checked<'a>>, Vec<Conflict>>> {
+    check_disjoint(rewrites)?;
+    let (table, mut all, mut conflicts) = (&*head.table.0, Vec::new(), Vec::new());
+    table.landed.turn();
+    for rewrite in rewrites {
+        let mut checked = Checked::default();
+        for (id, group) in &rewrite.groups {
+            let mut conflict = |reason| conflicts.push(Conflict { group: *id, reason, is_final: false });
+            match conflict::check(head, group) {
+                Err(reason) => conflict(reason.to_owned()),
+                Ok(conflict::Fit { now, has_other_positions }) => {
+                    if has_other_positions {
+                        let then = View { inputs: &group.task.inputs, files: &group.task.position_deletes };
+                        let now = View { inputs: &now.inputs, files: &now.position_deletes };
+                        match table.landed.since(&table.storage, then, now).await? {
+                            Ok(landed) => checked.landed.extend(landed),
+                            Err(reason) => conflict(reason),
+                        }
+                    }
+                    checked.sources.push(now);
+                }
+            }
+        }
+        all.push(checked);
+    }
+    Ok(if conflicts.is_empty() { Ok(all) } else { Err(conflicts) })
+}
+
+/// Removing a file takes a manifest of its spec.
+fn can_remove(head: &IcebergHead, delete: &Entry) -> bool {
+    head.metadata().spec(delete.file.partition.spec_id).is_ok_and(|spec| spec.result_types().is_ok())
 }

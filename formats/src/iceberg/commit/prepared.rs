@@ -46,6 +46,7 @@ impl IcebergPrepared {
             after: Some(after),
             commit: serde_json::to_vec(&staged).map_err(Error::invalid)?,
             id: String::new(),
+            staged: Vec::new(),
         };
         Ok(Self { table: table.clone(), base: Some(base.clone()), staged, intent })
     }

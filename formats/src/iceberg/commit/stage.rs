@@ -17,6 +17,7 @@ use crate::iceberg::head::IcebergHead;
 use crate::iceberg::live::identity;
 use crate::iceberg::manifest::{Content, DataFile, Entry, ManifestFile, ManifestWriter, Status, write_list};
 use crate::iceberg::properties::{metadata_folder, size};
+use crate::rewrites::put_checked;
 
 const WRITES_IN_FLIGHT: usize = 8;
 
@@ -31,6 +32,8 @@ pub(crate) struct Change {
     pub(crate) removed: HashSet<usize>,
     /// Added to the summary.
     pub(crate) notes: Properties,
+    /// Those of the added files that are yet to be written.
+    pub(crate) files: Vec<(String, Bytes)>,
 }
 
 struct Stager<'a> {
@@ -58,12 +61,15 @@ pub(crate) async fn stage(head: &IcebergHead, change: Change) -> Result<IcebergP
     let (snapshot, totals) = stager.snapshot()?;
 
     let update = Update { commit: change.commit, branch: head.table.0.branch.clone(), snapshot };
-    let written = stager.files.iter().map(|(path, _)| path.clone()).collect();
+    let written = stager.files.iter().chain(&change.files).map(|(path, _)| path.clone()).collect();
     let outputs = change.added.iter().map(|entry| entry.file.path.clone()).collect();
     let prepared = IcebergPrepared::new(&head.table, &head.loaded, update, written, outputs, totals)?;
     let storage = &head.table.0.storage;
-    let writes =
-        stream::iter(stager.files).map(|(path, bytes)| async move { storage.put(&path, bytes).await });
+    let metadata_files = stager.files.into_iter().map(|file| (file, false));
+    let files: Vec<_> = change.files.iter().map(|file| (file.clone(), true)).chain(metadata_files).collect();
+    let writes = stream::iter(files).map(|((path, bytes), holds_rows)| async move {
+        if holds_rows { put_checked(storage, &path, bytes).await } else { storage.put(&path, bytes).await }
+    });
     // Every write ends before any clean-up begins.
     let results: Vec<_> = writes.buffer_unordered(WRITES_IN_FLIGHT).collect().await;
     if let Some(error) = results.into_iter().find_map(Result::err) {

@@ -11,7 +11,7 @@ use crate::rewrites::{Proved, target_size};
 
 /// The key under which a summary has the size that its job aimed for.
 pub(crate) const TARGET_SIZE: &str = "sinter.target-size";
-pub(super) const JOB_ID: &str = "sinter.job-id";
+pub(crate) const JOB_ID: &str = "sinter.job-id";
 const TOTALS: [&str; 6] =
     ["records", "files-size", "data-files", "delete-files", "position-deletes", "equality-deletes"];
 
@@ -76,4 +76,13 @@ pub(super) fn proof_notes(job: JobId, commit: Uuid, rewrites: &[Rewrite]) -> Pro
     .into_iter()
     .map(|(key, value)| (key.to_owned(), value))
     .collect()
+}
+
+/// Likewise for compacted deletes, whose proof counts positions.
+pub(super) fn fold_notes(job: JobId, commit: Uuid, rewrites: &[Rewrite]) -> Properties {
+    let mut notes = proof_notes(job, commit, rewrites);
+    let positions = notes.get("sinter.proof.rows-written").cloned();
+    notes.retain(|key, _| key != TARGET_SIZE && !key.starts_with("sinter.proof.rows-"));
+    notes.extend(positions.map(|count| ("sinter.proof.positions-written".to_owned(), count)));
+    notes
 }

@@ -3,13 +3,11 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use sinter_common::deletes::position_file::PATH_ID;
 
 use crate::Totals;
 use crate::iceberg::avro::{Decoder, Encoder};
 use crate::iceberg::model::Partition;
-
-/// The id of the `file_path` column of position delete files.
-const DELETED_PATH_ID: i32 = 2_147_483_546;
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub(crate) enum Status {
@@ -153,7 +151,7 @@ impl DataFile {
 
     /// For position deletes, the least and greatest path that they may name.
     pub(crate) fn deleted_path_bounds(&self) -> (Option<&[u8]>, Option<&[u8]>) {
-        (self.metrics.lower.get(DELETED_PATH_ID), self.metrics.upper.get(DELETED_PATH_ID))
+        (self.metrics.lower.get(PATH_ID), self.metrics.upper.get(PATH_ID))
     }
 
     /// For position deletes of a single data file, its path.

@@ -5,6 +5,7 @@ use serde_json::Value as Json;
 use sinter_common::{Error, PartitionKey, Result};
 
 use super::{Primitive, Transform, Value};
+use crate::hive::UNPARTITIONED;
 
 /// Format version 1 numbers partition fields from here, by position.
 const FIRST_FIELD_ID: i32 = 1000;
@@ -81,6 +82,11 @@ impl Spec {
             (transform, source) => Ok(transform.result_type(source.unwrap_or(Primitive::Int))),
         };
         self.fields.iter().map(result_type).collect()
+    }
+
+    /// A partition as people write it.
+    pub(crate) fn label(&self, partition: &Partition) -> String {
+        if self.is_unpartitioned() { UNPARTITIONED.to_owned() } else { self.path(partition, str::to_owned) }
     }
 
     /// A partition as `name=value/name=value`, with each part passed through `escape`.

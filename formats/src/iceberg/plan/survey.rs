@@ -21,9 +21,16 @@ pub(crate) fn survey(head: &IcebergHead, filter: Option<&Filter>) -> Result<Surv
         let unreadable_deletes: Vec<&Entry> =
             shared().filter(|delete| delete.file.unreadable_as().is_some()).collect();
         let last_write_ms = shared().filter_map(|delete| written_at(head, delete)).max();
-        let mut partition = PartitionSurvey { key: key.clone(), last_write_ms, files: Vec::new() };
+        let mut partition = PartitionSurvey {
+            key: key.clone(),
+            label: spec.label(&files.partition),
+            delete_files: shared().count() as u64,
+            last_write_ms,
+            files: Vec::new(),
+        };
         for entry in &files.data {
             let deletes = head.live.candidates(files, entry);
+            partition.delete_files += deletes.targeted.len() as u64;
             let changes = deletes.targeted.iter().copied().chain([&**entry]);
             partition.last_write_ms =
                 changes.filter_map(|entry| written_at(head, entry)).chain(partition.last_write_ms).max();
@@ -43,7 +50,7 @@ pub(crate) fn survey(head: &IcebergHead, filter: Option<&Filter>) -> Result<Surv
 /// A rewrite is not a write, and a snapshot that has expired is taken to be long past.
 fn written_at(head: &IcebergHead, entry: &Entry) -> Option<i64> {
     let snapshot = head.metadata().snapshot(entry.snapshot_id)?;
-    (snapshot.summary["operation"] != "replace").then_some(snapshot.timestamp_ms)
+    (!snapshot.is_rewrite()).then_some(snapshot.timestamp_ms)
 }
 
 /// Why a file cannot be rewritten, if it cannot.
@@ -81,20 +88,29 @@ fn facts(head: &IcebergHead, entry: &Entry, deletes: &Candidates<'_>) -> FileFac
         delete.file_sequence < entry.file_sequence && delete.sequence == entry.sequence
     };
     let shared = deletes.shared_position.len() - deletes.shared_position.iter().take_while(is_older).count();
+    let (snapshot, position) = (head.metadata().snapshot(entry.snapshot_id), deletes.targeted.len() + shared);
+    let is_outdated = |own: &&Entry| head.metadata().version >= 3 && !own.file.is_deletion_vector();
+    let changed_at = |delete: &Entry| {
+        let snapshot = head.metadata().snapshot(delete.snapshot_id)?;
+        snapshot.is_row_change().then_some(snapshot.timestamp_ms)
+    };
+    let changes = deletes.targeted.iter().copied().chain(deletes.shared_position.last().map(Arc::as_ref));
     FileFacts {
         path: entry.file.path.clone(),
         size: entry.file.size,
         rows: entry.file.records,
         sequence: entry.sequence,
-        delete_files: (deletes.targeted.len()
-            + shared
-            + deletes.equality[0].len()
-            + deletes.equality[1].len()) as u64,
+        delete_files: (position + deletes.equality[0].len() + deletes.equality[1].len()) as u64,
         deleted_rows: deletes.targeted.iter().map(|delete| delete.file.records).sum(),
-        written_for_target: head
-            .metadata()
-            .snapshot(entry.snapshot_id)
+        written_for_target: snapshot
             .and_then(|snapshot| snapshot.summary[TARGET_SIZE].as_str()?.parse().ok()),
         is_required: false,
+        written_ms: snapshot.map(|snapshot| snapshot.timestamp_ms),
+        changed_ms: changes.chain([entry]).filter_map(changed_at).max(),
+        has_loose_deletes: position > 1
+            || shared > 0
+            || deletes.equality.iter().any(|files| !files.is_empty())
+            || deletes.targeted.iter().any(is_outdated),
+        has_global_deletes: !deletes.equality[1].is_empty(),
     }
 }

@@ -3,11 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 
 use sinter_common::{Base, Error, Group, PartitionKey, Result};
-use sinter_proto::{DeleteFile, DeletionVector, Input, Series, TASK_VERSION, Task};
+use sinter_proto::{DeleteFile, DeleteForm, DeletionVector, Input, Series, TASK_VERSION, Task};
 
 use super::fields::{LAST_UPDATED_ID, ROW_ID, Translator, name_mapping};
 use crate::TaskOptions;
-use crate::hive::UNPARTITIONED;
 use crate::iceberg::head::IcebergHead;
 use crate::iceberg::live::PartitionFiles;
 use crate::iceberg::manifest::Entry;
@@ -106,7 +105,7 @@ pub(crate) fn group(
 ) -> Result<Group> {
     let not_live = || Error::invalid("a file was chosen that is not live in the snapshot");
     let (metadata, tip) = (head.metadata(), head.tip.as_ref().ok_or_else(not_live)?);
-    let sources = Sources::of(head, key, paths.iter().copied()).ok_or_else(not_live)?;
+    let mut sources = Sources::of(head, key, paths.iter().copied()).ok_or_else(not_live)?;
     let (partition, spec) = (&*sources.files.partition, metadata.spec(sources.files.partition.spec_id)?);
     if let Some(file) = sources.equality_deletes.iter().find(|file| file.key_ids.is_empty()) {
         return Err(Error::invalid(format!("the equality delete file {} names no key column", file.path)));
@@ -114,9 +113,23 @@ pub(crate) fn group(
     let translator = Translator { metadata, spec, partition };
     let key_ids: BTreeSet<i32> =
         sources.equality_deletes.iter().flat_map(|file| &file.key_ids).copied().collect();
+    let form = match metadata.version {
+        _ if !options.deletes_only => DeleteForm::None,
+        3.. => DeleteForm::Vectors,
+        _ => DeleteForm::PositionFiles,
+    };
+    for (input, entry) in
+        sources.inputs.iter_mut().zip(&sources.entries).filter(|_| form == DeleteForm::PositionFiles)
+    {
+        let deletes = head.live.candidates(sources.files, entry);
+        if let ([own], []) = (&deletes.targeted[..], deletes.shared_position) {
+            input.own_deletes = own.file.records;
+        }
+    }
     let task = Task {
         version: TASK_VERSION,
-        fields: translator.output_fields()?,
+        fields: if options.deletes_only { Vec::new() } else { translator.output_fields()? },
+        writes_deletes: form.into(),
         name_mapping: name_mapping(metadata)?,
         inputs: sources.inputs,
         position_deletes: sources.position_deletes,
@@ -129,11 +142,7 @@ pub(crate) fn group(
     };
     Ok(Group {
         partition: key.clone(),
-        label: if spec.is_unpartitioned() {
-            UNPARTITIONED.to_owned()
-        } else {
-            spec.path(partition, str::to_owned)
-        },
+        label: spec.label(partition),
         folder: data_folder(metadata, spec, partition, paths.first().ok_or_else(not_live)?)?,
         base: Base { snapshot: tip.id, sequence: tip.sequence_number },
         task,

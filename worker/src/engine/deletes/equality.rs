@@ -2,10 +2,7 @@
 
 use std::hash::BuildHasher;
 
-use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, make_array};
-use arrow_buffer::NullBuffer;
-use arrow_row::{RowConverter, SortField};
+use arrow_row::RowConverter;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use sinter_common::{Error, Result};
@@ -13,11 +10,9 @@ use sinter_proto::Field;
 
 use super::each_slice;
 use crate::engine::Attempt;
-use crate::engine::read::{Slice, decode_rows};
-use crate::engine::schema::{arrow_field, leaves};
-
-/// Keys are made this many rows at a time, to bound the memory that a large row group takes.
-const KEY_BATCH_ROWS: usize = 1 << 20;
+use crate::engine::keys::{converter, each_key};
+use crate::engine::read::Slice;
+use crate::engine::schema::leaves;
 
 /// One table for each set of key columns in use.
 pub(super) struct EqualityDeletes(Vec<KeySet>);
@@ -115,41 +110,7 @@ impl EqualityDeletes {
 
 impl KeySet {
     fn new(columns: Vec<usize>, key_fields: &[Field]) -> Result<Self> {
-        let key_type =
-            |column: &usize| SortField::new(arrow_field(leaves(&key_fields[*column])[0]).data_type().clone());
-        let converter = RowConverter::new(columns.iter().map(key_type).collect()).map_err(Error::invalid)?;
+        let converter = converter(columns.iter().map(|column| &key_fields[*column]))?;
         Ok(Self { columns, converter, newest: i64::MIN, table: KeyTable::default() })
     }
-}
-
-/// Visits the key of each row of a row group, as bytes in which null equals null.
-fn each_key(
-    slice: &Slice,
-    fields: impl Iterator<Item = usize> + Clone,
-    converter: &RowConverter,
-    mut visit: impl FnMut(usize, &[u8]),
-) -> Result<()> {
-    for start in slice.rows.clone().step_by(KEY_BATCH_ROWS) {
-        let rows = start..slice.rows.end.min(start + KEY_BATCH_ROWS);
-        let column = |field| {
-            let mut parts = Vec::new();
-            decode_rows(slice, field, std::slice::from_ref(&rows), |array| {
-                key_leaf(array).map(|leaf| parts.push(leaf))
-            })?;
-            arrow_select::concat::concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())
-                .map_err(Error::invalid)
-        };
-        let columns = fields.clone().map(column).collect::<Result<Vec<_>>>()?;
-        let keys = converter.convert_columns(&columns).map_err(Error::invalid)?;
-        keys.iter().zip(start..).for_each(|(key, row)| visit(row, key.data()));
-    }
-    Ok(())
-}
-
-/// The one leaf of a key field. Under a null struct it is null.
-fn key_leaf(array: ArrayRef) -> Result<ArrayRef> {
-    let Some(parent) = array.as_struct_opt() else { return Ok(array) };
-    let leaf = key_leaf(parent.column(0).clone())?;
-    let nulls = NullBuffer::union(parent.nulls(), leaf.nulls());
-    leaf.to_data().into_builder().nulls(nulls).build().map(make_array).map_err(Error::invalid)
 }

@@ -30,6 +30,11 @@ impl Deletes {
         })
     }
 
+    /// The positions that are deleted whatever the rows hold.
+    pub(super) fn positions(&self) -> &[RoaringTreemap] {
+        &self.positions
+    }
+
     /// Sets which rows of a whole row group are kept.
     pub(super) fn mark(&self, attempt: &Attempt<'_>, slice: &mut Slice) -> Result<()> {
         let rows = slice.rows.len();

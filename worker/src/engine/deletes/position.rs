@@ -6,17 +6,16 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
+use sinter_common::Result;
+use sinter_common::deletes::position_file::{PATH_ID, POSITION_ID};
+use sinter_common::deletes::vector;
 use sinter_common::storage::Storage;
-use sinter_common::{Error, Result};
 use sinter_proto::{Field, Input, Kind};
 
 use super::each_slice;
-use crate::codecs::deletion_vector;
 use crate::engine::Attempt;
-use crate::engine::read::{decode, unreadable};
+use crate::engine::read::decode;
 
-const PATH_FIELD_ID: i32 = 2_147_483_546;
-const POSITION_FIELD_ID: i32 = 2_147_483_545;
 const VECTORS_IN_FLIGHT: usize = 16;
 
 /// The deleted positions of each input.
@@ -36,8 +35,7 @@ pub(super) fn load(attempt: &Attempt<'_>) -> Result<Vec<RoaringTreemap>> {
         required: true,
         ..Field::default()
     };
-    let fields =
-        vec![field(PATH_FIELD_ID, "file_path", Kind::String), field(POSITION_FIELD_ID, "pos", Kind::Long)];
+    let fields = vec![field(PATH_ID, "file_path", Kind::String), field(POSITION_ID, "pos", Kind::Long)];
     each_slice(attempt, &attempt.task.position_deletes, fields, |file, slice| {
         let slice = std::slice::from_ref(slice);
         // Rows are sorted by path, so they come as a few runs: an input, if any, and a length.
@@ -84,21 +82,8 @@ pub(super) fn load(attempt: &Attempt<'_>) -> Result<Vec<RoaringTreemap>> {
 }
 
 async fn vector(storage: &Storage, input: &Input) -> Result<RoaringTreemap> {
-    let Some(vector) = &input.deletion_vector else { return Ok(RoaringTreemap::new()) };
-    let (blob, place) = match &vector.path[..] {
-        "" => (vector.inline.clone().into(), format!("of {}", input.path)),
-        path => (
-            storage.get_range(path, vector.offset..vector.offset.saturating_add(vector.length)).await?,
-            format!("at byte {} of {path}", vector.offset),
-        ),
-    };
-    let counted = |positions: RoaringTreemap| match positions.len() {
-        rows if rows == vector.rows => Ok(positions),
-        rows => Err(Error::invalid(format!(
-            "it holds {rows} positions, and the table's metadata says {}",
-            vector.rows
-        ))),
-    };
-    let named = |error: Error| unreadable(&format!("the deletion vector {place}"), error);
-    deletion_vector::decode(&blob).and_then(counted).map_err(named)
+    match &input.deletion_vector {
+        Some(own) => vector::read(storage, &input.path, own).await,
+        None => Ok(RoaringTreemap::new()),
+    }
 }

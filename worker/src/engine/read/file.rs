@@ -8,6 +8,7 @@ use arrow_buffer::BooleanBuffer;
 use bytes::Bytes;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::schema::types::SchemaDescPtr;
+use roaring::RoaringTreemap;
 use sinter_common::parquet::footer::{self, Footer};
 use sinter_common::parquet::stored;
 use sinter_common::storage::Storage;
@@ -39,6 +40,7 @@ pub(crate) struct Opener {
     fields: Vec<Field>,
     mapping: Vec<NameMapping>,
     page_indexes: PageIndexes,
+    is_narrow: bool,
     layouts: Mutex<HashMap<Vec<u8>, Arc<Layout>>>,
 }
 
@@ -73,7 +75,23 @@ pub(crate) struct Slice {
 
 impl Opener {
     pub(crate) fn new(fields: Vec<Field>, mapping: &[NameMapping], page_indexes: PageIndexes) -> Arc<Self> {
-        Arc::new(Self { fields, mapping: mapping.to_vec(), page_indexes, layouts: Mutex::default() })
+        Arc::new(Self {
+            fields,
+            mapping: mapping.to_vec(),
+            page_indexes,
+            is_narrow: false,
+            layouts: Mutex::default(),
+        })
+    }
+
+    /// For a few columns of large files, of which the others are then not fetched.
+    pub(crate) fn narrow(fields: Vec<Field>, mapping: &[NameMapping]) -> Arc<Self> {
+        let (mapping, page_indexes) = (mapping.to_vec(), PageIndexes::Skip);
+        Arc::new(Self { fields, mapping, page_indexes, is_narrow: true, layouts: Mutex::default() })
+    }
+
+    pub(crate) fn is_narrow(&self) -> bool {
+        self.is_narrow
     }
 
     /// Opens a file from the end of it, and reads further back if the footer needs that.
@@ -166,6 +184,16 @@ impl SourceFile {
         footer::row_group_range(self.metadata.row_group(row_group)).map_err(|error| self.blame(error))
     }
 
+    /// The part of a row group that holds the opener's fields.
+    pub(crate) fn projected_range(&self, row_group: usize) -> Result<Range<u64>> {
+        let chunks = self.metadata.row_group(row_group).columns();
+        let columns = self.layout.projections.iter().flat_map(|projection| &projection.columns);
+        let ranges = columns.filter_map(|column| chunks.get(*column)).map(footer::chunk_range);
+        let ranges: Vec<_> = ranges.collect::<Result<_>>().map_err(|error| self.blame(error))?;
+        let span = ranges.into_iter().reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+        span.map_or_else(|| self.byte_range(row_group), Ok)
+    }
+
     /// Says that this file's content caused `error`.
     pub(crate) fn blame(&self, error: Error) -> Error {
         unreadable(&self.path, error)
@@ -185,6 +213,13 @@ impl Slice {
 
     pub(crate) fn live_rows(&self) -> usize {
         self.keep.as_ref().map_or(self.rows.len(), BooleanBuffer::count_set_bits)
+    }
+
+    /// Adds the positions of the rows that are not live.
+    pub(crate) fn add_deleted(&self, positions: &mut RoaringTreemap) {
+        if let Some(keep) = &self.keep {
+            positions.extend((!keep).set_indices().map(|row| self.position + row as u64));
+        }
     }
 
     /// Whether it is a whole row group with no row deleted.

@@ -8,6 +8,6 @@ mod projection;
 
 pub(super) use convert::big_endian;
 pub(super) use decode::{decode, decode_rows};
-pub(super) use file::{Opener, PageIndexes, Slice, SourceFile, Window, unreadable};
+pub(super) use file::{Opener, PageIndexes, Slice, SourceFile, Window};
 pub(super) use prefetch::{Prefetch, Wanted};
 pub(super) use projection::Origin;

@@ -133,7 +133,9 @@ impl Producer {
         let (storage, opener) = (&self.storage, &self.opener);
         let file = opener.open_by_tail(storage, &wanted).await?;
         for group in file.row_groups() {
-            let (storage, file, range) = (storage.clone(), file.clone(), file.byte_range(group.0)?);
+            let range =
+                if opener.is_narrow() { file.projected_range(group.0) } else { file.byte_range(group.0) };
+            let (storage, file, range) = (storage.clone(), file.clone(), range?);
             if range.end > wanted.size {
                 return Err(file.blame(Error::invalid("its footer places a row group outside the file")));
             }

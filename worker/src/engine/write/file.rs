@@ -99,6 +99,7 @@ impl<'a> FileWriter<'a> {
             metadata.row_groups().iter().map(|group| row_group_range(group).map(|range| range.start));
         let columns = self.columns.iter().zip(self.spec.leaves.iter().flatten());
         let output = Output {
+            deletes: Vec::new(),
             path: self.path,
             size: self.writer.bytes_written() as u64,
             rows: self.evidence.iter().map(|group| group.rows as u64).sum(),

@@ -2,6 +2,7 @@
 
 mod auth;
 mod client;
+mod list;
 
 use std::sync::Arc;
 
@@ -17,8 +18,17 @@ use super::{Catalog, Loaded, Update};
 use crate::CommitOutcome;
 use crate::iceberg::model::Metadata;
 
-pub(super) struct Rest {
+/// What the tables of one catalog share.
+pub(super) struct Server {
     client: Client,
+    /// With the prefix.
+    root: Url,
+    /// Between the levels of a namespace, ready for a URL.
+    separator: String,
+}
+
+pub(super) struct Rest {
+    server: Arc<Server>,
     table_url: Url,
     /// The table, for messages.
     name: String,
@@ -40,14 +50,12 @@ fn strings(json: &Json) -> impl Iterator<Item = (String, String)> {
         .filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned())))
 }
 
-impl Rest {
-    pub(super) async fn connect(
-        uri: &str,
-        properties: &Properties,
-        storage: &Storage,
-        namespace: &[String],
-        table: &str,
-    ) -> Result<Self> {
+fn escape(name: &str) -> String {
+    form_urlencoded::byte_serialize(name.as_bytes()).collect::<String>().replace('+', "%20")
+}
+
+impl Server {
+    pub(super) async fn connect(uri: &str, properties: &Properties, storage: &Storage) -> Result<Self> {
         let client = Client::new(uri, properties, storage.settings())?;
         let mut config_url = endpoint(uri, ["config"])?;
         if let Some(warehouse) = properties.get("warehouse") {
@@ -62,38 +70,63 @@ impl Rest {
             .chain(strings(&reply.body["overrides"]))
             .collect();
 
-        let mut table_url = endpoint(merged.get("uri").map_or(uri, |uri| uri.trim()), [])?;
+        let mut root = endpoint(merged.get("uri").map_or(uri, |uri| uri.trim()), [])?;
         // Servers send the prefix and the separator ready for a URL.
         let prefix =
             merged.get("prefix").map(|prefix| prefix.trim_matches('/')).filter(|prefix| !prefix.is_empty());
-        let separator = merged.get("namespace-separator").map_or("%1F", String::as_str);
-        let escape = |name: &str| {
-            form_urlencoded::byte_serialize(name.as_bytes()).collect::<String>().replace('+', "%20")
-        };
-        let levels = namespace.iter().map(|level| escape(level)).collect::<Vec<_>>().join(separator);
-        let root = prefix
-            .map_or_else(|| table_url.path().to_owned(), |prefix| format!("{}/{prefix}", table_url.path()));
-        table_url.set_path(&format!("{root}/namespaces/{levels}/tables/{}", escape(table)));
-        Ok(Self { client, table_url, name: format!("{}.{table}", namespace.join(".")) })
+        if let Some(prefix) = prefix {
+            root.set_path(&format!("{}/{prefix}", root.path()));
+        }
+        let separator = merged.get("namespace-separator").map_or("%1F", String::as_str).to_owned();
+        Ok(Self { client, root, separator })
+    }
+
+    fn url(&self, rest: &str) -> Url {
+        let mut url = self.root.clone();
+        url.set_path(&format!("{}/{rest}", self.root.path()));
+        url
+    }
+
+    fn levels(&self, namespace: &[String]) -> String {
+        namespace.iter().map(|level| escape(level)).collect::<Vec<_>>().join(&self.separator)
+    }
+}
+
+impl Rest {
+    pub(super) fn new(server: Arc<Server>, namespace: &[String], table: &str) -> Self {
+        let table_url =
+            server.url(&format!("namespaces/{}/tables/{}", server.levels(namespace), escape(table)));
+        Self { server, table_url, name: format!("{}.{table}", namespace.join(".")) }
+    }
+
+    async fn get(&self, url: &Url) -> Result<Json> {
+        let reply = self.server.client.get(url).await?;
+        match reply.status {
+            StatusCode::NOT_FOUND => Err(Error::not_found(format!(
+                "the catalog has no table {}; check the name and the `warehouse`",
+                self.name
+            ))),
+            status if status.is_success() && reply.body.is_object() => Ok(reply.body),
+            _ => Err(reply.refusal(&format!("load {}", self.name))),
+        }
     }
 }
 
 #[async_trait]
 impl Catalog for Rest {
     async fn load(&self) -> Result<Loaded> {
-        let mut reply = self.client.get(&self.table_url).await?;
-        match reply.status {
-            StatusCode::NOT_FOUND => Err(Error::not_found(format!(
-                "the catalog has no table {}; check the name and the `warehouse`",
-                self.name
-            ))),
-            status if status.is_success() && reply.body.is_object() => {
-                let metadata = Metadata::new(reply.body["metadata"].take())
-                    .map_err(|error| error.context(format!("cannot use {}", self.name)))?;
-                Ok(Loaded { metadata: Arc::new(metadata), version: None })
-            }
-            _ => Err(reply.refusal(&format!("load {}", self.name))),
-        }
+        let metadata = Metadata::new(self.get(&self.table_url).await?["metadata"].take())
+            .map_err(|error| error.context(format!("cannot use {}", self.name)))?;
+        Ok(Loaded { metadata: Arc::new(metadata), version: None })
+    }
+
+    async fn version(&self) -> Result<String> {
+        let mut url = self.table_url.clone();
+        url.set_query(Some("snapshots=refs"));
+        let body = self.get(&url).await?;
+        let facts = ["table-uuid", "last-updated-ms", "current-snapshot-id", "properties"]
+            .map(|key| &body["metadata"][key]);
+        Ok(json!([body["metadata-location"], facts]).to_string())
     }
 
     async fn commit(&self, base: &Loaded, update: &Update) -> CommitOutcome {
@@ -107,7 +140,7 @@ impl Catalog for Rest {
             "requirements": same_table.into_iter().chain([same_tip]).collect::<Json>(),
             "updates": [{"action": "add-snapshot", "snapshot": update.snapshot}, move_branch],
         });
-        match self.client.post(&self.table_url, &request).await {
+        match self.server.client.post(&self.table_url, &request).await {
             Ok(reply) => self.outcome(&reply, update).await,
             Err(Unanswered::NotSent(error)) => CommitOutcome::Rejected(error),
             Err(Unanswered::MaybeSent(error)) => CommitOutcome::Unknown(error),

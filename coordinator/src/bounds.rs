@@ -4,7 +4,7 @@ use sinter_proto::Retry;
 
 /// Times are in milliseconds.
 #[derive(Clone, Copy, Debug)]
-pub struct Policy {
+pub struct Bounds {
     /// How long a lease lasts without a heartbeat.
     pub lease_ms: u64,
     /// The longest time between heartbeats, which also carry progress and bring back cancellation.
@@ -33,7 +33,7 @@ pub struct Policy {
     pub keep_ms: u64,
 }
 
-impl Policy {
+impl Bounds {
     /// Nobody is watching, so it waits out long outages.
     pub const CLUSTER: Self = Self {
         lease_ms: 10_000,

@@ -1,0 +1,77 @@
+//! Values that flags, the config file and table properties share, with the range that makes sense for each.
+
+use sinter_proto::CommitEvery;
+use sinter_proto::commit_every::Amount;
+
+use crate::units::{parse_duration, parse_size};
+use crate::{Error, Result};
+
+/// A size from 1 KiB up.
+pub fn positive_size(text: &str) -> Result<u64> {
+    Some(parse_size(text)?)
+        .filter(|size| *size >= 1024)
+        .ok_or_else(|| Error::usage(format!("`{text}` is under 1 KiB; add a unit, as in 128MB")))
+}
+
+/// A whole number from 1 up.
+pub fn count(text: &str) -> Result<u64> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|count| *count > 0)
+        .ok_or_else(|| Error::usage(format!("`{text}` is not a whole number from 1 up")))
+}
+
+/// Such as `0.3` or `30%`.
+pub fn share(text: &str) -> Result<f64> {
+    let number = |text: &str| text.trim().parse::<f64>().ok();
+    let share = text.strip_suffix('%').map_or_else(|| number(text), |percent| Some(number(percent)? / 100.0));
+    share.filter(|share| *share > 0.0 && *share <= 1.0).ok_or_else(|| {
+        Error::usage(format!("`{text}` is not a share above 0 and up to 1; write it like 0.3 or 30%"))
+    })
+}
+
+/// The error for a key that is none of `known`, with the likeliest of them.
+pub fn unknown_key(key: &str, known: &[&str]) -> Error {
+    let likeness = |known: &&&str| (1000.0 * strsim::jaro_winkler(&key.to_lowercase(), known)) as u32;
+    let error = Error::usage(format!("unknown key `{key}`"));
+    match known.iter().max_by_key(likeness).filter(|known| likeness(known) > 850) {
+        Some(close) => error.remedy(format!("did you mean `{close}`?")),
+        None => error.remedy(format!("the keys here are {}", known.join(", "))),
+    }
+}
+
+/// A batch as a number of groups, a size or a time.
+pub fn commit_every(text: &str) -> Result<CommitEvery> {
+    let amount = match (text.trim().parse(), parse_size(text), parse_duration(text)) {
+        (Ok(groups @ 1..), ..) => Amount::Groups(groups),
+        (_, Ok(1..), Ok(_)) => {
+            return Err(Error::usage(format!(
+                "`{text}` could be a size or a time; write the unit as MB or min"
+            )));
+        }
+        (_, Ok(bytes @ 1..), _) => Amount::InputBytes(bytes),
+        (_, _, Ok(time)) if time.as_millis() > 0 => Amount::Ms(time.as_millis() as u64),
+        _ => {
+            return Err(Error::usage(format!(
+                "`{text}` is not a number of groups, a size or a time above zero; write it like 100, 500GB or 15min"
+            )));
+        }
+    };
+    Ok(CommitEvery { amount: Some(amount) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::MIB;
+
+    #[test]
+    fn a_batch_is_groups_bytes_or_time_and_never_a_guess() {
+        let read = |text| commit_every(text).ok().and_then(|every| every.amount);
+        assert_eq!(read(" 10 "), Some(Amount::Groups(10)));
+        assert_eq!(read("10MB"), Some(Amount::InputBytes(10 * MIB)));
+        assert_eq!(read("10 min"), Some(Amount::Ms(600_000)));
+        assert_eq!(["10m", "0", "0s", "0GB", "-1", "often"].map(read), [None; 6]);
+    }
+}

@@ -1,0 +1,59 @@
+//! The task that carries out one job's effects, in order.
+
+use std::sync::Arc;
+
+use sinter_common::JobId;
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use uuid::Uuid;
+
+use crate::leader::Leader;
+use crate::policy::Guard;
+use crate::{Effect, Runner, Scheduler};
+
+/// The task ends once this is dropped and its effects are done.
+pub(crate) struct Lane {
+    effects: mpsc::UnboundedSender<Effect>,
+    interrupt: watch::Sender<bool>,
+}
+
+impl Lane {
+    pub(crate) fn start(leader: Arc<Leader>, job: JobId, tasks: &mut JoinSet<()>, runtime: &Handle) -> Self {
+        let ((effects, mut queue), (interrupt, interrupted)) =
+            (mpsc::unbounded_channel(), watch::channel(false));
+        let request = leader.peek(|scheduler, _| scheduler.request(job).cloned()).unwrap_or_default();
+        let run = async move {
+            let mut guard = Guard::new(&leader, job, &request, interrupted.clone());
+            let work = leader.durable.as_ref().map(|durable| durable.work.clone());
+            let mut runner = Runner::new(job, request, &*leader.tables, work, interrupted);
+            runner.share(guard.as_ref().and_then(Guard::table));
+            while let Some(effect) = queue.recv().await {
+                if let Some(guard) = &mut guard {
+                    guard.before(&effect).await;
+                }
+                let Some(event) = runner.perform(effect, sinter_common::now_ms(), Uuid::new_v4()).await
+                else {
+                    continue;
+                };
+                guard.iter_mut().for_each(|guard| guard.note(&event));
+                leader.peek(|scheduler, now_ms| scheduler.step(now_ms, job, event));
+                leader.stir(Scheduler::has_fresh_task);
+                // The next batch waits in the queue meanwhile.
+                if let Some(guard) = &mut guard {
+                    guard.check().await;
+                }
+            }
+        };
+        tasks.spawn_on(run, runtime);
+        Self { effects, interrupt }
+    }
+
+    pub(crate) fn send(&self, effect: Effect) {
+        match effect {
+            Effect::Interrupt => _ = self.interrupt.send_replace(true),
+            // A task that is gone has panicked, which ends the leadership.
+            effect => _ = self.effects.send(effect),
+        }
+    }
+}

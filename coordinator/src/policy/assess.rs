@@ -1,0 +1,214 @@
+//! Whether each partition is hot, and whether it is due. It does no I/O and reads no clock.
+
+use std::time::Duration;
+
+use sinter_common::units::{MIB, format_duration};
+use sinter_proto::Tiering;
+
+use super::look::{Content, Partition};
+use super::settings::Settings;
+use crate::planner::tier::{Pick, Tiers};
+use crate::planner::{deletes, select};
+
+/// How much lower the hot thresholds are in a table that is slow to plan.
+const URGENCY: u64 = 4;
+/// What a commit costs, as bytes that could be rewritten instead.
+const FIXED_COST: u64 = MIB;
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Stage {
+    Compact,
+    CompactDeletes,
+}
+
+/// What one stage would do in one partition.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Work {
+    pub(super) stage: Stage,
+    pub(super) files: u64,
+    pub(super) bytes: u64,
+}
+
+/// A table as it stands at one time.
+pub(super) struct Assessor<'a> {
+    settings: &'a Settings,
+    content: &'a Content,
+    now_ms: i64,
+    watermark_ms: i64,
+}
+
+impl Stage {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Compact => "compact",
+            Self::CompactDeletes => "compact-deletes",
+        }
+    }
+}
+
+impl Work {
+    /// The logarithm of the files that readers are spared for each byte.
+    pub(super) fn merit(&self) -> f64 {
+        (self.files as f64 / (self.bytes + FIXED_COST) as f64).log2()
+    }
+}
+
+fn shown(ms: u64) -> String {
+    format_duration(Duration::from_millis(ms))
+}
+
+impl<'a> Assessor<'a> {
+    pub(super) fn new(settings: &'a Settings, content: &'a Content, now_ms: i64) -> Self {
+        let mut assessor = Self { settings, content, now_ms, watermark_ms: now_ms };
+        // One row with a date far ahead must not move event time.
+        let begun =
+            content.partitions.iter().filter_map(|partition| Some((partition.period.as_ref()?, partition)));
+        let begun = begun.filter(|(period, _)| period.start <= now_ms);
+        let newest = begun.max_by_key(|(period, partition)| (period.start, partition.survey.last_write_ms));
+        let backfill =
+            newest.filter(|(period, partition)| period.end <= now_ms && assessor.is_written_to(partition));
+        assessor.watermark_ms =
+            backfill.map_or(now_ms, |(period, _)| period.start) - settings.lateness_ms as i64;
+        assessor
+    }
+
+    fn is_written_to(&self, partition: &Partition) -> bool {
+        let is_recent =
+            |then: i64| (self.now_ms.saturating_sub(then).max(0) as u64) < self.settings.cold_for_ms;
+        partition.survey.last_write_ms.is_some_and(is_recent)
+    }
+
+    pub(super) fn is_hot(&self, partition: &Partition) -> bool {
+        self.is_written_to(partition)
+            || partition.period.as_ref().is_some_and(|period| period.end > self.watermark_ms)
+    }
+
+    pub(super) fn is_slow_to_plan(&self) -> bool {
+        self.content.plan_ms > self.settings.plan_time_ms
+    }
+
+    fn threshold(&self, is_hot: bool, usual: u64) -> u64 {
+        if is_hot && self.is_slow_to_plan() { usual.div_ceil(URGENCY) } else { usual }
+    }
+
+    pub(super) fn tiers(&self, is_hot: bool) -> Tiers {
+        let (settings, own) = (self.settings, self.settings.by_heat(is_hot));
+        Tiers {
+            tiering: Tiering {
+                is_hot,
+                small_files: self.threshold(is_hot, own.small_files).max(2),
+                max_small_age_ms: settings.max_small_age_ms,
+                quiet_ms: settings.quiet_for_ms,
+            },
+            sizes: self.content.sizes,
+            deleted_share: own.deleted_share.unwrap_or(self.content.usual_deleted_share),
+            most_bytes: own.max_bytes,
+        }
+    }
+
+    /// The delete files that compacting them would remove, and how many make that due.
+    fn loose_deletes(&self, Partition { survey, .. }: &Partition, is_hot: bool) -> (u64, u64) {
+        let own = survey.files.iter().filter(|file| file.deleted_rows > 0).count() as u64;
+        let loose = if deletes::has_loose_deletes(survey) {
+            survey.delete_files.saturating_sub(own).max(1)
+        } else {
+            0
+        };
+        (loose, self.threshold(is_hot, self.settings.by_heat(is_hot).delete_files))
+    }
+
+    /// The stages that are due, in the order in which they should be done.
+    pub(super) fn work(&self, partition: &Partition) -> Vec<Work> {
+        let (is_hot, mut work) = (self.is_hot(partition), Vec::new());
+        let pick = self.tiers(is_hot).pick(&partition.survey, self.now_ms);
+        if !pick.files.is_empty() {
+            work.push(Work { stage: Stage::Compact, files: pick.files.len() as u64, bytes: pick.bytes() });
+        }
+        let (loose, threshold) = self.loose_deletes(partition, is_hot);
+        if self.settings.compacts_deletes && loose >= threshold {
+            let bytes = select::bytes(&deletes::files(&partition.survey));
+            work.push(Work { stage: Stage::CompactDeletes, files: loose, bytes });
+        }
+        work
+    }
+
+    /// How many of its files are small, and the facts that make it due or not.
+    pub(super) fn explain(&self, partition: &Partition) -> (u64, String) {
+        let (is_hot, settings) = (self.is_hot(partition), self.settings);
+        let tiers = self.tiers(is_hot);
+        let Pick { files, small, mergeable, alone, busy, beyond, is_overdue } =
+            tiers.pick(&partition.survey, self.now_ms);
+        let (loose, threshold) = self.loose_deletes(partition, is_hot);
+        let (wanted, hot) = (tiers.tiering.small_files, if is_hot { "hot-" } else { "" });
+        let facts = [
+            match self.is_written_to(partition) {
+                true => Some(format!("hot: written to within {}", shown(settings.cold_for_ms))),
+                false => Some(if is_hot { "hot: not behind the watermark" } else { "cold" }.to_owned()),
+            },
+            (small > 1).then(|| match mergeable as u64 {
+                0 => format!("merging would not make any of its {small} small files much larger"),
+                count if count < wanted && is_overdue && files.len() >= mergeable => {
+                    format!(
+                        "{count} small files can be merged, and one is older than {}",
+                        shown(settings.max_small_age_ms)
+                    )
+                }
+                count => format!("{count} of {small} small files can be merged, and {wanted} make it due"),
+            }),
+            (alone > 0).then(|| format!("files to rewrite for their deletes or their size: {alone}")),
+            (busy > 0).then(|| {
+                format!("files that writers changed within {}: {busy}", shown(settings.quiet_for_ms))
+            }),
+            (beyond > 0).then(|| format!("files beyond {hot}max-bytes: {beyond}")),
+            (loose > 0).then(|| match settings.compacts_deletes {
+                true => format!("delete files to compact: {loose}, and {threshold} make it due"),
+                false => format!("delete files that stay, because compact-deletes is off: {loose}"),
+            }),
+            (small <= 1 && alone + busy + beyond == 0 && loose == 0).then(|| "nothing to gain".to_owned()),
+        ];
+        (small as u64, facts.into_iter().flatten().collect::<Vec<_>>().join("; "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sinter_formats::PartitionSurvey;
+
+    use super::*;
+    use crate::options::sizes_for;
+
+    const HOUR: i64 = 3_600_000;
+
+    /// Each partition is an hour, with the hour at which it was last written to. The clock is at 100.
+    fn heat<const N: usize>(partitions: [(i64, i64); N]) -> [bool; N] {
+        let partition = |(hour, written): (i64, i64)| Partition {
+            survey: PartitionSurvey { last_write_ms: Some(written * HOUR), ..PartitionSurvey::default() },
+            period: Some(hour * HOUR..(hour + 1) * HOUR),
+            data_files: 0,
+            data_bytes: 0,
+        };
+        let content = Content {
+            totals: Default::default(),
+            sizes: sizes_for(MIB),
+            usual_deleted_share: 1.0,
+            partitions: partitions.map(partition).into(),
+            skipped: Vec::new(),
+            is_intake_due: None,
+            activity: Default::default(),
+            plan_ms: 0,
+            has_identifier: false,
+            obstacle: None,
+        };
+        let settings = Settings::usual();
+        let assessor = Assessor::new(&settings, &content, 100 * HOUR);
+        std::array::from_fn(|index| assessor.is_hot(&content.partitions[index]))
+    }
+
+    #[test]
+    fn cold_is_quiet_and_behind_the_watermark() {
+        assert_eq!(heat([(5, 100), (98, 98), (99, 99), (100, 100)]), [true, false, true, true]);
+        // A backfill holds event time back until it stops, and a stray future row does not move it.
+        assert_eq!(heat([(8, 90), (9, 90), (10, 100), (999, 90)]), [false, true, true, true]);
+        assert_eq!(heat([(8, 90), (9, 90), (10, 90)]), [false; 3]);
+    }
+}

@@ -1,0 +1,209 @@
+//! Which tables get a job now, and what each job takes.
+
+use std::collections::{BTreeMap, HashSet};
+
+use sinter_common::units::format_size;
+use sinter_proto::job_request::Stage as Asked;
+use sinter_proto::{CompactRequest, JobRequest, Publishing, Rest, Scope};
+use uuid::Uuid;
+
+use super::Policies;
+use super::assess::{Assessor, Stage};
+use super::settings::Mode;
+use super::watched::{Due, Watched};
+use crate::Scheduler;
+
+const WHO: &str = "policy";
+/// A job may have 4 times the groups of the one before, until this many have succeeded.
+const ROLL_OUT_JOBS: u64 = 4;
+/// Bounds a job's record.
+const MOST_PARTITIONS: usize = 500;
+const HOT_TARGETS_PER_GROUP: u64 = 2;
+/// In doublings of a table's rank.
+const SLOW_TO_PLAN_BONUS: f64 = 2.0;
+
+/// A table's next job, before the budget has its say.
+struct Candidate {
+    rank: f64,
+    stage: Stage,
+    is_hot: bool,
+    /// Each with its bytes.
+    partitions: Vec<(Vec<u8>, u64)>,
+    most_groups: Option<u64>,
+}
+
+/// The rests that have not ended.
+pub(super) fn rests<'a>(
+    scheduler: &'a Scheduler,
+    key: &str,
+    now_ms: u64,
+) -> impl Iterator<Item = &'a Rest> + use<'a> {
+    scheduler
+        .table(key)
+        .into_iter()
+        .flat_map(|record| &record.rests)
+        .filter(move |rest| rest.until_ms > now_ms)
+}
+
+/// Doubles with each minute of waiting.
+fn rank(due: &Due, since_ms: u64, now_ms: u64) -> f64 {
+    due.work.merit() + now_ms.saturating_sub(since_ms) as f64 / 60_000.0
+}
+
+/// The error says what the table waits for.
+fn candidate(
+    key: &str,
+    watched: &Watched,
+    scheduler: &Scheduler,
+    now_ms: u64,
+) -> Option<Result<Candidate, String>> {
+    let (settings, content) = watched.readable()?;
+    let is_wanted = settings.mode == Mode::On
+        && content.obstacle.is_none()
+        && (!watched.due.is_empty() || watched.is_to_publish(now_ms));
+    if !is_wanted || watched.job.is_some() || !watched.is_up_to_date() || scheduler.is_stopped(now_ms, key) {
+        return None;
+    }
+    if !settings.windows.is_empty() && !settings.windows.iter().any(|window| window.is_open(now_ms)) {
+        return Some(Err("none of its windows is open".to_owned()));
+    }
+    let resting: HashSet<_> = rests(scheduler, key, now_ms).flat_map(|rest| &rest.partitions).collect();
+    let mut due: Vec<_> = watched.due.iter().filter(|due| !resting.contains(&due.key.0)).collect();
+    if due.is_empty() {
+        let publication = Candidate {
+            rank: 0.0,
+            stage: Stage::Compact,
+            is_hot: true,
+            partitions: Vec::new(),
+            most_groups: None,
+        };
+        return Some(match rests(scheduler, key, now_ms).next() {
+            Some(rest) if !watched.is_to_publish(now_ms) || rest.partitions.is_empty() => {
+                Err(format!("it backs off, because {}", rest.reason))
+            }
+            _ => Ok(publication),
+        });
+    }
+    let successes = scheduler.table(key).map_or(0, |record| record.successes);
+    due.sort_by(|a, b| match successes {
+        0 => (a.is_hot, a.work.bytes).cmp(&(b.is_hot, b.work.bytes)),
+        _ => rank(b, b.since_ms, now_ms).total_cmp(&rank(a, a.since_ms, now_ms)),
+    });
+    // Stages take turns. Merging goes first, since it leaves fewer files whose deletes are to be compacted.
+    let is_merged_first = |own: &Due| {
+        let has_both =
+            || due.iter().any(|other| other.partition == own.partition && other.work.stage == Stage::Compact);
+        own.work.stage == Stage::CompactDeletes
+            && (!own.is_hot || watched.last_stage != Some(Stage::Compact))
+            && has_both()
+    };
+    let mut ready = due.iter().filter(|own| !is_merged_first(own));
+    let other_stage = ready.clone().find(|own| successes > 0 && Some(own.work.stage) != watched.last_stage);
+    let first = other_stage.or_else(|| ready.next())?;
+    let most_groups = (successes < ROLL_OUT_JOBS).then(|| 1 << (2 * successes));
+    let alike = due.iter().filter(|own| {
+        (own.work.stage, own.is_hot) == (first.work.stage, first.is_hot) && !is_merged_first(own)
+    });
+    let partitions = alike.take(most_groups.map_or(MOST_PARTITIONS, |most| most as usize));
+    let waited_since_ms = due.iter().map(|own| own.since_ms).min().max(watched.last_job_ms).unwrap_or(now_ms);
+    let is_slow = Assessor::new(settings, content, now_ms as i64).is_slow_to_plan();
+    Some(Ok(Candidate {
+        rank: rank(first, waited_since_ms, now_ms) + if is_slow { SLOW_TO_PLAN_BONUS } else { 0.0 },
+        stage: first.work.stage,
+        is_hot: first.is_hot,
+        partitions: partitions.map(|own| (own.key.0.clone(), own.work.bytes)).collect(),
+        most_groups,
+    }))
+}
+
+impl Candidate {
+    fn request(self, watched: &Watched, allowance: u64, now_ms: u64) -> Option<JobRequest> {
+        let (settings, content) = watched.readable()?;
+        let (own, tiers) = (
+            settings.by_heat(self.is_hot),
+            Assessor::new(settings, content, now_ms as i64).tiers(self.is_hot),
+        );
+        let (max_bytes, mut taken) = (own.max_bytes.min(allowance), 0);
+        // The first is taken whatever its size, since a partition's deletes cannot be done in parts.
+        let fitting = self.partitions.into_iter().enumerate().take_while(|(index, (_, bytes))| {
+            taken += bytes;
+            *index == 0 || taken <= max_bytes
+        });
+        let partitions = fitting.map(|(_, (key, _))| key).collect();
+        let is_folder = settings.as_folder && content.is_intake_due.is_some();
+        let options = CompactRequest {
+            target_size: Some(tiers.sizes.target),
+            delete_ratio_threshold: Some(tiers.deleted_share),
+            max_group_size: self.is_hot.then_some(HOT_TARGETS_PER_GROUP * tiers.sizes.target),
+            min_input_files: Some(2),
+            max_bytes: Some(max_bytes),
+            commit_every: Some(own.commit_every),
+            publishing: is_folder.then(|| Publishing { as_folder: true, ..Publishing::default() }),
+            unique_key: settings
+                .unique_key
+                .clone()
+                .filter(|key| content.has_identifier || !key.columns.is_empty()),
+            ..CompactRequest::default()
+        };
+        Some(JobRequest {
+            id: Uuid::new_v4().to_string(),
+            table: Some(watched.name.clone()),
+            stage: Some(match self.stage {
+                Stage::Compact => Asked::Compact(options),
+                Stage::CompactDeletes => Asked::CompactDeletes(options),
+            }),
+            scope: Some(Scope {
+                partitions,
+                tiering: Some(tiers.tiering),
+                most_groups: self.most_groups,
+                back_off_ms: settings.back_off_ms,
+            }),
+        })
+    }
+}
+
+/// Submits jobs for the tables that rank highest, as far as the budget goes, and tells the others
+/// what they wait for.
+pub(super) fn submit(
+    tables: &mut BTreeMap<String, Watched>,
+    policies: &Policies,
+    scheduler: &mut Scheduler,
+    now_ms: u64,
+) {
+    let mut candidates = Vec::new();
+    for (key, watched) in tables {
+        match candidate(key, watched, scheduler, now_ms) {
+            Some(Ok(candidate)) => candidates.push((key, watched, candidate)),
+            Some(Err(reason)) => watched.waits_for = reason,
+            None => watched.waits_for.clear(),
+        }
+    }
+    candidates.sort_by(|a, b| b.2.rank.total_cmp(&a.2.rank));
+    let (hourly, mut obstacle) = (policies.bytes_per_hour.unwrap_or(u64::MAX), None);
+    for (key, watched, candidate) in candidates {
+        if obstacle.is_none() {
+            let ((jobs, spent), needed) =
+                (scheduler.policy_load(now_ms), candidate.partitions.first().map_or(0, |(_, bytes)| *bytes));
+            // Whoever the budget cannot serve keeps those behind it waiting, or small jobs would starve it.
+            if jobs >= policies.jobs() {
+                obstacle =
+                    Some(format!("the budget's `jobs` is {}, and that many are at work", policies.jobs()));
+            } else if hourly.saturating_sub(spent) < needed.min(hourly) {
+                obstacle = Some(format!(
+                    "the budget's `bytes-per-hour` of {} is spent, or promised",
+                    format_size(hourly)
+                ));
+            } else {
+                let stage = candidate.stage;
+                let Some(request) = candidate.request(watched, hourly.saturating_sub(spent), now_ms) else {
+                    continue;
+                };
+                match scheduler.submit(now_ms, request, key.clone(), WHO) {
+                    Ok(job) => (watched.job, watched.last_stage) = (Some(job), Some(stage)),
+                    Err(error) => obstacle = Some(error.to_string()),
+                }
+            }
+        }
+        watched.waits_for = obstacle.clone().unwrap_or_default();
+    }
+}

@@ -1,0 +1,100 @@
+//! The signs in a table's recent commits that trip its breaker for a while.
+
+use std::collections::VecDeque;
+
+use super::settings::Settings;
+
+const REMEMBERED: usize = 20;
+const LOSSES_IN_A_CONFLICT: u64 = 10;
+const SLOW_COMMIT_FACTOR: u64 = 3;
+/// Less than this is noise in the time of a command.
+const LEAST_SLOWDOWN_MS: u64 = 1000;
+
+/// Each method gives the reason for a trip, if there is one.
+#[derive(Default)]
+pub(super) struct Health {
+    /// Conflicts less commits, in lost races.
+    strife: u64,
+    commits_ms: Times,
+    /// The last commit's time, if it was slow.
+    slow_ms: Option<u64>,
+    checks_ms: Times,
+}
+
+#[derive(Default)]
+struct Times(VecDeque<u64>);
+
+impl Times {
+    fn push(&mut self, ms: u64) {
+        self.0.push_front(ms);
+        self.0.truncate(REMEMBERED);
+    }
+
+    fn median(&self) -> Option<u64> {
+        let mut sorted = Vec::from(self.0.clone());
+        sorted.sort_unstable();
+        sorted.get(sorted.len() / 2).copied()
+    }
+}
+
+impl Health {
+    pub(super) fn conflict(&mut self, settings: &Settings) -> Option<String> {
+        self.add_strife(LOSSES_IN_A_CONFLICT, settings)
+    }
+
+    pub(super) fn lost_race(&mut self, settings: &Settings) -> Option<String> {
+        self.add_strife(1, settings)
+    }
+
+    fn add_strife(&mut self, amount: u64, settings: &Settings) -> Option<String> {
+        self.strife += amount;
+        (self.strife / LOSSES_IN_A_CONFLICT >= settings.max_conflicts).then(|| {
+            self.strife = 0;
+            format!("conflicts with other writers outnumbered commits by {}", settings.max_conflicts)
+        })
+    }
+
+    pub(super) fn commit(&mut self, took_ms: u64, settings: &Settings) -> Option<String> {
+        self.strife = self.strife.saturating_sub(LOSSES_IN_A_CONFLICT);
+        let limit_ms =
+            settings.slow_commit_ms.max(SLOW_COMMIT_FACTOR * self.commits_ms.median().unwrap_or(0));
+        let (is_slow, before) = (took_ms > limit_ms, self.slow_ms.take());
+        if is_slow && before.is_none() {
+            self.slow_ms = Some(took_ms);
+            return None;
+        }
+        // Slow commits are remembered too, so that a catalog which stays slow is got used to.
+        before.into_iter().chain([took_ms]).for_each(|ms| self.commits_ms.push(ms));
+        before
+            .filter(|_| is_slow)
+            .map(|first_ms| format!("two commits in a row were slow: {first_ms} ms and {took_ms} ms"))
+    }
+
+    pub(super) fn check(&mut self, took_ms: u64, settings: &Settings) -> Option<String> {
+        let is_slow = |usual_ms: &u64| {
+            took_ms as f64 > settings.check_slowdown * *usual_ms as f64
+                && took_ms > usual_ms + LEAST_SLOWDOWN_MS
+        };
+        let usual_ms = self.checks_ms.median().filter(is_slow);
+        self.checks_ms.push(took_ms);
+        usual_ms.map(|usual_ms| format!("the check-command slowed down, from {usual_ms} ms to {took_ms} ms"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_rise_trips() {
+        let (settings, mut health) = (Settings::usual(), Health::default());
+        for _ in 0..20 {
+            assert_eq!([health.conflict(&settings), health.commit(100, &settings)], [None, None]);
+        }
+        assert_eq!((1..).find(|_| health.lost_race(&settings).is_some()), Some(50));
+        let commits = [9000, 100, 9000, 9000].map(|ms| health.commit(ms, &settings).is_some());
+        assert_eq!(commits, [false, false, false, true]);
+        let checks = [100, 100, 1000, 100, 1200].map(|ms| health.check(ms, &settings).is_some());
+        assert_eq!(checks, [false, false, false, false, true]);
+    }
+}

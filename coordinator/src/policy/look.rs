@@ -1,0 +1,125 @@
+//! One reading of a table, cut down to what policies decide by.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::time::Instant;
+
+use sinter_common::{Error, Properties, Result};
+use sinter_formats::{Activity, Head, PartitionSurvey, Publishing, Skipped, Table, Totals};
+use sinter_proto::FileSizes;
+
+use super::settings::{Mode, Settings};
+use crate::options::sizes_for;
+use crate::planner::tier::Tiers;
+use crate::planner::with_arrivals;
+
+/// Below this share, the time of a partial reading says little of a whole one.
+const TELLING_SHARE: f64 = 0.2;
+
+pub(super) struct Look {
+    /// From before it was read, so that a change meanwhile is seen the next time.
+    pub(super) version: String,
+    /// Sinter's own.
+    pub(super) properties: Properties,
+    /// `None` if its settings are wrong, or switch it off.
+    pub(super) content: Option<Content>,
+}
+
+pub(super) struct Content {
+    pub(super) totals: Totals,
+    pub(super) sizes: FileSizes,
+    pub(super) usual_deleted_share: f64,
+    pub(super) partitions: Vec<Partition>,
+    pub(super) skipped: Vec<Skipped>,
+    /// For a table whose writers do not commit, whether it has files to publish.
+    pub(super) is_intake_due: Option<bool>,
+    pub(super) activity: Activity,
+    pub(super) plan_ms: u64,
+    pub(super) has_identifier: bool,
+    /// Why no commit could be made.
+    pub(super) obstacle: Option<Error>,
+}
+
+pub(super) struct Partition {
+    /// Only the files that a policy could take, and without their paths.
+    pub(super) survey: PartitionSurvey,
+    pub(super) period: Option<Range<i64>>,
+    pub(super) data_files: u64,
+    pub(super) data_bytes: u64,
+}
+
+impl Look {
+    /// `configured` are the settings without the table's properties. `None` if the table is as it was.
+    pub(super) async fn take(
+        table: &dyn Table,
+        configured: Settings,
+        last: Option<&Self>,
+        must_read: bool,
+    ) -> Result<Option<Self>> {
+        let known = last.map(|last| &last.version[..]);
+        let version = table.version(known).await?;
+        if !must_read && known == Some(&version) {
+            return Ok(None);
+        }
+        let wanted = |properties: &Properties| {
+            configured.clone().with_properties(properties).ok().filter(|settings| settings.mode != Mode::Off)
+        };
+        if last.map_or(configured.mode == Mode::Off, |last| last.content.is_none()) {
+            let properties = Settings::own_properties(table.properties().await?);
+            if wanted(&properties).is_none() {
+                return Ok(Some(Self { version, properties, content: None }));
+            }
+        }
+        let (started, head) = (Instant::now(), table.head().await?);
+        let properties = Settings::own_properties(head.properties());
+        let content = match wanted(&properties) {
+            Some(settings) => Some(
+                Content::of(&*head, &settings, started, last.and_then(|last| last.content.as_ref())).await?,
+            ),
+            None => None,
+        };
+        Ok(Some(Self { version, properties, content }))
+    }
+}
+
+impl Content {
+    async fn of(head: &dyn Head, settings: &Settings, started: Instant, last: Option<&Self>) -> Result<Self> {
+        let survey =
+            head.survey(None, Publishing { as_folder: settings.as_folder, ..Publishing::default() }).await?;
+        let (took_ms, totals) =
+            (started.elapsed().as_secs_f64() * 1000.0, with_arrivals(head.totals(), survey.intake.as_ref()));
+        let files = |totals: Totals| (totals.data_files + totals.delete_files + 1) as f64;
+        let plan_ms = match last {
+            Some(last) if head.share_read() < TELLING_SHARE => {
+                took_ms.max(last.plan_ms as f64 * files(totals) / files(last.totals))
+            }
+            _ => took_ms / head.share_read().max(TELLING_SHARE),
+        };
+        let sizes =
+            sizes_for(settings.target_size.map_or_else(|| head.target_size().map(|size| size.value), Ok)?);
+        // Once a write's files are merged, the table no longer shows it.
+        let earlier = last.iter().flat_map(|last| &last.partitions).map(|partition| &partition.survey);
+        let writes: HashMap<_, _> = earlier.map(|survey| (&survey.key, survey.last_write_ms)).collect();
+        let prune = |mut survey: PartitionSurvey| {
+            survey.last_write_ms = survey.last_write_ms.max(writes.get(&survey.key).copied().flatten());
+            let (data_files, data_bytes) =
+                (survey.files.len() as u64, survey.files.iter().map(|file| file.size).sum());
+            survey.files.retain(|file| Tiers::may_take(file, sizes));
+            survey.files.iter_mut().for_each(|file| file.path = String::new());
+            survey.files.shrink_to_fit();
+            Partition { period: survey.period(), survey, data_files, data_bytes }
+        };
+        Ok(Self {
+            totals,
+            sizes,
+            usual_deleted_share: head.thresholds().delete_ratio,
+            partitions: survey.partitions.into_iter().map(prune).collect(),
+            skipped: survey.skipped,
+            is_intake_due: survey.intake.map(|intake| intake.is_due),
+            activity: head.activity().await?,
+            plan_ms: plan_ms.ceil() as u64,
+            has_identifier: head.key_names(&[]).is_ok(),
+            obstacle: head.check_writable().err(),
+        })
+    }
+}

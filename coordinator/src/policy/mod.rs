@@ -1,0 +1,23 @@
+//! Unattended compaction. `docs/policies.md` is its manual.
+//!
+//! The watcher finds tables, looks at those that change, and submits jobs where they are due. What
+//! it knows is only in memory: all that must outlive a leader is in the scheduler's records.
+
+mod assess;
+mod choose;
+mod command;
+mod config;
+mod guard;
+mod health;
+mod look;
+mod origin;
+mod pattern;
+mod settings;
+mod status;
+mod watched;
+mod watcher;
+mod window;
+
+pub use config::Policies;
+pub(crate) use guard::Guard;
+pub(crate) use watcher::{Setup, Watcher};

@@ -1,0 +1,88 @@
+//! Lists a catalog, or the folders of a pattern.
+
+use std::sync::Arc;
+
+use sinter_common::{Error, Result};
+use sinter_formats::{Address, Finder, Table};
+use sinter_proto::TableName;
+use tokio::sync::OnceCell;
+
+use super::Setup;
+use super::pattern::{Pattern, glob};
+use crate::{Source, Target};
+
+/// A place in which tables are found. They share its clients.
+pub(super) struct Origin {
+    pub(super) pattern: Pattern,
+    /// Any table in it, for its settings and storage.
+    target: Result<Target>,
+    finder: OnceCell<Finder>,
+}
+
+/// A table that a pattern matches.
+pub(super) struct Found {
+    pub(super) key: String,
+    pub(super) name: TableName,
+    /// Its version, if the listing shows that.
+    pub(super) version: Option<String>,
+}
+
+impl Origin {
+    pub(super) fn new(pattern: Pattern, setup: &Setup) -> Self {
+        let name = match pattern.clone() {
+            Pattern::Name { catalog, rest } => TableName { catalog, name: rest, ..TableName::default() },
+            Pattern::Path { root, .. } => TableName { location: root, ..TableName::default() },
+        };
+        let target = setup.tables.find(&name).and_then(|source| {
+            source.target().cloned().ok_or_else(|| Error::invalid("its tables cannot be listed"))
+        });
+        Self { pattern, target, finder: OnceCell::new() }
+    }
+
+    fn target(&self, name: &TableName) -> Result<Target> {
+        let mut target = self.target.clone()?;
+        match &mut target.address {
+            Address::Path { location, .. } => location.clone_from(&name.location),
+            Address::Catalog { namespace, table, .. } => {
+                (*namespace, *table) = (name.namespace.clone(), name.name.clone())
+            }
+        }
+        Ok(target)
+    }
+
+    pub(super) async fn list(&self, setup: &Setup) -> Result<Vec<Found>> {
+        let (Target { address, storage, .. }, mut listed) = (self.target.clone()?, Vec::new());
+        let patterns: Vec<_> = setup.policies.patterns().filter(|own| own.origin() == self.pattern).collect();
+        if let Address::Catalog { catalog, properties, .. } = &address {
+            let finder =
+                self.finder.get_or_try_init(|| Finder::connect(catalog, properties, &storage)).await?;
+            for found in finder.list(&|namespace| patterns.iter().any(|own| own.may_reach(namespace))).await?
+            {
+                let name = TableName {
+                    catalog: catalog.clone(),
+                    namespace: found.namespace,
+                    name: found.table,
+                    ..TableName::default()
+                };
+                listed.push((name, found.version));
+            }
+        } else if let Pattern::Path { root, levels } = &self.pattern {
+            let folders = sinter_formats::folders(&storage, root, levels, glob).await?;
+            listed.extend(
+                folders.into_iter().map(|location| (TableName { location, ..TableName::default() }, None)),
+            );
+        }
+        listed.retain(|(name, _)| patterns.iter().any(|own| own.matches(name)));
+        listed
+            .into_iter()
+            .map(|(name, version)| Ok(Found { key: self.target(&name)?.key(), name, version }))
+            .collect()
+    }
+
+    pub(super) async fn open(&self, name: &TableName) -> Result<Arc<dyn Table>> {
+        match self.finder.get() {
+            Some(finder) => Ok(finder.open(&name.namespace, &name.name)),
+            None => self.target(name)?.open().await,
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Why each table and partition is, or is not, being compacted.
+
+use sinter_common::monitor::Metrics;
+use sinter_common::{Error, Result};
+use sinter_proto::{PartitionStatus, TableStatus};
+
+use super::Watcher;
+use super::assess::Assessor;
+use super::choose::rests;
+use super::look::Partition;
+use super::settings::Mode;
+use super::watched::Watched;
+use crate::Scheduler;
+use crate::leader::Leader;
+
+const STATES: [&str; 9] =
+    ["healthy", "waiting", "working", "observed", "off", "paused", "stopped", "broken", "new"];
+
+impl Watcher {
+    /// A pattern whose tables cannot be listed is among them, as a broken one.
+    pub(crate) fn statuses(&self, leader: &Leader) -> Vec<TableStatus> {
+        let state = self.state();
+        let unlisted = state.origins.iter().filter_map(|(pattern, listing)| {
+            let reason = format!("its tables cannot be listed: {}", listing.trouble.as_ref()?);
+            Some(TableStatus {
+                table: pattern.to_string(),
+                state: "broken".to_owned(),
+                reason,
+                ..TableStatus::default()
+            })
+        });
+        leader.peek(|scheduler, now_ms| {
+            unlisted
+                .chain(state.tables.iter().map(|(key, watched)| status(key, watched, scheduler, now_ms)))
+                .collect()
+        })
+    }
+
+    /// A table that no policy watches can be paused all the same, and `must_be_watched` is then false.
+    pub(crate) fn status(
+        &self,
+        leader: &Leader,
+        key: &str,
+        name: String,
+        must_be_watched: bool,
+    ) -> Result<TableStatus> {
+        let state = self.state();
+        let Some(watched) = state.tables.get(key) else {
+            let paused_by = leader.peek(|scheduler, _| scheduler.paused_by(key).cloned());
+            let (state, reason) = (
+                if paused_by.is_some() { "paused" } else { "off" }.to_owned(),
+                "no policy watches it".to_owned(),
+            );
+            if must_be_watched && paused_by.is_none() {
+                return Err(Error::not_found(format!(
+                    "no policy watches {name}; see `sinter tables list`, or add it under [tables] in the coordinator's sinter.toml"
+                )));
+            }
+            return Ok(TableStatus {
+                table: name,
+                mode: Mode::Off.name().to_owned(),
+                state,
+                reason,
+                paused_by,
+                ..TableStatus::default()
+            });
+        };
+        let (mut status, resting, now_ms) = leader.peek(|scheduler, now_ms| {
+            (
+                status(key, watched, scheduler, now_ms),
+                Vec::from_iter(rests(scheduler, key, now_ms).cloned()),
+                now_ms,
+            )
+        });
+        status.settings = watched.settings.as_ref().unwrap_or(&watched.configured).facts();
+        let Some((settings, content)) = watched.readable() else { return Ok(status) };
+        let assessor = Assessor::new(settings, content, now_ms as i64);
+        let describe = |partition: &Partition| {
+            let ((small_files, mut reason), survey) = (assessor.explain(partition), &partition.survey);
+            if let Some(rest) = resting.iter().find(|rest| rest.partitions.contains(&survey.key.0)) {
+                reason = format!("{reason}; it backs off, because {}", rest.reason);
+            }
+            PartitionStatus {
+                partition: survey.label.clone(),
+                is_hot: assessor.is_hot(partition),
+                data_files: partition.data_files,
+                data_bytes: partition.data_bytes,
+                small_files,
+                delete_files: survey.delete_files,
+                due: assessor.work(partition).first().map(|work| work.stage.name().to_owned()),
+                reason,
+            }
+        };
+        Ok(TableStatus {
+            partitions: content.partitions.iter().map(describe).collect(),
+            skipped: content.skipped.clone(),
+            ..status
+        })
+    }
+
+    pub(crate) fn describe(&self, leader: &Leader, metrics: &mut Metrics) {
+        let tables = self.statuses(leader);
+        let counts =
+            STATES.map(|state| (state, tables.iter().filter(|table| table.state == state).count() as u64));
+        metrics.gauges("tables", "The tables that policies watch", "state", &counts);
+        metrics.gauge(
+            "due_files",
+            "Files that policies are due to compact",
+            tables.iter().map(|table| table.backlog_files).sum(),
+        );
+        metrics.gauge("due_bytes", "Their size", tables.iter().map(|table| table.backlog_bytes).sum());
+        let oldest_ms = tables.iter().map(|table| table.backlog_ms).max().unwrap_or(0);
+        metrics.gauge("due_age_seconds", "How long the oldest partition has been due", oldest_ms / 1000);
+        metrics.counter(
+            "manifest_reads",
+            "Iceberg manifests and manifest lists read",
+            sinter_formats::iceberg::manifest_reads(),
+        );
+    }
+}
+
+fn status(key: &str, watched: &Watched, scheduler: &Scheduler, now_ms: u64) -> TableStatus {
+    let (record, content, (backlog_files, backlog_bytes)) =
+        (scheduler.table(key), watched.content(), watched.backlog());
+    let status = TableStatus {
+        table: watched.name.to_string(),
+        mode: watched.settings.as_ref().unwrap_or(&watched.configured).mode.name().to_owned(),
+        totals: content.map(|content| content.totals),
+        backlog_files,
+        backlog_bytes,
+        backlog_ms: watched.due.iter().map(|due| now_ms.saturating_sub(due.since_ms)).max().unwrap_or(0),
+        plan_ms: content.map_or(0, |content| content.plan_ms),
+        job: watched.job.map(|job| job.to_string()),
+        paused_by: scheduler.paused_by(key).cloned(),
+        other_compactor: content.and_then(|content| content.activity.other_compactor.clone()),
+        duplicate_keys: record.and_then(|record| record.duplicate_keys),
+        breaker: scheduler.breaker(now_ms, key).cloned(),
+        successes: record.map_or(0, |record| record.successes),
+        ..TableStatus::default()
+    };
+    let (state, reason) = state(watched, &status, now_ms);
+    TableStatus { state: state.to_owned(), reason, ..status }
+}
+
+fn state(watched: &Watched, status: &TableStatus, now_ms: u64) -> (&'static str, String) {
+    if let Some(who) = &status.paused_by {
+        return ("paused", format!("paused by {who}, until `sinter resume`"));
+    }
+    if let Some(breaker) = &status.breaker {
+        let until = match breaker.until_ms {
+            Some(until_ms) => {
+                format!("it is tried again in {} s", until_ms.saturating_sub(now_ms).div_ceil(1000))
+            }
+            None => format!("look into it, then run `sinter resume {}`", status.table),
+        };
+        return ("stopped", format!("{}; {until}", breaker.reason));
+    }
+    let settings = match (&watched.trouble, &watched.settings) {
+        (Some((error, _)), _) | (_, Err(error)) => return ("broken", error.to_string()),
+        (None, Ok(settings)) => settings,
+    };
+    let (is_due, files) = (!watched.due.is_empty() || watched.is_to_publish(now_ms), status.backlog_files);
+    match (settings.mode, watched.content()) {
+        (Mode::Off, _) if watched.look.is_some() => {
+            ("off", format!("switched off by {}", settings.source_of("mode")))
+        }
+        (_, None) => ("new", "it has not been read yet".to_owned()),
+        (Mode::On, Some(content)) if let Some(error) = &content.obstacle => ("broken", error.to_string()),
+        _ if let Some(job) = &status.job => ("working", format!("job {job}")),
+        (Mode::Observe, _) if is_due && files == 0 => ("observed", "would publish its new files".to_owned()),
+        (Mode::Observe, _) if is_due => ("observed", format!("would compact {files} files")),
+        _ if is_due && watched.waits_for.is_empty() => ("waiting", "it is being read".to_owned()),
+        _ if is_due => ("waiting", watched.waits_for.clone()),
+        (_, Some(content)) if content.is_intake_due == Some(true) => {
+            ("healthy", "its new files wait for `publish-every`".to_owned())
+        }
+        _ => ("healthy", "no partition is due".to_owned()),
+    }
+}

@@ -1,0 +1,235 @@
+//! All that the watcher knows of one table.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use sinter_common::{Error, JobId, PartitionKey, Result};
+use sinter_formats::Table;
+use sinter_proto::{Retry, TableName};
+
+use super::Policies;
+use super::assess::{Assessor, Stage, Work};
+use super::health::Health;
+use super::look::{Content, Look};
+use super::pattern::Pattern;
+use super::settings::{Mode, Settings};
+
+const LONGEST_RETRY_MS: u64 = 600_000;
+/// After this long without a change, what was read of a table is let go.
+const IDLE_MS: u64 = 600_000;
+
+pub(super) struct Watched {
+    pub(super) name: TableName,
+    /// Those whose last listing had it.
+    pub(super) origins: BTreeSet<Pattern>,
+    pub(super) table: Option<Arc<dyn Table>>,
+    pub(super) configured: Settings,
+    pub(super) settings: Result<Settings>,
+    pub(super) look: Option<Arc<Look>>,
+    /// Why the last look failed, and how many in a row have.
+    pub(super) trouble: Option<(Error, u32)>,
+    pub(super) listed: Option<Listed>,
+    /// When the look that is under way began.
+    pub(super) looking_since_ms: Option<u64>,
+    last_look_ms: u64,
+    /// No job is chosen from a look that began before this.
+    outdated_ms: Option<u64>,
+    /// Whether the next look reads the table even if it has not changed.
+    pub(super) must_read: bool,
+    /// When it last changed, if its metadata is still held.
+    changed_ms: Option<u64>,
+    pub(super) due: Vec<Due>,
+    next_assessment_ms: u64,
+    pub(super) job: Option<JobId>,
+    pub(super) last_job_ms: Option<u64>,
+    pub(super) last_stage: Option<Stage>,
+    /// Why it has no job although it is due.
+    pub(super) waits_for: String,
+    pub(super) health: Health,
+}
+
+/// What a catalog's listing said of the table.
+pub(super) struct Listed {
+    pub(super) version: String,
+    pub(super) at_ms: u64,
+    pub(super) every_ms: u64,
+}
+
+/// A partition that needs a stage.
+pub(super) struct Due {
+    /// Its place in the look.
+    pub(super) partition: usize,
+    pub(super) key: PartitionKey,
+    pub(super) is_hot: bool,
+    pub(super) work: Work,
+    pub(super) since_ms: u64,
+}
+
+impl Watched {
+    pub(super) fn new(name: TableName, policies: &Policies) -> Self {
+        let configured = policies.settings(&name);
+        Self {
+            name,
+            origins: BTreeSet::new(),
+            table: None,
+            settings: Ok(configured.clone()),
+            configured,
+            look: None,
+            trouble: None,
+            listed: None,
+            looking_since_ms: None,
+            last_look_ms: 0,
+            outdated_ms: Some(0),
+            must_read: false,
+            changed_ms: None,
+            due: Vec::new(),
+            next_assessment_ms: 0,
+            job: None,
+            last_job_ms: None,
+            last_stage: None,
+            waits_for: String::new(),
+            health: Health::default(),
+        }
+    }
+
+    pub(super) fn content(&self) -> Option<&Content> {
+        self.look.as_ref()?.content.as_ref()
+    }
+
+    /// Its settings and content, unless something keeps policies from it.
+    pub(super) fn readable(&self) -> Option<(&Settings, &Content)> {
+        let settings = self.settings.as_ref().ok().filter(|settings| settings.mode != Mode::Off);
+        settings.zip(self.content()).filter(|_| self.trouble.is_none())
+    }
+
+    pub(super) fn is_up_to_date(&self) -> bool {
+        self.outdated_ms.is_none()
+    }
+
+    fn check_every_ms(&self) -> u64 {
+        self.settings.as_ref().unwrap_or(&self.configured).check_every_ms
+    }
+
+    fn settle(&mut self) {
+        let configured = self.configured.clone();
+        self.settings = self
+            .look
+            .iter()
+            .try_fold(configured, |settings, look| settings.with_properties(&look.properties));
+        self.next_assessment_ms = 0;
+    }
+
+    /// The config has changed, and with it perhaps the way to reach the table.
+    pub(super) fn configure(&mut self, policies: &Policies, now_ms: u64) {
+        let shaping = |settings: &Result<Settings>| {
+            settings
+                .as_ref()
+                .ok()
+                .map(|settings| (settings.mode == Mode::Off, settings.target_size, settings.as_folder))
+        };
+        let before = shaping(&self.settings);
+        (self.configured, self.table) = (policies.settings(&self.name), None);
+        self.settle();
+        let has_obstacle =
+            self.trouble.is_some() || self.content().is_some_and(|content| content.obstacle.is_some());
+        if has_obstacle || self.looking_since_ms.is_some() || shaping(&self.settings) != before {
+            (self.must_read, self.outdated_ms) = (true, Some(now_ms));
+        }
+    }
+
+    pub(super) fn set_job(&mut self, job: Option<JobId>, now_ms: u64) {
+        if self.job.is_some() && self.job != job {
+            (self.last_job_ms, self.outdated_ms) = (Some(now_ms), Some(now_ms));
+        }
+        self.job = job;
+    }
+
+    /// Since when it has needed a look, if it does.
+    pub(super) fn wants_look(&self, now_ms: u64) -> Option<u64> {
+        let every_ms = self.check_every_ms();
+        let is_known = |listed: &Listed| {
+            let is_same = self.look.as_ref().is_some_and(|look| look.version == listed.version);
+            listed.every_ms <= every_ms && (is_same || listed.at_ms < self.last_look_ms)
+        };
+        let wait_ms = match &self.trouble {
+            _ if self.looking_since_ms.is_some() => return None,
+            _ if self.outdated_ms.is_some() => return self.outdated_ms,
+            Some((_, tries)) => {
+                Retry { tries: 0, first_ms: every_ms, most_ms: LONGEST_RETRY_MS }.pause_ms(*tries)
+            }
+            None if self.listed.as_ref().is_some_and(is_known) => return None,
+            None => every_ms,
+        };
+        Some(self.last_look_ms + wait_ms).filter(|then| *then <= now_ms)
+    }
+
+    pub(super) fn looked(&mut self, result: Result<Option<Look>>, now_ms: u64) {
+        self.last_look_ms = self.looking_since_ms.take().unwrap_or(now_ms);
+        self.outdated_ms = self.outdated_ms.filter(|then| *then > self.last_look_ms);
+        match result {
+            Ok(look) => {
+                (self.trouble, self.must_read) = (None, self.must_read && self.outdated_ms.is_some());
+                if let Some(look) = look {
+                    (self.look, self.changed_ms) = (Some(Arc::new(look)), Some(now_ms));
+                    self.settle();
+                }
+            }
+            Err(error) => {
+                let tries = self.trouble.take().map_or(0, |(_, tries)| tries);
+                if tries == 0 {
+                    tracing::warn!(table = %self.name, cause = %error, "table cannot be read");
+                }
+                // It may have been made anew, even in another format.
+                (self.trouble, self.table, self.must_read) = (Some((error, tries + 1)), None, true);
+                self.next_assessment_ms = 0;
+            }
+        }
+    }
+
+    /// The table, once, when it has been idle for long.
+    pub(super) fn take_idle(&mut self, now_ms: u64) -> Option<Arc<dyn Table>> {
+        self.changed_ms
+            .take_if(|then| *then + IDLE_MS <= now_ms && self.job.is_none())
+            .and_then(|_| self.table.clone())
+    }
+
+    /// Partitions turn cold and files grow old without any change of the table.
+    pub(super) fn assess(&mut self, now_ms: u64) {
+        if now_ms < self.next_assessment_ms {
+            return;
+        }
+        self.next_assessment_ms = now_ms + self.check_every_ms();
+        let before: HashMap<_, _> = self.due.drain(..).map(|due| (due.key, due.since_ms)).collect();
+        let Some((settings, content)) = self.readable() else { return };
+        let (assessor, mut due) = (Assessor::new(settings, content, now_ms as i64), Vec::new());
+        for (index, partition) in content.partitions.iter().enumerate() {
+            let key = &partition.survey.key;
+            due.extend(assessor.work(partition).into_iter().map(|work| Due {
+                partition: index,
+                key: key.clone(),
+                is_hot: assessor.is_hot(partition),
+                work,
+                since_ms: before.get(key).copied().unwrap_or(now_ms),
+            }));
+        }
+        let is_news = settings.mode == Mode::Observe && before.is_empty() && !due.is_empty();
+        self.due = due;
+        if is_news {
+            let (files, bytes) = self.backlog();
+            tracing::info!(table = %self.name, files, bytes, "would compact");
+        }
+    }
+
+    /// The files and bytes that are due.
+    pub(super) fn backlog(&self) -> (u64, u64) {
+        self.due.iter().fold((0, 0), |(files, bytes), due| (files + due.work.files, bytes + due.work.bytes))
+    }
+
+    /// Whether a folder's new files are to be published although nothing is to be merged.
+    pub(super) fn is_to_publish(&self, now_ms: u64) -> bool {
+        self.readable().is_some_and(|(settings, content)| {
+            content.is_intake_due == Some(true)
+                && self.last_job_ms.is_none_or(|then| then + settings.publish_every_ms <= now_ms)
+        })
+    }
+}

@@ -1,0 +1,233 @@
+//! The loop that lists origins, looks at tables and submits jobs. Each listing and each look is a
+//! task of its own, so that one which hangs delays no other.
+
+use std::collections::{BTreeMap, HashSet};
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures::FutureExt;
+use sinter_common::{Error, Result};
+use sinter_formats::Table;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use super::look::Look;
+use super::origin::{Found, Origin};
+use super::pattern::Pattern;
+use super::watched::{Listed, Watched};
+use super::{Policies, choose};
+use crate::leader::Leader;
+use crate::{Scheduler, Tables};
+
+const TICK: Duration = Duration::from_millis(200);
+/// In each origin.
+const LOOKS_AT_ONCE: usize = 8;
+/// A look that has taken this long no longer counts as one of those.
+const SLOW_LOOK_MS: u64 = 5000;
+const PATIENCE: Duration = Duration::from_secs(1800);
+
+/// What a config file gives the watcher.
+pub(crate) struct Setup {
+    pub(crate) tables: Arc<dyn Tables>,
+    pub(crate) policies: Policies,
+}
+
+#[derive(Default)]
+pub(crate) struct Watcher(Mutex<State>);
+
+/// It is locked before the scheduler, never after.
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) setup: Option<Arc<Setup>>,
+    pub(super) origins: BTreeMap<Pattern, Listing>,
+    /// By the keys that jobs have for them.
+    pub(super) tables: BTreeMap<String, Watched>,
+}
+
+pub(super) struct Listing {
+    origin: Arc<Origin>,
+    every_ms: u64,
+    /// `None` while it is being listed.
+    next_ms: Option<u64>,
+    pub(super) trouble: Option<Error>,
+}
+
+/// The table, and what it is like if it has changed.
+type Looked = (Arc<dyn Table>, Option<Box<Look>>);
+
+enum News {
+    Listed(Arc<Origin>, u64, Result<Vec<Found>>),
+    Looked(String, Arc<Origin>, Result<Looked>),
+    None,
+}
+
+/// One odd table must neither hang for good nor bring the leader down.
+async fn bounded<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    match tokio::time::timeout(PATIENCE, AssertUnwindSafe(work).catch_unwind()).await {
+        Ok(Ok(result)) => result,
+        Ok(Err(_)) => Err(Error::invalid("the coordinator met a fault of its own; report it with its log")),
+        Err(_) => Err(Error::unavailable("reading it took over 30 minutes")),
+    }
+}
+
+impl Watcher {
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Call it before the leader runs, so that resumed jobs have their settings.
+    pub(crate) fn configure(&self, setup: Arc<Setup>, now_ms: u64) {
+        let State { setup: current, origins, tables } = &mut *self.state();
+        let listing = |pattern: Pattern| Listing {
+            every_ms: setup.policies.list_every_ms(&pattern),
+            origin: Arc::new(Origin::new(pattern, &setup)),
+            next_ms: Some(0),
+            trouble: None,
+        };
+        *origins =
+            setup.policies.patterns().map(|pattern| (pattern.origin(), listing(pattern.origin()))).collect();
+        tables.retain(|_, watched| {
+            let own = setup.policies.patterns().filter(|pattern| pattern.matches(&watched.name));
+            watched.origins = own.map(Pattern::origin).collect();
+            watched.configure(&setup.policies, now_ms);
+            !watched.origins.is_empty()
+        });
+        *current = Some(setup);
+    }
+
+    /// Runs for as long as it is polled.
+    pub(crate) async fn run(leader: Arc<Leader>, mut setups: watch::Receiver<Arc<Setup>>) {
+        let (watcher, mut tasks) = (&leader.watcher, JoinSet::new());
+        loop {
+            if setups.has_changed().unwrap_or(false) {
+                watcher.configure(setups.borrow_and_update().clone(), leader.now_ms());
+            }
+            watcher.state().turn(&leader, &mut tasks);
+            leader.stir(Scheduler::has_fresh_task);
+            let first = tokio::select! {
+                Some(news) = tasks.join_next() => Some(news),
+                () = tokio::time::sleep(TICK) => None,
+            };
+            for news in first.into_iter().chain(std::iter::from_fn(|| tasks.try_join_next())).flatten() {
+                watcher.state().hear(news, leader.now_ms());
+            }
+        }
+    }
+}
+
+impl State {
+    fn turn(&mut self, leader: &Leader, tasks: &mut JoinSet<News>) {
+        let Some(setup) = self.setup.clone() else { return };
+        let (now_ms, jobs) = leader.peek(|scheduler, now_ms| (now_ms, scheduler.open_jobs()));
+        for listing in self.origins.values_mut() {
+            if listing.next_ms.take_if(|next_ms| *next_ms <= now_ms).is_some() {
+                let (origin, setup) = (listing.origin.clone(), setup.clone());
+                tasks.spawn(async move {
+                    let found = bounded(origin.list(&setup)).await;
+                    News::Listed(origin, now_ms, found)
+                });
+            }
+        }
+        for (key, watched) in &mut self.tables {
+            watched.set_job(jobs.get(key).copied(), now_ms);
+            watched.assess(now_ms);
+            if let Some(table) = watched.take_idle(now_ms) {
+                tasks.spawn(async move { table.forget().map(|()| News::None).await });
+            }
+        }
+        self.start_looks(now_ms, tasks);
+        leader.peek(|scheduler, now_ms| choose::submit(&mut self.tables, &setup.policies, scheduler, now_ms));
+    }
+
+    fn start_looks(&mut self, now_ms: u64, tasks: &mut JoinSet<News>) {
+        let mut looks = BTreeMap::<Pattern, usize>::new();
+        for watched in self.tables.values() {
+            if let Some(origin) = watched
+                .origins
+                .first()
+                .filter(|_| watched.looking_since_ms.is_some_and(|ms| ms + SLOW_LOOK_MS > now_ms))
+            {
+                *looks.entry(origin.clone()).or_default() += 1;
+            }
+        }
+        let mut waiting: Vec<_> = self
+            .tables
+            .iter_mut()
+            .filter_map(|(key, watched)| Some((watched.wants_look(now_ms)?, key, watched)))
+            .collect();
+        // Tables that have been read before go ahead of a new leader's long queue of first looks.
+        waiting.sort_by_key(|(since_ms, _, watched)| {
+            (watched.trouble.is_some(), watched.look.is_none() && *since_ms == 0, *since_ms)
+        });
+        for (_, key, watched) in waiting {
+            let Some(listing) = watched.origins.first().and_then(|origin| self.origins.get(origin)) else {
+                continue;
+            };
+            let running = looks.entry(listing.origin.pattern.clone()).or_default();
+            if *running >= LOOKS_AT_ONCE {
+                continue;
+            }
+            (*running, watched.looking_since_ms) = (*running + 1, Some(now_ms));
+            let (key, origin, name, open) =
+                (key.clone(), listing.origin.clone(), watched.name.clone(), watched.table.clone());
+            let (configured, last, must_read) =
+                (watched.configured.clone(), watched.look.clone(), watched.must_read);
+            tasks.spawn(async move {
+                let look = bounded(async {
+                    let table = match open {
+                        Some(table) => table,
+                        None => origin.open(&name).await?,
+                    };
+                    let look = Look::take(&*table, configured, last.as_deref(), must_read).await?;
+                    Ok((table, look.map(Box::new)))
+                });
+                let look = look.await;
+                News::Looked(key, origin, look)
+            });
+        }
+    }
+
+    /// Whether an origin is that of the config in force.
+    fn listing(&mut self, origin: &Arc<Origin>) -> Option<&mut Listing> {
+        self.origins.get_mut(&origin.pattern).filter(|listing| Arc::ptr_eq(&listing.origin, origin))
+    }
+
+    fn hear(&mut self, news: News, now_ms: u64) {
+        match news {
+            News::Listed(origin, at_ms, found) => self.listed(&origin, at_ms, found),
+            News::Looked(key, origin, result) => {
+                let is_current = self.listing(&origin).is_some();
+                let Some(watched) = self.tables.get_mut(&key) else { return };
+                watched.table = result.as_ref().ok().filter(|_| is_current).map(|(table, _)| table.clone());
+                watched.looked(result.map(|(_, look)| look.map(|look| *look)), now_ms);
+            }
+            News::None => {}
+        }
+    }
+
+    fn listed(&mut self, origin: &Arc<Origin>, at_ms: u64, found: Result<Vec<Found>>) {
+        let (Some(setup), Some(listing)) = (self.setup.clone(), self.listing(origin)) else { return };
+        let (every_ms, was_sound) = (listing.every_ms, listing.trouble.is_none());
+        (listing.next_ms, listing.trouble) = (Some(at_ms + every_ms), found.as_ref().err().cloned());
+        let found = match found {
+            Ok(found) => found,
+            Err(cause) if was_sound => {
+                return tracing::warn!(pattern = %origin.pattern, %cause, "tables cannot be listed");
+            }
+            Err(_) => return,
+        };
+        let keys: HashSet<_> = found.iter().map(|found| &found.key).collect();
+        self.tables.retain(|key, watched| {
+            if !keys.contains(key) {
+                watched.origins.remove(&origin.pattern);
+            }
+            !watched.origins.is_empty()
+        });
+        for Found { key, name, version } in found {
+            let watched = self.tables.entry(key).or_insert_with(|| Watched::new(name, &setup.policies));
+            watched.origins.insert(origin.pattern.clone());
+            watched.listed = version.map(|version| Listed { version, at_ms, every_ms });
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Deletion vectors that landed on a rewrite's inputs, carried over to its outputs.
+
+use std::collections::HashMap;
+
+use sinter_common::deletes::{Positions, vector};
+use sinter_common::storage::Storage;
+use sinter_common::{Result, Rewrite};
+use uuid::Uuid;
+
+use super::actions::Vector;
+use super::schema::Schema;
+use super::state::State;
+use super::{paths, plan};
+use crate::Conflict;
+use crate::landed::{Landed, UNMAPPED, View};
+use crate::rewrites::refused;
+
+const FILE_VERSION: u8 = 1;
+
+/// One file of vectors.
+pub(super) struct Carried {
+    pub(super) path: String,
+    pub(super) content: Vec<u8>,
+    /// By the path of their output.
+    pub(super) vectors: HashMap<String, Vector>,
+}
+
+/// The rewrites must fit the head in all else.
+pub(super) async fn carry(
+    (storage, cache): (&Storage, &Landed),
+    state: &State,
+    schema: &Schema,
+    rewrites: &[Rewrite],
+    commit: Uuid,
+) -> Result<Result<Carried, Vec<Conflict>>> {
+    let (mut deleted, mut conflicts) = (Positions::new(), Vec::new());
+    cache.turn();
+    for rewrite in rewrites {
+        let mut landed = Positions::new();
+        for (id, group) in &rewrite.groups {
+            let planned = &group.task.inputs;
+            let inputs = planned.iter().filter_map(|input| {
+                Some(plan::input(state, schema, &input.path, state.only(&input.path)?, input.rows))
+            });
+            let inputs: Vec<_> = inputs.collect::<Result<_>>()?;
+            let [then, now] = [planned, &inputs].map(|inputs| View { inputs, files: &[] });
+            match cache.since(storage, then, now).await? {
+                Ok(positions) => landed.extend(positions),
+                Err(reason) => conflicts.push(Conflict { group: *id, reason, is_final: false }),
+            }
+        }
+        match rewrite.follow(landed) {
+            Some(positions) if !positions.is_empty() && !state.takes_new_vectors()? => {
+                conflicts.extend(refused(
+                    rewrite,
+                    "rows of an input were deleted, and the table takes no new deletion vectors",
+                    false,
+                ));
+            }
+            Some(positions) => deleted.extend(positions),
+            None => conflicts.extend(refused(rewrite, UNMAPPED, false)),
+        }
+    }
+    if !conflicts.is_empty() {
+        return Ok(Err(conflicts));
+    }
+    let (mut content, mut vectors) = (vec![FILE_VERSION], HashMap::new());
+    for (path, positions) in deleted {
+        let blob = vector::encode(&positions);
+        let described = Vector {
+            storage_type: "u".to_owned(),
+            path_or_inline_dv: z85::encode(commit.as_bytes()),
+            offset: Some(content.len() as u64),
+            size_in_bytes: blob.len() as u64 - paths::FRAME_BYTES,
+            cardinality: positions.len(),
+        };
+        vectors.insert(path, described);
+        content.extend(blob);
+    }
+    Ok(Ok(Carried { path: format!("{}/deletion_vector_{commit}.bin", state.root), content, vectors }))
+}

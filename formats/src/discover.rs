@@ -1,0 +1,73 @@
+//! Finds the tables in a catalog, and the folders that a pattern names.
+
+use std::sync::Arc;
+
+use sinter_common::storage::Storage;
+use sinter_common::{Properties, Result};
+
+use crate::iceberg::Lister;
+use crate::{Address, Table, parquet};
+
+/// A table as its catalog lists it.
+#[derive(Clone, Debug)]
+pub struct Discovered {
+    /// The levels of its namespace.
+    pub namespace: Vec<String>,
+    /// Its name there.
+    pub table: String,
+    /// What [`Table::version`] would say, if the listing shows that.
+    pub version: Option<String>,
+}
+
+/// A catalog. The tables that it opens share its client.
+pub struct Finder {
+    catalog: String,
+    lister: Lister,
+}
+
+impl Finder {
+    /// `properties` say how to reach it.
+    pub async fn connect(catalog: &str, properties: &Properties, storage: &Storage) -> Result<Self> {
+        Ok(Self { catalog: catalog.to_owned(), lister: Lister::connect(catalog, properties, storage).await? })
+    }
+
+    /// Its tables. Namespaces for which `may_hold` is false may be left out, with all under them.
+    pub async fn list(&self, may_hold: &(dyn Fn(&[String]) -> bool + Sync)) -> Result<Vec<Discovered>> {
+        self.lister.list(may_hold).await
+    }
+
+    /// A table's main line. Nothing is contacted yet.
+    pub fn open(&self, namespace: &[String], table: &str) -> Arc<dyn Table> {
+        let address = Address::Catalog {
+            catalog: self.catalog.clone(),
+            properties: Properties::new(),
+            namespace: namespace.to_vec(),
+            table: table.to_owned(),
+        };
+        self.lister.open(&address, namespace, table)
+    }
+}
+
+/// The folders that exist under `root`, with a name at each level that `matches` accepts. A level
+/// without a `*` is taken as it is, and others pass over hidden folders and Sinter's outputs.
+pub async fn folders(
+    storage: &Storage,
+    root: &str,
+    levels: &[String],
+    matches: fn(&str, &str) -> bool,
+) -> Result<Vec<String>> {
+    let mut found = vec![root.to_owned()];
+    for level in levels {
+        for folder in std::mem::take(&mut found) {
+            let mut names = vec![level.clone()];
+            if level.contains('*') {
+                names = storage.list_folders(&format!("{folder}/")).await?;
+                names.retain(|name| matches(level, name) && parquet::may_be_table(name));
+            } else if !storage.has_folder(&format!("{folder}/{level}")).await? {
+                continue;
+            }
+            found.extend(names.iter().map(|name| format!("{folder}/{name}")));
+        }
+    }
+    Ok(found)
+}

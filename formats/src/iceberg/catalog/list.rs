@@ -1,0 +1,36 @@
+//! The tables of a catalog.
+
+use std::sync::Arc;
+
+use sinter_common::storage::Storage;
+use sinter_common::{Properties, Result};
+
+use super::Connected;
+use crate::iceberg::IcebergTable;
+use crate::{Address, Discovered, Table};
+
+pub(crate) struct Lister {
+    connected: Connected,
+    storage: Storage,
+}
+
+impl Lister {
+    pub(crate) async fn connect(catalog: &str, properties: &Properties, storage: &Storage) -> Result<Self> {
+        Ok(Self { connected: Connected::to(catalog, properties, storage).await?, storage: storage.clone() })
+    }
+
+    /// Namespaces for which `may_hold` is false are passed over, where that saves calls.
+    pub(crate) async fn list(
+        &self,
+        may_hold: &(dyn Fn(&[String]) -> bool + Sync),
+    ) -> Result<Vec<Discovered>> {
+        match &self.connected {
+            Connected::Rest(server) => server.list(may_hold).await,
+            Connected::Sql(database) => database.list().await,
+        }
+    }
+
+    pub(crate) fn open(&self, address: &Address, namespace: &[String], table: &str) -> Arc<dyn Table> {
+        Arc::new(IcebergTable::new(address, &self.storage, None, self.connected.table(namespace, table)))
+    }
+}

@@ -1,0 +1,81 @@
+//! Position delete files and deletion vectors, as a manifest describes them and a commit writes them.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use roaring::RoaringTreemap;
+use sinter_common::deletes::{position_file, puffin};
+use sinter_common::{JobId, Result};
+use uuid::Uuid;
+
+use crate::iceberg::manifest::{Bounds, Content, DataFile, Entry, Metrics};
+
+/// Deletes of one data file: where they are, and what they hold.
+pub(super) struct Stored {
+    pub(super) path: String,
+    pub(super) size: u64,
+    pub(super) rows: u64,
+    /// Set for a deletion vector.
+    pub(super) place: Option<Range<u64>>,
+}
+
+impl Stored {
+    pub(super) fn entry(self, data: &DataFile, sequence: i64) -> Entry {
+        // Older readers find the data file by the bounds alone.
+        let bound = || Bounds::new(&[(position_file::PATH_ID, data.path.clone().into_bytes())]);
+        let file = DataFile {
+            content: Content::PositionDeletes,
+            path: self.path,
+            format: if self.place.is_some() { "PUFFIN" } else { "PARQUET" }.to_owned(),
+            partition: data.partition.clone(),
+            records: self.rows,
+            size: self.size,
+            metrics: match self.place {
+                Some(_) => Metrics::default(),
+                None => Metrics { lower: bound(), upper: bound(), ..Metrics::default() },
+            },
+            referenced_data_file: Some(data.path.clone()),
+            content_offset: self.place.as_ref().map(|place| place.start),
+            content_size: self.place.map(|place| place.end - place.start),
+            ..DataFile::default()
+        };
+        Entry { sequence, file, ..Entry::default() }
+    }
+}
+
+/// The delete files that one try at a commit writes itself.
+pub(super) struct Writer {
+    job: JobId,
+    commit: Uuid,
+    has_vectors: bool,
+    pub(super) entries: Vec<Entry>,
+    pub(super) files: Vec<(String, Bytes)>,
+}
+
+impl Writer {
+    pub(super) fn new(job: JobId, commit: Uuid, format_version: u8) -> Self {
+        Self { job, commit, has_vectors: format_version >= 3, entries: Vec::new(), files: Vec::new() }
+    }
+
+    /// `folder` is that of the data file's partition.
+    pub(super) fn add(
+        &mut self,
+        folder: &str,
+        data: &DataFile,
+        positions: &RoaringTreemap,
+        sequence: i64,
+    ) -> Result<()> {
+        let (content, place, ending) = if self.has_vectors {
+            let (content, mut places) = puffin::encode([(&data.path[..], positions)].into_iter());
+            (content, places.pop(), "puffin")
+        } else {
+            (position_file::encode(&data.path, positions)?, None, "parquet")
+        };
+        let (job, commit, number) = (self.job, self.commit.simple(), self.files.len());
+        let path = format!("{folder}/sinter-{job}/{commit}-{number:05}-deletes.{ending}");
+        let stored = Stored { path: path.clone(), size: content.len() as u64, rows: positions.len(), place };
+        self.entries.push(stored.entry(data, sequence));
+        self.files.push((path, content));
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! The snapshot that puts each data file's own deletes in the place of those they were made from.
+
+use std::collections::{HashMap, HashSet};
+
+use sinter_common::deletes::{Positions, vector};
+use sinter_common::{Group, JobId, Result, Rewrite};
+use sinter_proto::{DeleteForm, DeleteRun, DeletionVector, Output};
+use uuid::Uuid;
+
+use super::deletes::{Stored, Writer};
+use super::{Change, Checked, summary};
+use crate::iceberg::head::IcebergHead;
+use crate::iceberg::live::identity;
+use crate::iceberg::manifest::{Content, Entry};
+use crate::iceberg::plan::Sources;
+
+#[derive(Default)]
+struct Folded {
+    /// The data files whose deletes are taken care of, by [`identity`].
+    covered: HashSet<usize>,
+    /// The deletes that those still need.
+    needed: HashSet<usize>,
+    added: Vec<Entry>,
+}
+
+/// `None` if readers would gain nothing.
+pub(super) async fn change(
+    head: &IcebergHead,
+    job: JobId,
+    commit: Uuid,
+    rewrites: &[Rewrite],
+    checked: Vec<Checked<'_>>,
+) -> Result<Option<Change>> {
+    let (mut folded, mut writer) = (Folded::default(), Writer::new(job, commit, head.metadata().version));
+    for (rewrite, Checked { sources, landed }) in rewrites.iter().zip(checked) {
+        for ((_, group), now) in rewrite.groups.iter().zip(&sources) {
+            folded.add(head, group, &rewrite.outputs, now, &landed, &mut writer).await?;
+        }
+    }
+    let mut removed = head.live.dead_deletes(&folded.covered, &[]);
+    removed.retain(|delete| !folded.needed.contains(&identity(delete)) && super::can_remove(head, delete));
+    if !is_gain(&removed, head.metadata().version) {
+        return Ok(None);
+    }
+    // Java's check for conflicts ignores a `replace`, so a rewrite that was planned before an
+    // equality delete would commit, and bring its rows back.
+    let has_equality = crate::rewrites::groups(rewrites).any(|group| !group.task.equality_deletes.is_empty());
+    folded.added.extend(writer.entries);
+    Ok(Some(Change {
+        commit,
+        operation: if has_equality { "overwrite" } else { "replace" },
+        added: folded.added,
+        removed: removed.into_iter().map(identity).collect(),
+        notes: summary::fold_notes(job, commit, rewrites),
+        files: writer.files,
+    }))
+}
+
+/// Whether more goes than one delete file of each data file, whose place another takes.
+fn is_gain(removed: &[&Entry], format_version: u8) -> bool {
+    let mut targets = HashSet::new();
+    removed.iter().any(|Entry { file, .. }| {
+        file.content == Content::EqualityDeletes
+            || (format_version >= 3 && !file.is_deletion_vector())
+            || file.only_target().is_none_or(|target| !targets.insert(target))
+    })
+}
+
+impl Folded {
+    async fn add(
+        &mut self,
+        head: &IcebergHead,
+        Group { task, folder, .. }: &Group,
+        outputs: &[Output],
+        now: &Sources<'_>,
+        landed: &Positions,
+        writer: &mut Writer,
+    ) -> Result<()> {
+        let old = task.position_deletes.iter().chain(&task.equality_deletes);
+        // A fresh number would fail a MERGE needlessly, and a lower one would hide the deletes from
+        // Java's check.
+        let newest = old.clone().map(|file| file.sequence).max();
+        let old: HashSet<_> = old.map(|file| (&file.path, file.sequence)).collect();
+        let deletes = head.live.applicable(now.files, &now.entries);
+        let later = deletes.position.into_iter().chain(deletes.equality);
+        self.needed
+            .extend(later.filter(|file| !old.contains(&(&file.file.path, file.sequence))).map(identity));
+        let vectors: HashMap<_, _> =
+            deletes.vectors.iter().map(|own| (own.file.only_target(), *own)).collect();
+        let runs = outputs.iter().flat_map(|output| output.deletes.iter().map(move |run| (output, run)));
+        let runs: HashMap<usize, (&Output, &DeleteRun)> =
+            runs.map(|pair| (pair.1.input as usize, pair)).collect();
+
+        for (index, data) in now.entries.iter().enumerate() {
+            self.covered.insert(identity(data));
+            let current = vectors.get(&Some(&data.file.path[..]));
+            let Some((output, run)) = runs.get(&index) else {
+                self.needed.extend(head.live.candidates(now.files, data).targeted.into_iter().map(identity));
+                continue;
+            };
+            let sequence = newest.max(current.map(|own| own.sequence)).unwrap_or(0).max(data.sequence);
+            let (path, is_vector) = (output.path.clone(), task.writes_deletes() == DeleteForm::Vectors);
+            match landed.get(&data.file.path).filter(|_| is_vector) {
+                // A data file can have only one vector.
+                Some(landed) => {
+                    let own = DeletionVector {
+                        path,
+                        offset: run.offset,
+                        length: run.length,
+                        rows: run.rows,
+                        inline: Vec::new(),
+                    };
+                    let own = vector::read(&head.table.0.storage, &data.file.path, &own).await?;
+                    writer.add(folder, &data.file, &(own | landed), sequence)?;
+                }
+                None => {
+                    let place = is_vector.then(|| run.offset..run.offset.saturating_add(run.length));
+                    self.added.push(
+                        Stored { path, size: output.size, rows: run.rows, place }.entry(&data.file, sequence),
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,59 @@
+//! The snapshot that puts outputs in the place of their inputs.
+
+use std::collections::HashSet;
+
+use sinter_common::{JobId, Result, Rewrite};
+use uuid::Uuid;
+
+use super::deletes::Writer;
+use super::{Change, Checked, OutputDescriber, plausibility, summary};
+use crate::Conflict;
+use crate::iceberg::head::IcebergHead;
+use crate::iceberg::live::identity;
+use crate::iceberg::manifest::Entry;
+use crate::landed::UNMAPPED;
+use crate::rewrites::refused;
+
+/// What the rewrites do to the head's live files, or why some of them cannot be committed.
+pub(super) fn change(
+    head: &IcebergHead,
+    job: JobId,
+    commit: Uuid,
+    rewrites: &[Rewrite],
+    checked: Vec<Checked<'_>>,
+) -> Result<Result<Change, Vec<Conflict>>> {
+    let metadata = head.metadata();
+    let (describer, mut carried) =
+        (OutputDescriber::new(metadata)?, Writer::new(job, commit, metadata.version));
+    let (mut conflicts, mut removed, mut added) = (Vec::new(), HashSet::new(), Vec::new());
+    for (rewrite, Checked { sources, landed }) in rewrites.iter().zip(checked) {
+        let inputs: Vec<&Entry> = sources.iter().flat_map(|now| &now.entries).copied().collect();
+        let (Some((_, group)), Some(input)) = (rewrite.groups.first(), inputs.first()) else { continue };
+        if let Err(error) = plausibility::check(metadata, &inputs, &rewrite.outputs) {
+            conflicts.extend(refused(rewrite, &error.to_string(), true));
+            continue;
+        }
+        let Some(deleted) = rewrite.follow(landed) else {
+            conflicts.extend(refused(rewrite, UNMAPPED, false));
+            continue;
+        };
+        for output in &rewrite.outputs {
+            let file = describer.describe(output, &input.file.partition);
+            if let Some(positions) = deleted.get(&output.path) {
+                carried.add(&group.folder, &file, positions, metadata.number("last-sequence-number") + 1)?;
+            }
+            // Under the commit's own number, outputs would escape the equality deletes that landed
+            // meanwhile.
+            added.push(Entry { sequence: group.base.sequence, file, ..Entry::default() });
+        }
+        removed.extend(inputs.into_iter().map(identity));
+    }
+    if !conflicts.is_empty() {
+        return Ok(Err(conflicts));
+    }
+    let dead_deletes = head.live.dead_deletes(&removed, &added);
+    removed.extend(dead_deletes.into_iter().filter(|delete| super::can_remove(head, delete)).map(identity));
+    added.extend(carried.entries);
+    let notes = summary::proof_notes(job, commit, rewrites);
+    Ok(Ok(Change { commit, operation: "replace", added, removed, notes, files: carried.files }))
+}

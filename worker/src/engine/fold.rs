@@ -1,0 +1,131 @@
+//! One attempt at a task that writes deletes: all that apply to an input, folded into its positions.
+
+use futures::{StreamExt, stream};
+use rayon::prelude::*;
+use roaring::RoaringTreemap;
+use sinter_common::deletes::{position_file, puffin, vector};
+use sinter_common::{Error, Result};
+use sinter_proto::{DeleteForm, DeleteRun, InputRows, Output, Proof, Report};
+use twox_hash::XxHash3_128;
+
+use super::Attempt;
+use super::deletes::Deletes;
+use super::read::Opener;
+
+const WRITES_IN_FLIGHT: usize = 16;
+
+/// An input's place in the task, and its deleted positions.
+type Folded<'a> = (usize, &'a RoaringTreemap);
+
+pub(super) fn run(attempt: &Attempt<'_>) -> Result<Report> {
+    let (task, deletes) = (attempt.task, Deletes::load(attempt)?);
+    let positions = deleted_positions(attempt, &deletes)?;
+    let is_new = |(index, positions): &Folded<'_>| {
+        let is_settled =
+            task.inputs[*index].settled_deletes() > 0 && positions.is_subset(&deletes.positions()[*index]);
+        !positions.is_empty() && !is_settled
+    };
+    let changed: Vec<Folded<'_>> = positions.iter().enumerate().filter(is_new).collect();
+    let outputs = attempt.runtime.block_on(async {
+        match task.writes_deletes() {
+            DeleteForm::Vectors if !changed.is_empty() => Ok(vec![write_vectors(attempt, &changed).await?]),
+            _ => {
+                // Every write ends before any error is returned.
+                let writes = stream::iter(changed).map(|folded| write_position_file(attempt, folded));
+                let results: Vec<_> = writes.buffered(WRITES_IN_FLIGHT).collect().await;
+                results.into_iter().collect()
+            }
+        }
+    })?;
+    let counts = task.inputs.iter().zip(&positions).map(|(input, positions)| InputRows {
+        read: input.rows,
+        deleted: positions.len(),
+        dropped: Vec::new(),
+    });
+    Ok(Report { inputs: counts.collect(), outputs, ..Report::default() })
+}
+
+/// Only the inputs that an equality delete applies to are read.
+fn deleted_positions(attempt: &Attempt<'_>, deletes: &Deletes) -> Result<Vec<RoaringTreemap>> {
+    let (task, mut positions) = (attempt.task, deletes.positions().to_vec());
+    let newest = task.equality_deletes.iter().map(|file| file.sequence).max();
+    let wanted = attempt.inputs().filter(|input| Some(task.inputs[input.index].sequence) < newest);
+    let opener = Opener::narrow([&task.fields[..], &task.key_fields].concat(), &task.name_mapping);
+    let (mut prefetch, mut bytes) = (attempt.prefetch(opener, wanted.collect()), 0);
+    while let Some(mut fetched) = prefetch.next()? {
+        attempt.progress.check()?;
+        let slices = fetched.slices.par_iter_mut();
+        attempt.pool.install(|| slices.try_for_each(|slice| deletes.mark(attempt, slice)))?;
+        fetched.slices.iter().for_each(|slice| slice.add_deleted(&mut positions[slice.file.index]));
+        bytes += fetched.bytes;
+        attempt.progress.set_bytes_done(bytes);
+    }
+    for (positions, input) in positions.iter_mut().zip(&task.inputs) {
+        positions.remove_range(input.rows..);
+    }
+    Ok(positions)
+}
+
+async fn write_position_file(attempt: &Attempt<'_>, (index, positions): Folded<'_>) -> Result<Output> {
+    attempt.progress.check()?;
+    let (data_path, rows) = (&attempt.task.inputs[index].path, positions.len());
+    let path = format!("{}{index:05}-deletes.parquet", attempt.output_prefix);
+    attempt.storage.put(&path, position_file::encode(data_path, positions)?).await?;
+    let stored = attempt.storage.get(&path).await?;
+    let (size, read_back) = (stored.len() as u64, position_file::decode(stored, rows));
+    let read_back = read_back.map_err(|cause| unproved(&path, cause))?;
+    let stored = read_back.iter().map(|(path, positions)| (&path[..], positions));
+    let proof = Some(prove(&path, [(&data_path[..], positions)].into_iter(), stored)?);
+    let deletes = vec![DeleteRun { input: index as u32, rows, offset: 0, length: 0 }];
+    Ok(Output { path, size, rows, proof, deletes, ..Output::default() })
+}
+
+async fn write_vectors(attempt: &Attempt<'_>, changed: &[Folded<'_>]) -> Result<Output> {
+    attempt.progress.check()?;
+    let path = format!("{}deletes.puffin", attempt.output_prefix);
+    let data_paths = || changed.iter().map(|(index, _)| &attempt.task.inputs[*index].path[..]);
+    let source = || data_paths().zip(changed.iter().map(|(_, positions)| *positions));
+    let (content, places) = puffin::encode(source());
+    attempt.storage.put(&path, content.clone()).await?;
+    let stored = attempt.storage.get(&path).await?;
+    if stored != content {
+        return Err(unproved(&path, "its bytes differ"));
+    }
+    let blobs = places.iter().map(|place| vector::decode(&stored[place.start as usize..place.end as usize]));
+    let read_back: Vec<_> = blobs.collect::<Result<_>>().map_err(|cause| unproved(&path, cause))?;
+    let proof = prove(&path, source(), data_paths().zip(&read_back))?;
+    let runs = changed.iter().zip(places).map(|((index, positions), place)| DeleteRun {
+        input: *index as u32,
+        rows: positions.len(),
+        offset: place.start,
+        length: place.end - place.start,
+    });
+    let (size, rows) = (stored.len() as u64, proof.rows_read_back);
+    Ok(Output { path, size, rows, proof: Some(proof), deletes: runs.collect(), ..Output::default() })
+}
+
+fn unproved(path: &str, cause: impl std::fmt::Display) -> Error {
+    Error::proof(format!("{path} does not read back as it was written: {cause}"))
+}
+
+fn prove<'a>(
+    path: &str,
+    source: impl Iterator<Item = (&'a str, &'a RoaringTreemap)>,
+    stored: impl Iterator<Item = (&'a str, &'a RoaringTreemap)>,
+) -> Result<Proof> {
+    let (source, stored) = (fingerprint(source), fingerprint(stored));
+    if source != stored {
+        return Err(unproved(path, "its positions differ"));
+    }
+    let [source_fingerprint, stored_fingerprint] = [source.1, stored.1].map(|sum| sum.to_be_bytes().to_vec());
+    Ok(Proof { rows_read_back: stored.0, source_fingerprint, stored_fingerprint })
+}
+
+/// The number of `(path, position)` pairs, and the sum of their hashes.
+fn fingerprint<'a>(files: impl Iterator<Item = (&'a str, &'a RoaringTreemap)>) -> (u64, u128) {
+    files.fold((0, 0), |(rows, sum), (path, positions)| {
+        let of_path = XxHash3_128::oneshot(path.as_bytes());
+        let hash = |position: u64| XxHash3_128::oneshot(&(of_path ^ u128::from(position)).to_le_bytes());
+        (rows + positions.len(), positions.iter().map(hash).fold(sum, u128::wrapping_add))
+    })
+}
