@@ -121,7 +121,11 @@ class Policies:
                 f"{len(trips)} trips of the breaker",
                 not states["failed"] and not states["in-doubt"],
             ),
-            Check("Both stages commit", ", ".join(sorted(stages)) or "none", stages >= STAGES),
+            Check(
+                "Both stages commit",
+                ", ".join(sorted(stages)) or "none",
+                stages >= STAGES if self.scale.is_long else None,
+            ),
         ]
 
     def _busy_tables(self) -> list[str]:

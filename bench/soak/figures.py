@@ -17,7 +17,8 @@ GRACE_SECONDS = 30
 @dataclass
 class Figures:
     table: Table
-    compactions: int
+    compactions_between_writes: int
+    later_compactions: int
     expected: Digest
     snapshots_read: int
     mismatches: list[str]
@@ -64,9 +65,11 @@ def measure(table: Table, history: History, scale: Scale) -> Figures:
         sum(each.number(key) for each in history.compactions)
         for key in ("removed-files-size", "added-files-size")
     )
+    later = sum(each.writes == len(history.writes) for each in history.compactions)
     return Figures(
         table,
-        compactions=len(history.compactions),
+        compactions_between_writes=len(history.compactions) - later,
+        later_compactions=later,
         expected=model[-1],
         snapshots_read=len(sample),
         mismatches=mismatches,

@@ -9,21 +9,18 @@ LEAST_PACE = 0.75
 MOST_FILES = 100
 MOST_REWRITES = 4
 MOST_LOST_SHARE = 0.02
-# In a shorter run the JVM is still warming up, one lost race may be 2%, and no partition is cold
-# for long before the end.
-LONG_RUN_SECONDS = 300
 
 
 def print_figures(figures: list[Figures], scale: Scale) -> None:
-    headings = ["Table", "Commits", "A second", "Failed", "Compactions", "Most files, by half"]
-    headings += ["Files at the end", "Ingested", "Times rewritten"]
+    headings = ["Table", "Commits", "A second", "Failed", "Compactions, during + after"]
+    headings += ["Most files, by half", "Files at the end", "Ingested", "Times rewritten"]
     rows = [
         [
             f"`{each.table.name}`",
             len(each.table.committed),
             f"{len(each.table.committed) / scale.seconds:.2f}",
             len(each.table.failures),
-            each.compactions,
+            f"{each.compactions_between_writes} + {each.later_compactions}",
             " / ".join(map(str, each.peak_files)),
             sum(partition.files for partition in each.cold_at_end.values()),
             f"{each.ingested_bytes / 1e6:.1f} MB",
@@ -35,15 +32,15 @@ def print_figures(figures: list[Figures], scale: Scale) -> None:
 
 
 def judge(figures: list[Figures], streams: dict[str, Received], scale: Scale) -> list[Check]:
-    is_long = scale.seconds >= LONG_RUN_SECONDS
     return [
-        writers_keep_pace(figures, scale, is_long),
+        writers_keep_pace(figures, scale),
+        compactions_land_between_writes(figures, scale.is_long),
         tables_equal_model(figures),
         streams_get_each_row_once(figures, streams),
         no_commit_fails(figures),
-        few_races_are_lost(figures, is_long),
+        few_races_are_lost(figures, scale.is_long),
         files_level_off(figures),
-        cold_while_writing(figures, is_long),
+        cold_while_writing(figures, scale.is_long),
         cold_at_end(figures),
         bytes_are_seldom_rewritten(figures),
     ]
@@ -53,7 +50,7 @@ def with_examples(figure: str, faults: list[str]) -> str:
     return f"{figure}: {'; '.join(faults[:3])}" if faults else figure
 
 
-def writers_keep_pace(figures: list[Figures], scale: Scale, is_long: bool) -> Check:
+def writers_keep_pace(figures: list[Figures], scale: Scale) -> Check:
     """Writers that a busy machine holds back would make the other goals easier."""
     tables = [each.table for each in figures]
     java = min(len(t.committed) for t in tables if t.kind is not Kind.MERGE) / scale.seconds
@@ -61,7 +58,18 @@ def writers_keep_pace(figures: list[Figures], scale: Scale, is_long: bool) -> Ch
     return Check(
         "Each writer commits about once a second",
         f"{java:.2f} times for Java's slowest, {spark:.2f} for Spark",
-        min(java, spark) >= LEAST_PACE if is_long else None,
+        min(java, spark) >= LEAST_PACE if scale.is_long else None,
+    )
+
+
+def compactions_land_between_writes(figures: list[Figures], is_long: bool) -> Check:
+    """A short run may leave the MERGE tables below every threshold."""
+    due = [each for each in figures if is_long or each.table.kind is not Kind.MERGE]
+    starved = [each.table.name for each in due if each.compactions_between_writes == 0]
+    return Check(
+        "Compactions land while the writers run",
+        f"in all but {', '.join(starved)}" if starved else f"in {len(due)} of {len(due)} tables",
+        not starved,
     )
 
 

@@ -28,6 +28,11 @@ class Scale:
     def cold_for(self) -> int:
         return max(8, round(self.hour / 5))
 
+    @property
+    def is_long(self) -> bool:
+        """In a short run the JVM is still warming up, and one lost race may be 2% of them."""
+        return self.seconds >= 300
+
     def event_time(self, elapsed: float) -> int:
         return FIRST_EVENT + int(elapsed / self.hour * HOUR)
 
