@@ -85,17 +85,18 @@ fn candidate(
         });
     }
     let successes = scheduler.table(key).map_or(0, |record| record.successes);
+    let canary_order = |own: &Due| (own.work.stage != Stage::Compact, own.is_hot, own.work.bytes);
     due.sort_by(|a, b| match successes {
-        0 => (a.is_hot, a.work.bytes).cmp(&(b.is_hot, b.work.bytes)),
-        _ => rank(b, b.since_ms, now_ms).total_cmp(&rank(a, a.since_ms, now_ms)),
+        0 => canary_order(a).cmp(&canary_order(b)),
+        _ => rank(b, b.unserved_ms, now_ms).total_cmp(&rank(a, a.unserved_ms, now_ms)),
     });
     // Stages take turns. Merging goes first, since it leaves fewer files whose deletes are to be compacted.
+    let merging = due.iter().filter(|own| own.work.stage == Stage::Compact);
+    let merging: HashSet<_> = merging.map(|own| &own.key).collect();
     let is_merged_first = |own: &Due| {
-        let has_both =
-            || due.iter().any(|other| other.partition == own.partition && other.work.stage == Stage::Compact);
         own.work.stage == Stage::CompactDeletes
             && (!own.is_hot || watched.last_stage != Some(Stage::Compact))
-            && has_both()
+            && merging.contains(&own.key)
     };
     let mut ready = due.iter().filter(|own| !is_merged_first(own));
     let other_stage = ready.clone().find(|own| successes > 0 && Some(own.work.stage) != watched.last_stage);
@@ -105,7 +106,8 @@ fn candidate(
         (own.work.stage, own.is_hot) == (first.work.stage, first.is_hot) && !is_merged_first(own)
     });
     let partitions = alike.take(most_groups.map_or(MOST_PARTITIONS, |most| most as usize));
-    let waited_since_ms = due.iter().map(|own| own.since_ms).min().max(watched.last_job_ms).unwrap_or(now_ms);
+    let waited_since_ms =
+        due.iter().map(|own| own.unserved_ms).min().max(watched.last_job_ms).unwrap_or(now_ms);
     let is_slow = Assessor::new(settings, content, now_ms as i64).is_slow_to_plan();
     Some(Ok(Candidate {
         rank: rank(first, waited_since_ms, now_ms) + if is_slow { SLOW_TO_PLAN_BONUS } else { 0.0 },
@@ -198,6 +200,9 @@ pub(super) fn submit(
                 let Some(request) = candidate.request(watched, hourly.saturating_sub(spent), now_ms) else {
                     continue;
                 };
+                let taken: HashSet<_> = request.scope.iter().flat_map(|scope| &scope.partitions).collect();
+                let served = watched.due.iter_mut().filter(|due| taken.contains(&due.key.0));
+                served.for_each(|due| due.unserved_ms = now_ms);
                 match scheduler.submit(now_ms, request, key.clone(), WHO) {
                     Ok(job) => (watched.job, watched.last_stage) = (Some(job), Some(stage)),
                     Err(error) => obstacle = Some(error.to_string()),

@@ -57,12 +57,12 @@ pub(super) struct Listed {
 
 /// A partition that needs a stage.
 pub(super) struct Due {
-    /// Its place in the look.
-    pub(super) partition: usize,
     pub(super) key: PartitionKey,
     pub(super) is_hot: bool,
     pub(super) work: Work,
     pub(super) since_ms: u64,
+    /// That time, or when a job last took the partition. One that is always due must not outrank the others for it.
+    pub(super) unserved_ms: u64,
 }
 
 impl Watched {
@@ -199,17 +199,19 @@ impl Watched {
             return;
         }
         self.next_assessment_ms = now_ms + self.check_every_ms();
-        let before: HashMap<_, _> = self.due.drain(..).map(|due| (due.key, due.since_ms)).collect();
+        let before: HashMap<_, _> =
+            self.due.drain(..).map(|due| (due.key, (due.since_ms, due.unserved_ms))).collect();
         let Some((settings, content)) = self.readable() else { return };
         let (assessor, mut due) = (Assessor::new(settings, content, now_ms as i64), Vec::new());
-        for (index, partition) in content.partitions.iter().enumerate() {
+        for partition in content.partitions.iter().filter(|partition| !partition.survey.files.is_empty()) {
             let key = &partition.survey.key;
+            let (since_ms, unserved_ms) = before.get(key).copied().unwrap_or((now_ms, now_ms));
             due.extend(assessor.work(partition).into_iter().map(|work| Due {
-                partition: index,
                 key: key.clone(),
                 is_hot: assessor.is_hot(partition),
                 work,
-                since_ms: before.get(key).copied().unwrap_or(now_ms),
+                since_ms,
+                unserved_ms,
             }));
         }
         let is_news = settings.mode == Mode::Observe && before.is_empty() && !due.is_empty();

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use sinter_common::{Error, Result};
@@ -25,6 +25,8 @@ const TICK: Duration = Duration::from_millis(200);
 const LOOKS_AT_ONCE: usize = 8;
 /// A look that has taken this long no longer counts as one of those.
 const SLOW_LOOK_MS: u64 = 5000;
+/// Choosing among a large backlog holds the scheduler, so it is followed by a pause this much longer.
+const CHOICE_PAUSE_FACTOR: u32 = 20;
 const PATIENCE: Duration = Duration::from_secs(1800);
 
 /// What a config file gives the watcher.
@@ -43,6 +45,7 @@ pub(super) struct State {
     pub(super) origins: BTreeMap<Pattern, Listing>,
     /// By the keys that jobs have for them.
     pub(super) tables: BTreeMap<String, Watched>,
+    next_choice_ms: u64,
 }
 
 pub(super) struct Listing {
@@ -78,7 +81,7 @@ impl Watcher {
 
     /// Call it before the leader runs, so that resumed jobs have their settings.
     pub(crate) fn configure(&self, setup: Arc<Setup>, now_ms: u64) {
-        let State { setup: current, origins, tables } = &mut *self.state();
+        let State { setup: current, origins, tables, .. } = &mut *self.state();
         let listing = |pattern: Pattern| Listing {
             every_ms: setup.policies.list_every_ms(&pattern),
             origin: Arc::new(Origin::new(pattern, &setup)),
@@ -137,7 +140,13 @@ impl State {
             }
         }
         self.start_looks(now_ms, tasks);
-        leader.peek(|scheduler, now_ms| choose::submit(&mut self.tables, &setup.policies, scheduler, now_ms));
+        if now_ms >= self.next_choice_ms {
+            let started = Instant::now();
+            leader.peek(|scheduler, now_ms| {
+                choose::submit(&mut self.tables, &setup.policies, scheduler, now_ms)
+            });
+            self.next_choice_ms = now_ms + (CHOICE_PAUSE_FACTOR * started.elapsed()).as_millis() as u64;
+        }
     }
 
     fn start_looks(&mut self, now_ms: u64, tasks: &mut JoinSet<News>) {
