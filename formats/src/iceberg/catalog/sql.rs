@@ -1,12 +1,12 @@
 //! The SQL catalog of PyIceberg and Java's JDBC catalog, on SQLite and PostgreSQL.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use sinter_common::storage::Storage;
 use sinter_common::{Error, Properties, Result, describe};
-use sqlx::postgres::PgConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgConnection};
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions, Connection, Row};
 use tokio::sync::Semaphore;
@@ -17,6 +17,7 @@ use crate::iceberg::properties::metadata_folder;
 use crate::{CommitOutcome, Discovered};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+const PING_TIMEOUT: Duration = Duration::from_secs(3);
 /// However many of its tables are at work.
 const MOST_CONNECTIONS: usize = 8;
 const FIND: &str = "SELECT * FROM iceberg_tables WHERE table_namespace = $1 AND table_name = $2";
@@ -38,6 +39,7 @@ pub(super) struct Database {
     shown: String,
     catalog: String,
     connections: Semaphore,
+    idle: Idle,
 }
 
 enum Options {
@@ -45,27 +47,51 @@ enum Options {
     Postgres(Box<PgConnectOptions>),
 }
 
-/// Runs the same code on a fresh connection to either kind of database. The outer error is one of
+/// Runs the same code on a connection to either kind of database. The outer error is one of
 /// connecting, so nothing was sent; the inner one is the statement's.
 macro_rules! with_connection {
     ($database:expr, |$connection:ident| $statement:expr) => {{
         let _place = $database.connections.acquire().await;
         match &$database.options {
-            Options::Sqlite(options) => with_connection!(@on options, $connection, $statement),
-            Options::Postgres(options) => with_connection!(@on options, $connection, $statement),
+            Options::Sqlite(options) => match timed(options.connect()).await {
+                Ok(mut $connection) => {
+                    let result = timed($statement).await;
+                    // The statement has ended either way.
+                    let _ = timed($connection.close()).await;
+                    Ok(result)
+                }
+                Err(cause) => Err(cause),
+            },
+            Options::Postgres(options) => match $database.idle.take_or_connect(options).await {
+                Ok(mut $connection) => {
+                    Ok(timed($statement).await.inspect(|_| $database.idle.keep($connection)))
+                }
+                Err(cause) => Err(cause),
+            },
         }
     }};
-    (@on $options:expr, $connection:ident, $statement:expr) => {
-        match timed($options.connect()).await {
-            Ok(mut $connection) => {
-                let result = timed($statement).await;
-                // The statement has ended either way.
-                let _ = timed($connection.close()).await;
-                Ok(result)
-            }
-            Err(cause) => Err(cause),
+}
+
+/// Connections to PostgreSQL that are not in use. A login takes long enough to lose the race for a
+/// commit. The library's pool would hide why a connection fails, by trying again until its timeout.
+#[derive(Default)]
+struct Idle(Mutex<Vec<PgConnection>>);
+
+impl Idle {
+    fn keep(&self, connection: PgConnection) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(connection);
+    }
+
+    /// One that has died meanwhile is found out first, so that it leaves no commit in doubt.
+    async fn take_or_connect(&self, options: &PgConnectOptions) -> sqlx::Result<PgConnection> {
+        let kept = self.0.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        if let Some(mut connection) = kept
+            && let Ok(Ok(())) = tokio::time::timeout(PING_TIMEOUT, connection.ping()).await
+        {
+            return Ok(connection);
         }
-    };
+        timed(options.connect()).await
+    }
 }
 
 async fn timed<T>(call: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
@@ -117,7 +143,14 @@ impl Database {
     pub(super) fn new(uri: &str, properties: &Properties, storage: &Storage, catalog: &str) -> Result<Self> {
         let (options, shown) = database(uri, properties)?;
         let connections = Semaphore::new(MOST_CONNECTIONS);
-        Ok(Self { storage: storage.clone(), options, shown, catalog: catalog.to_owned(), connections })
+        Ok(Self {
+            storage: storage.clone(),
+            options,
+            shown,
+            catalog: catalog.to_owned(),
+            connections,
+            idle: Idle::default(),
+        })
     }
 
     pub(super) async fn list(&self) -> Result<Vec<Discovered>> {
