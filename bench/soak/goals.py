@@ -9,6 +9,8 @@ LEAST_PACE = 0.75
 MOST_FILES = 100
 MOST_REWRITES = 4
 MOST_LOST_SHARE = 0.02
+# Over twice the default of `hot-small-files`.
+SURELY_DUE_COMMITS = 45
 
 
 def print_figures(figures: list[Figures], scale: Scale) -> None:
@@ -34,7 +36,7 @@ def print_figures(figures: list[Figures], scale: Scale) -> None:
 def judge(figures: list[Figures], streams: dict[str, Received], scale: Scale) -> list[Check]:
     return [
         writers_keep_pace(figures, scale),
-        compactions_land_between_writes(figures, scale.is_long),
+        compactions_land_between_writes(figures),
         tables_equal_model(figures),
         streams_get_each_row_once(figures, streams),
         no_commit_fails(figures),
@@ -62,14 +64,13 @@ def writers_keep_pace(figures: list[Figures], scale: Scale) -> Check:
     )
 
 
-def compactions_land_between_writes(figures: list[Figures], is_long: bool) -> Check:
-    """A short run may leave the MERGE tables below every threshold."""
-    due = [each for each in figures if is_long or each.table.kind is not Kind.MERGE]
+def compactions_land_between_writes(figures: list[Figures]) -> Check:
+    due = [each for each in figures if len(each.table.committed) >= SURELY_DUE_COMMITS]
     starved = [each.table.name for each in due if each.compactions_between_writes == 0]
     return Check(
         "Compactions land while the writers run",
         f"in all but {', '.join(starved)}" if starved else f"in {len(due)} of {len(due)} tables",
-        not starved,
+        not starved if due else None,
     )
 
 
