@@ -22,10 +22,9 @@ def test_a_position_delete_stays_deleted(table, catalog, sinter, version, moment
 
     report = sinter.compact(*catalog.arguments).report()
 
-    live.check()
-    assert report["groups"]["replanned"] == 1
-    assert report["attempts"] == 3, "the other partition keeps its work"
-    assert (len(table.compactions()), len(table.entries())) == (1, 2)
+    live.check_carried(4)
+    assert (report["groups"]["replanned"], report["attempts"]) == (0, 2)
+    assert (len(table.compactions()), len(table.entries())) == (1, 3)
 
 
 @MOMENTS
@@ -58,7 +57,7 @@ def test_groups_with_different_bases_share_one_commit(table, catalog, sinter, ve
     live = LiveTable(table, version)
 
     def before_the_replan():
-        live.delete_by_position(2)
+        live.drop_file_of(58)
         live.upsert("first", 4, 5, 10, 11)
 
     catalog.before("load", 2, before_the_replan)
@@ -193,7 +192,13 @@ def test_a_table_that_was_dropped_and_made_again_gets_no_old_rows(table, catalog
 
 def test_a_partition_in_endless_conflict_gives_up_and_the_rest_commits(table, catalog, sinter):
     live = LiveTable(table)
-    catalog.before("load", None, lambda: live.delete_by_position(2 * catalog.calls["load"]))
+    live.delete_by_position(0)
+
+    def delete_another_row_instead():
+        live.take_back_deletes()
+        live.delete_by_position(2 * catalog.calls["load"])
+
+    catalog.before("load", None, delete_another_row_instead)
 
     report = sinter.compact(*catalog.arguments).report(code=3)
 

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from harness.positions import check_deletes
 from harness.table import Entry, Json, Table
 
 
@@ -22,8 +23,9 @@ def audit(table: Table, branch: str = "main") -> list[Entry]:
     paths = [entry.path for entry in live if entry.is_data]
     assert len(paths) == len(set(paths)), "a data file is listed twice"
     for entry in live:
-        if entry.is_output:
+        if entry.is_output and entry.is_data:
             check_output(entry)
+    check_deletes([entry for entry in live if entry.is_output and not entry.is_data], live)
     return live
 
 

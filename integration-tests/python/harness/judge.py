@@ -164,7 +164,7 @@ def check_files(done: Compaction) -> None:
     partitions = {entry.partition for entry in done.inputs}
     for output in done.outputs:
         assert f"/sinter-{done.report['job']}/" in str(output.path)
-        assert output.partition in partitions
+        assert output.partition in partitions or not output.is_data
     # Entries that stay keep their metrics and sequence numbers. A first commit in v3 adds row ids.
     kept = difference(done.after, done.outputs)
     originals = difference(done.before, done.removed)

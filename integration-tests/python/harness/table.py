@@ -1,7 +1,7 @@
 """A file-system table, built and inspected through Spark and Iceberg's Java library."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -17,6 +17,13 @@ Json = dict[str, Any]
 
 def local_path(location: str) -> Path:
     return Path("/" + location.removeprefix("file:").lstrip("/"))
+
+
+def each(iterable: Any) -> Iterator[Any]:
+    """Walks a Java Iterable. Py4J's own iterators end by an exception, which is slow."""
+    iterator = iterable.iterator()
+    while iterator.hasNext():
+        yield iterator.next()
 
 
 @dataclass
@@ -36,9 +43,13 @@ class Entry:
         return self.kind == "DATA"
 
     @property
+    def is_vector(self) -> bool:
+        return self.format == "PUFFIN"
+
+    @property
     def is_output(self) -> bool:
         """Whether Sinter wrote it."""
-        return self.path.parent.parent.name.startswith("sinter-")
+        return any(folder.name.startswith("sinter-") for folder in self.path.parents[:2])
 
     @property
     def kind(self) -> str:
@@ -133,6 +144,24 @@ class Table:
         source = f"range({first}, {self.next_id}, 1, {files})"
         self.sql(f"INSERT INTO {target} SELECT {select} FROM {source}")
 
+    def plan_rewrite(self, **values: int) -> Callable[[], int]:
+        """Spark's `rewrite_data_files` of the table as it is now, to run and commit later.
+
+        It takes the files that may hold a row with these values, and returns how many they were.
+        """
+        # A Java table sees no newer commit until it makes one of its own.
+        action = self.api.spark.actions.SparkActions.get(self.spark._jsparkSession)
+        rewrite = action.rewriteDataFiles(self.java()).option("rewrite-all", "true")
+        for column, value in values.items():
+            rewrite.filter(self.api.expressions.Expressions.equal(column, value))
+
+        def run() -> int:
+            # A catalog's thread has no active session, which the action needs.
+            self.jvm.org.apache.spark.sql.SparkSession.setActiveSession(self.spark._jsparkSession)
+            return int(rewrite.execute().rewrittenDataFilesCount())
+
+        return run
+
     def java(self) -> Any:
         """The Java table, as it is now."""
         return self.catalog.loadTable(self.identifier)
@@ -191,7 +220,17 @@ class Table:
 
     def outputs_on_disk(self) -> set[Path]:
         """What Sinter has written under the table's folder, committed or not."""
-        return {path for path in self.folder.glob("**/sinter-*/*/*") if path.is_file()}
+        return {path for path in self.folder.glob("**/sinter-*/**/*") if path.is_file()}
+
+    def strays(self) -> set[Path]:
+        """The data and delete files under the table's folder that no snapshot added."""
+        table, added = self.java(), set()
+        io = table.io()
+        for snapshot in each(table.snapshots()):
+            files = [*each(snapshot.addedDataFiles(io)), *each(snapshot.addedDeleteFiles(io))]
+            added |= {local_path(file.location()) for file in files}
+        stored = {path for path in self.folder.rglob("*") if path.suffix in (".parquet", ".puffin")}
+        return stored - added
 
     def field_id(self, column: str) -> int:
         return int(self.java().schema().findField(column).fieldId())
