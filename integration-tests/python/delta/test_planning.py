@@ -141,3 +141,11 @@ def test_the_codec_comes_from_the_table(table, craft, judge, codec):
 
     footer = open_file(table.store, table.adds()[0]).metadata
     assert footer.row_group(0).column(0).compression == (codec or "zstd").upper()
+
+
+def test_compact_deletes_has_nothing_to_do(table, craft, sinter):
+    craft.delete((craft.fill(features("deletionVectors"))[0], [0]))
+    stamps = table.store.stamps()
+
+    assert sinter.compact_deletes(table.location).report()["outcome"] == "nothing-to-do"
+    assert table.store.stamps() == stamps

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from pyspark.sql import SparkSession
 
+from harness.delete_judge import DeleteJudge
 from harness.judge import Judge
 from harness.rest_catalog import RestCatalog
 from harness.sinter import Sinter
@@ -41,6 +42,11 @@ def table(spark: SparkSession, warehouse: Path, request: pytest.FixtureRequest) 
 @pytest.fixture
 def judge(sinter: Sinter) -> Judge:
     return Judge(sinter)
+
+
+@pytest.fixture
+def deletes(sinter: Sinter) -> DeleteJudge:
+    return DeleteJudge(sinter)
 
 
 @pytest.fixture

@@ -90,6 +90,9 @@ class Sinter:
     def compact(self, table: object, *flags: object) -> Finished:
         return self.run(*compact_arguments(table, *flags))
 
+    def compact_deletes(self, table: object, *flags: object) -> Finished:
+        return self.run("compact-deletes", table, "--json", *flags)
+
     def files(self, table: object, *flags: object) -> list[str]:
         finished = self.run("files", table, *flags)
         assert finished.code == 0, str(finished)
