@@ -4,6 +4,7 @@ import pytest
 
 from harness import moments
 from harness.cluster import UPLOAD
+from harness.delta_judge import audit
 
 PRECONDITION_FAILED = 412
 
@@ -80,6 +81,25 @@ def test_delta_keeps_its_work_and_an_append_through_a_failover(cluster, leader, 
 
     assert delta.check_committed(job.finish())["attempts"] == 2
     assert reported in delta.live_paths()
+
+
+def test_a_new_leader_carries_a_delete_over_to_a_reported_output(cluster, leader, delta):
+    delta.allow_vectors()
+    delta.delete_by_vector(0)
+    reads = cluster.hold_reads("b")
+    job = cluster.submit(delta, "--unique-key=part")
+    moments.stopped(job, reads, "rewriting", groups_done=1, groups_running=1)
+
+    leader.kill()
+    delta.delete_by_vector(6)
+    cluster.leader().wait_for_line("job resumed", job=job.id)
+    reads.release()
+
+    report = job.finish().report()
+    delta.check_rows()
+    audit(delta.delta)
+    assert (report["groups"]["replanned"], report["attempts"]) == (0, 2)
+    assert report["duplicate_keys"] == 13 + 14
 
 
 def test_delta_rs_takes_the_version_of_a_dead_leaders_commit(cluster, leader, delta):

@@ -7,7 +7,10 @@ from pathlib import Path
 
 from harness.cluster import Cluster
 from harness.delta import Delta
+from harness.delta_craft import Craft, features
+from harness.delta_replay import stored_rows
 from harness.delta_store import Bucket
+from harness.delta_vectors import deleted_positions
 from harness.folder_on_s3 import S3Folder
 from harness.gate import Hold
 from harness.rows import Rows, arrow_rows
@@ -96,6 +99,19 @@ class StoredDelta(StoredTable):
     def delete(self, key: int) -> None:
         """Replaces the file that holds the row, which conflicts with a job that has read it."""
         self.delta.load().delete(f"id = {key}")
+        self.rows = [row for row in self.rows if row[0] != key]
+
+    def allow_vectors(self) -> None:
+        craft = Craft(self.delta)
+        craft.commit({"protocol": features("deletionVectors")})
+        craft.alter(properties={"delta.enableDeletionVectors": "true"})
+
+    def delete_by_vector(self, key: int) -> None:
+        for add in self.delta.adds():
+            keys = stored_rows(self.delta.store, add).field("id").to_pylist()
+            if key in keys:
+                gone = {keys.index(key), *deleted_positions(self.delta.store, add)}
+                Craft(self.delta).delete((add, gone))
         self.rows = [row for row in self.rows if row[0] != key]
 
     def live_paths(self) -> set[str]:

@@ -7,6 +7,7 @@ from harness.delta import Delta
 from harness.delta_log import Commit, Json, State, commit_name, file_name, identity, is_output
 from harness.delta_replay import open_file
 from harness.delta_stats import check_stats, stats_of
+from harness.delta_vectors import deleted_positions, vector_file
 from harness.sinter import Report, Sinter
 
 PROBE = "_sinter_probe"
@@ -35,11 +36,22 @@ def check_adds(table: Delta, commit: Commit) -> None:
     assert set(map(partition_of, adds)) <= set(map(partition_of, commit.all("remove")))
     for add in adds:
         assert is_output(add)
-        assert (add["dataChange"], add.get("deletionVector")) == (False, None)
+        assert add["dataChange"] is False
         assert add["size"] == len(table.store.read(file_name(add)))
         assert add["modificationTime"] > 10**12, "in milliseconds"
         assert open_file(table.store, add).metadata.num_rows > 0
         check_stats(table.store, add)
+
+
+def check_vectors(table: Delta, commit: Commit, before: State) -> None:
+    for add in commit.all("add"):
+        if vector := add.get("deletionVector"):
+            assert before.properties.get("delta.enableDeletionVectors") == "true"
+            positions, stats = deleted_positions(table.store, add), stats_of(add)
+            assert len(positions) == vector["cardinality"] > 0
+            assert max(positions) < stats["numRecords"]
+            # Spark answers min and max from tight bounds, which a deleted row may have set.
+            assert stats.get("tightBounds") is False
 
 
 def check_row_ids(commit: Commit, before: State, after: State) -> None:
@@ -55,8 +67,12 @@ def audit(table: Delta) -> None:
     """Checks each of Sinter's commits against the version before it."""
     for commit in table.log.compactions():
         check_commit(table, commit)
-    committed = {file_name(add) for c in table.log.compactions() for add in c.all("add")}
-    assert {name for name in table.store.stamps() if is_output({"path": name})} == committed
+    adds = [add for version in table.log.versions() for add in table.log.commit(version).all("add")]
+    vectors = [vector for add in adds if (vector := add.get("deletionVector"))]
+    committed = {file_name(add) for add in adds if is_output(add)}
+    committed |= {vector_file(vector) for vector in vectors if vector["storageType"] != "i"}
+    stored = table.store.stamps()
+    assert {n for n in stored if is_output({"path": n}) or "deletion_vector_" in n} == committed
 
 
 def check_commit(table: Delta, commit: Commit) -> None:
@@ -67,6 +83,7 @@ def check_commit(table: Delta, commit: Commit) -> None:
     assert (commit.info["operation"], commit.info["isBlindAppend"]) == ("OPTIMIZE", False)
     check_removes(commit, before)
     check_adds(table, commit)
+    check_vectors(table, commit, before)
     if before.tracks_rows:
         check_row_ids(commit, before, after)
     lineage = before.properties.get("delta.enableRowTracking") == "true"
@@ -87,6 +104,7 @@ class DeltaJudge:
         assert (report["outcome"], report["commits"]) == ("committed", [str(version + 1)])
         commit = table.log.commit(version + 1)
         check_commit(table, commit)
+        assert not any(add.get("deletionVector") for add in commit.all("add"))
         now = table.store.stamps()
         assert {name: now.get(name) for name in stamps} == stamps
         written = {commit_name(commit.version), *map(file_name, commit.all("add"))}

@@ -69,6 +69,9 @@ def deleted_positions(store: Store, add: Json) -> set[int]:
     if vector["storageType"] == "i":
         data = from_z85(vector["pathOrInlineDv"])
     else:
-        data = store.read(vector_file(vector))[vector["offset"] + 4 :]
+        content, size = store.read(vector_file(vector)), vector["sizeInBytes"]
+        framed = content[vector["offset"] :][: size + 8]
+        data = framed[4:-4]
+        assert (content[0], framed) == (1, size.to_bytes(4) + data + zlib.crc32(data).to_bytes(4))
     assert data.startswith(MAGIC)
     return set(BitMap64.deserialize(data[4 : vector["sizeInBytes"]]))

@@ -157,11 +157,12 @@ def test_a_changed_row_stays_changed(table, race, moment, write):
 
 @MOMENTS
 def test_a_vector_that_grows_stays_applied(table, craft, race, moment):
-    [add] = craft.delete((craft.fill(features("deletionVectors"))[0], [0]))
+    files = craft.fill(features("deletionVectors"), {"delta.enableDeletionVectors": "true"})
+    [add] = craft.delete((files[0], [0]))
 
     report = race(moment, lambda: craft.delete((add, [0, 1]))).report()
 
-    assert report["groups"]["replanned"] == 1
+    assert (report["attempts"], report["groups"]["replanned"]) == (2, 0)
     assert (len(table.rows()), len(table.adds())) == (28, 2)
 
 
