@@ -26,7 +26,7 @@ def test_a_cluster_reports_what_a_local_run_does(cluster, new_table, minio):
     local = here.check_committed_once(cluster.sinter.compact(here.name, *catalog))
     remote = there.check_committed_once(cluster.compact(there))
     assert remote.keys() == local.keys()
-    for key in ("rows", "groups", "attempts", "skipped", "given_up"):
+    for key in ("rows", "duplicate_keys", "groups", "attempts", "skipped", "given_up"):
         assert remote[key] == local[key]
 
 

@@ -64,3 +64,11 @@ def arrow_digest(table: pa.Table | pa.RecordBatchReader) -> object:
     with duckdb_connection() as connection:
         connection.register("given", table)
         return connection.sql("SELECT count(*), sum(hash(t)::HUGEINT) FROM given t").fetchall()
+
+
+def duplicate_keys(table: pa.Table, key: str) -> int:
+    """How many rows have the key of an earlier row. `key` is a list of columns in SQL."""
+    with duckdb_connection() as connection:
+        connection.register("given", table)
+        distinct = connection.sql(f"SELECT DISTINCT {key} FROM given").fetchall()
+    return int(table.num_rows) - len(distinct)
