@@ -197,6 +197,7 @@ def test_conflicts_trip_it_for_a_back_off_that_ends_by_itself(site):
 
     trip = leader.wait_for_line("breaker tripped", table=touchy.name)
     assert "conflict" in trip["cause"]
+    leader.wait_for_metric("sinter_commits_total", 2)
     site.wait_for(touchy, "healthy", data_files=1, breaker=None, successes=1)
     stopped, later = site.jobs(touchy)
     assert (stopped["commits"], later["state"]) == ([], "committed")

@@ -111,7 +111,7 @@ def test_a_pattern_on_s3_and_the_promise_of_conditional_puts(site, parquet):
     parquet.check_compacted()
     delta.check_left_alone()
 
-    site.configure(f"{patterns}[storage]\nconditional-puts = true")
+    site.reload(f"{patterns}[storage]\nconditional-puts = true")
 
     site.wait_for(delta.location, "healthy", data_files=3)
     delta.check_compacted()

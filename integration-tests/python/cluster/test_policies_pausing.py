@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.cluster import REMOVAL
 from harness.policy import EVERY_TABLE, Site
 from harness.sinter import finish
 from harness.waiting import wait_for
@@ -91,6 +92,21 @@ def test_a_commit_that_lost_its_race_is_not_tried_again_after_a_pause(site):
     table.wait_for_counts(a=1, b=1)
 
 
+def test_a_resume_before_the_paused_job_has_ended_leaves_no_back_off(site):
+    table = site.filled("lake.db.events", on_s3=True)
+    upload, removal = site.hold_upload(table), site.store.hold(REMOVAL, every=True)
+    site.start(back_off="1h")
+    upload.wait()
+
+    site.ask("pause", table.name)
+    site.ask("resume", table.name)
+    upload.release()
+    removal.release()
+
+    table.wait_for_counts(a=1)
+    wait_for_states(site, table, "cancelled", "committed")
+
+
 def test_a_cancelled_job_commits_nothing_and_only_its_partition_backs_off(site):
     table = site.filled("lake.db.events", "ab", on_s3=True)
     table.append("b")
@@ -113,13 +129,14 @@ def test_a_cancelled_job_commits_nothing_and_only_its_partition_backs_off(site):
 
 def test_pauses_breakers_and_cancellations_survive_a_failover(site, etcd):
     site.cluster.use_etcd(etcd)
-    site.cluster.settings["SINTER_LEASE_TTL"] = "2s"
     paused, stopped = site.table("lake.db.paused"), site.filled("lake.db.stopped", "ab")
     cancelled = site.filled("lake.db.cancelled", on_s3=True)
     upload = site.hold_upload(cancelled)
     patterns = f'{EVERY_TABLE}[tables."{stopped.name}"]\ncheck-command = "false"'
-    site.start(patterns, back_off="1h")
-    site.add_coordinator()
+    site.configure(patterns, back_off="1h")
+    # A worker that outlives the leader spares the wait for its lease to lapse.
+    site.cluster.start(coordinators=2, workers=0)
+    site.cluster.add_worker(store=site.store)
     site.wait_for(paused, "healthy")
     site.ask("pause", paused.name)
     paused.append("a")
@@ -131,6 +148,7 @@ def test_pauses_breakers_and_cancellations_survive_a_failover(site, etcd):
     site.ask("pause")
 
     site.cluster.leader().kill()
+    site.cluster.leader()
     upload.release()
 
     fresh = site.filled("lake.db.fresh")

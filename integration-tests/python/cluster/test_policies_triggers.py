@@ -220,6 +220,24 @@ def test_a_file_that_writers_are_changing_is_left_for_now(site):
     table.check_rows()
 
 
+def test_beside_a_regular_writer_the_commit_waits_for_that_writers_next(site):
+    table = site.table("rest.db.events")
+    [changing, *_] = table.append("a", files=12, ago=HOUR / 2)
+    table.delete_by_position(changing, [0], ago=timedelta(seconds=40))
+    table.delete_by_position(changing, [1])
+    site.start(cold_for="1h", hot_small_files=10, quiet_for="1h")
+    site.wait_for(table, "working")
+    wait_for("the rewrite", lambda: site.jobs(table)[0]["state"] == "committing")
+
+    site.let_it_look(5)
+
+    assert site.rest.seen("^POST ") == []
+    table.delete_by_position(changing, [2])
+    table.wait_for_counts(a=2)
+    started, ended = site.span_of(site.jobs(table)[0])
+    assert ended - started < 60, "the job waited for as long as it may"
+
+
 def test_deletes_that_cannot_all_be_converted_cause_no_endless_commits(site):
     table = site.table("lake.db.events")
     files = [table.write("a", rows=250, row_bytes=KB) for _ in range(2)]

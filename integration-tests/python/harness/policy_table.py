@@ -110,7 +110,9 @@ class PolicyTable:
         self.commit(added, Operation.APPEND, ago)
         return added
 
-    def delete_by_position(self, file: DataFile, positions: Sequence[int]) -> None:
+    def delete_by_position(
+        self, file: DataFile, positions: Sequence[int], ago: timedelta = NOW
+    ) -> None:
         with self._io.new_input(file.file_path).open() as stream:
             self._forget(pq.read_table(stream)["id"].take(list(positions)).to_pylist())
         fields = [
@@ -120,14 +122,14 @@ class PolicyTable:
         rows = pa.table([[file.file_path] * len(positions), positions], schema=pa.schema(fields))
         bounds = {PATH_FIELD: file.file_path.encode()}
         kind = DataFileContent.POSITION_DELETES
-        self._delete(file, rows, content=kind, lower_bounds=bounds, upper_bounds=bounds)
+        self._delete(file, rows, ago, content=kind, lower_bounds=bounds, upper_bounds=bounds)
 
     def delete_by_equality(self, beside: DataFile, key: int) -> None:
         """Deletes in the partition of that file. PyIceberg reads no table with such a delete."""
         self._forget([key])
         rows = pa.table([[key]], schema=pa.schema([column("id", pa.int64(), ID_FIELD)]))
         self._delete(
-            beside, rows, content=DataFileContent.EQUALITY_DELETES, equality_ids=[ID_FIELD]
+            beside, rows, NOW, content=DataFileContent.EQUALITY_DELETES, equality_ids=[ID_FIELD]
         )
 
     def delete_by_copy(self, key: int) -> None:
@@ -227,7 +229,7 @@ class PolicyTable:
     def _forget(self, keys: Sequence[int]) -> None:
         self.rows = [row for row in self.rows if row[0] not in keys]
 
-    def _delete(self, beside: DataFile, rows: pa.Table, **fields: Any) -> None:
+    def _delete(self, beside: DataFile, rows: pa.Table, ago: timedelta, **fields: Any) -> None:
         output = self._io.new_output(f"{self.location}/data/{uuid.uuid4()}-deletes.parquet")
         with output.create() as stream:
             pq.write_table(rows, stream, store_schema=False)
@@ -239,4 +241,4 @@ class PolicyTable:
             file_size_in_bytes=len(self._io.new_input(output.location)),
             **fields,
         )
-        self.commit([file], Operation.DELETE)
+        self.commit([file], Operation.DELETE, ago)
