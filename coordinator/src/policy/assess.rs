@@ -175,7 +175,6 @@ mod tests {
     use sinter_formats::PartitionSurvey;
 
     use super::*;
-    use crate::options::sizes_for;
 
     const HOUR: i64 = 3_600_000;
 
@@ -184,21 +183,9 @@ mod tests {
         let partition = |(hour, written): (i64, i64)| Partition {
             survey: PartitionSurvey { last_write_ms: Some(written * HOUR), ..PartitionSurvey::default() },
             period: Some(hour * HOUR..(hour + 1) * HOUR),
-            data_files: 0,
-            data_bytes: 0,
+            ..Partition::default()
         };
-        let content = Content {
-            totals: Default::default(),
-            sizes: sizes_for(MIB),
-            usual_deleted_share: 1.0,
-            partitions: partitions.map(partition).into(),
-            skipped: Vec::new(),
-            is_intake_due: None,
-            activity: Default::default(),
-            plan_ms: 0,
-            has_identifier: false,
-            obstacle: None,
-        };
+        let content = Content { partitions: partitions.map(partition).into(), ..Content::default() };
         let settings = Settings::usual();
         let assessor = Assessor::new(&settings, &content, 100 * HOUR);
         std::array::from_fn(|index| assessor.is_hot(&content.partitions[index]))

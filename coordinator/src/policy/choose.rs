@@ -137,7 +137,6 @@ impl Candidate {
             target_size: Some(tiers.sizes.target),
             delete_ratio_threshold: Some(tiers.deleted_share),
             max_group_size: self.is_hot.then_some(HOT_TARGETS_PER_GROUP * tiers.sizes.target),
-            min_input_files: Some(2),
             max_bytes: Some(max_bytes),
             commit_every: Some(own.commit_every),
             publishing: is_folder.then(|| Publishing { as_folder: true, ..Publishing::default() }),

@@ -25,6 +25,7 @@ pub(super) struct Look {
     pub(super) content: Option<Content>,
 }
 
+#[derive(Default)]
 pub(super) struct Content {
     pub(super) totals: Totals,
     pub(super) sizes: FileSizes,
@@ -40,6 +41,7 @@ pub(super) struct Content {
     pub(super) obstacle: Option<Error>,
 }
 
+#[derive(Default)]
 pub(super) struct Partition {
     /// Only the files that a policy could take, and without their paths.
     pub(super) survey: PartitionSurvey,

@@ -14,6 +14,8 @@ mod origin;
 mod pattern;
 mod settings;
 mod status;
+#[cfg(test)]
+mod tests;
 mod watched;
 mod watcher;
 mod window;

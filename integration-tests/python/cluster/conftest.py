@@ -13,6 +13,7 @@ from harness.cluster import Cluster
 from harness.cluster_formats import StoredDelta, StoredFolder
 from harness.cluster_table import ClusterTable
 from harness.etcd import Etcd
+from harness.policy import Site
 from harness.rest_front import rest_front
 from harness.servers import BUCKET, S3
 from harness.sinter import Sinter
@@ -72,3 +73,8 @@ def cluster(sinter: Sinter, minio: S3, catalog_uri: str) -> Iterator[Cluster]:
     with ExitStack() as stack:
         yield (cluster := Cluster(stack, sinter, minio, catalog_uri))
     cluster.check_logs()
+
+
+@pytest.fixture
+def site(cluster: Cluster, minio: S3, tmp_path: Path) -> Site:
+    return Site(cluster, minio, tmp_path)

@@ -4,19 +4,11 @@ import struct
 import time
 from pathlib import Path
 
-import pytest
-
-from harness.policy import Site
 from harness.policy_table import ID_FIELD
 from harness.waiting import wait_for
 
 HOUR_MS = 3_600_000
 ROWS_IN_A_FILE = 5
-
-
-@pytest.fixture
-def site(cluster, minio, tmp_path):
-    return Site(cluster, minio, tmp_path)
 
 
 def tripped(site, table):

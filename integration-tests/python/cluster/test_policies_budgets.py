@@ -6,16 +6,11 @@ import pytest
 
 from harness.delta import Delta
 from harness.delta_store import Disk
-from harness.policy import EVERY_TABLE, Site, partitions
+from harness.policy import EVERY_TABLE, partitions
 from harness.waiting import wait_for
 
 HOUR = timedelta(hours=1)
 KB = 1024
-
-
-@pytest.fixture
-def site(cluster, minio, tmp_path):
-    return Site(cluster, minio, tmp_path)
 
 
 def ended_jobs(site, table):

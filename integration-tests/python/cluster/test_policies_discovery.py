@@ -13,15 +13,10 @@ from harness.delta import Delta, events
 from harness.delta_store import Disk
 from harness.folder import Folder, state
 from harness.folder_readers import check_readers
-from harness.policy import EVERY_TABLE, Site
+from harness.policy import EVERY_TABLE
 from harness.rows import arrow_rows
 from harness.table import local_path
 from harness.waiting import wait_for
-
-
-@pytest.fixture
-def site(cluster, minio, tmp_path):
-    return Site(cluster, minio, tmp_path)
 
 
 def wait_for_names(site, *names):

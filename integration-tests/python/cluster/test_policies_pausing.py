@@ -3,16 +3,11 @@
 import pytest
 
 from harness.cluster import REMOVAL
-from harness.policy import EVERY_TABLE, Site
+from harness.policy import EVERY_TABLE
 from harness.sinter import finish
 from harness.waiting import wait_for
 
 TOKENS = {name: f"secret-of-the-{name}" for name in ("operator", "viewer", "worker", "newcomer")}
-
-
-@pytest.fixture
-def site(cluster, minio, tmp_path):
-    return Site(cluster, minio, tmp_path)
 
 
 def wait_for_states(site, table, *states):

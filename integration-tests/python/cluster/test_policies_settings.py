@@ -5,7 +5,7 @@ import pytest
 from harness.delta import Delta, events
 from harness.delta_store import Disk
 from harness.folder import Folder, state
-from harness.policy import EVERY_TABLE, Site, partitions
+from harness.policy import EVERY_TABLE, partitions
 from harness.waiting import wait_for
 
 LISTED = {"table", "mode", "state", "reason", "totals", "plan_ms", "job", "paused_by", "breaker"}
@@ -13,11 +13,6 @@ LISTED |= {"backlog_files", "backlog_bytes", "backlog_ms"}
 LISTED |= {"other_compactor", "duplicate_keys", "successes"}
 OF_A_PARTITION = {"partition", "is_hot", "data_files", "data_bytes", "small_files", "delete_files"}
 OF_A_PARTITION |= {"due", "reason"}
-
-
-@pytest.fixture
-def site(cluster, minio, tmp_path):
-    return Site(cluster, minio, tmp_path)
 
 
 def setting(shown, name):

@@ -3,7 +3,6 @@
 import os
 from datetime import UTC, datetime, timedelta
 
-import pytest
 from pyiceberg.manifest import DataFileContent, FileFormat
 
 from harness.delta import Delta
@@ -11,18 +10,13 @@ from harness.delta_craft import Craft, features
 from harness.delta_store import Disk
 from harness.folder import Folder
 from harness.folder_readers import in_duckdb
-from harness.policy import Site, partitions
+from harness.policy import partitions
 from harness.waiting import wait_for
 
 HOUR = timedelta(hours=1)
 KB = 1024
 # Where a manifest's entry names the file's format.
 FORMAT_COLUMN = 2
-
-
-@pytest.fixture
-def site(cluster, minio, tmp_path):
-    return Site(cluster, minio, tmp_path)
 
 
 def heat(shown):
