@@ -135,7 +135,8 @@ class Policies:
         return [
             f"{table['table']} is {table['state']} ({table['reason']})"
             for table in tables
-            if table["state"] != "healthy" or any(p["is_hot"] for p in table.get("partitions", []))
+            if table["state"] != "healthy"
+            or any(each["is_hot"] or each["due"] for each in table.get("partitions", []))
         ]
 
 

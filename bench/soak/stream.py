@@ -29,7 +29,7 @@ class Stream:
             .writeStream.format("memory")
             .queryName(self.sink)
             .option("checkpointLocation", str(folder / self.sink))
-            .trigger(processingTime="10 seconds")
+            .trigger(processingTime="5 seconds")
             .start()
         )
 
