@@ -27,6 +27,7 @@ class Figures:
     # Partitions that had gone cold by the last write, and all at the end.
     cold_while_writing: dict[str, Partition]
     cold_at_end: dict[str, Partition]
+    # Less the deletes that Spark replaced, which it writes again with each statement.
     ingested_bytes: int
     # What compactions removed or what they added, whichever is more.
     rewritten_bytes: int
@@ -76,7 +77,10 @@ def measure(table: Table, history: History, scale: Scale) -> Figures:
         peak_files=(peaks[0], peaks[1]),
         cold_while_writing=cold_while_writing(table, history, scale),
         cold_at_end=history.partitions(history.snapshots[-1]),
-        ingested_bytes=sum(each.number("added-files-size") for each in history.writes),
+        ingested_bytes=sum(
+            each.number("added-files-size") - each.number("removed-files-size")
+            for each in history.writes
+        ),
         rewritten_bytes=max(removed, added),
     )
 
