@@ -44,8 +44,8 @@ impl Watcher {
         name: String,
         must_be_watched: bool,
     ) -> Result<TableStatus> {
-        let state = self.state();
-        let Some(watched) = state.tables.get(key) else {
+        let mut state = self.state();
+        let Some(watched) = state.tables.get_mut(key) else {
             let paused_by = leader.peek(|scheduler, _| scheduler.paused_by(key).cloned());
             let (state, reason) = (
                 if paused_by.is_some() { "paused" } else { "off" }.to_owned(),
@@ -65,6 +65,8 @@ impl Watcher {
                 ..TableStatus::default()
             });
         };
+        // Otherwise its state could disagree with its partitions.
+        watched.assess(leader.now_ms());
         let (mut status, resting, now_ms) = leader.peek(|scheduler, now_ms| {
             (
                 status(key, watched, scheduler, now_ms),

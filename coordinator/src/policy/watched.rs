@@ -194,10 +194,13 @@ impl Watched {
     }
 
     /// Partitions turn cold and files grow old without any change of the table.
-    pub(super) fn assess(&mut self, now_ms: u64) {
-        if now_ms < self.next_assessment_ms {
-            return;
+    pub(super) fn assess_if_due(&mut self, now_ms: u64) {
+        if now_ms >= self.next_assessment_ms {
+            self.assess(now_ms);
         }
+    }
+
+    pub(super) fn assess(&mut self, now_ms: u64) {
         self.next_assessment_ms = now_ms + self.check_every_ms();
         let before: HashMap<_, _> =
             self.due.drain(..).map(|due| (due.key, (due.since_ms, due.unserved_ms))).collect();

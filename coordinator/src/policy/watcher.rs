@@ -134,7 +134,7 @@ impl State {
         }
         for (key, watched) in &mut self.tables {
             watched.set_job(jobs.get(key).copied(), now_ms);
-            watched.assess(now_ms);
+            watched.assess_if_due(now_ms);
             if let Some(table) = watched.take_idle(now_ms) {
                 tasks.spawn(async move { table.forget().map(|()| News::None).await });
             }
