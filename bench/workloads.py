@@ -148,7 +148,7 @@ def ensure(table: Table, scale: float) -> None:
         for folder in (table.folder, delta_folder(table)):
             shutil.rmtree(folder, ignore_errors=True)
     if table.folder.exists():
-        made_at = float(table.java().properties().get("bench.scale", 1))
+        made_at = float(table.java().properties().get("bench.scale") or 1)
         if made_at != scale:
             raise SystemExit(f"error: {table.folder} has scale {made_at}; use another --warehouse")
         return
