@@ -5,7 +5,6 @@ the run. Spark calls rewrite_data_files in a loop, and its figures are only repo
 """
 
 import argparse
-import shutil
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack
@@ -18,7 +17,7 @@ from soak.figures import measure
 from soak.goals import judge, print_figures
 from soak.history import History
 from soak.lake import Lake, open_lake
-from soak.report import print_checks, run_in_folder, say
+from soak.report import print_checks, program, run_in_folder, say
 from soak.stream import Stream
 from soak.workload import FIRST_EVENT, Kind, Scale, Table
 from soak.writers import Clock, run_statement, write_with_java, write_with_spark
@@ -102,9 +101,7 @@ def main() -> None:
     if not 0.5 <= options.minutes <= 60:
         parser.error("--minutes must be from 0.5 to 60")
     if options.compactor == "sinter":
-        if not (binary := shutil.which(options.sinter or "")):
-            parser.error(f"--sinter is not a program: {options.sinter}")
-        options.sinter = Path(binary).resolve()
+        options.sinter = program(parser, options.sinter)
     run_in_folder(partial(soak, options), options.keep)
 
 

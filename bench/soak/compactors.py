@@ -3,6 +3,7 @@
 import json
 import time
 from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Protocol
@@ -11,8 +12,8 @@ from py4j.protocol import Py4JJavaError
 
 from harness.node import Node
 from soak.fleet import Fleet
-from soak.lake import Lake
-from soak.report import Check, say
+from soak.lake import CANCELLED, Lake
+from soak.report import Check, say, with_examples
 from soak.workload import Scale, Table
 from soak.writers import Clock, cause
 
@@ -31,29 +32,57 @@ class Compactor(Protocol):
 
 
 class SparkLoop:
-    """`rewrite_data_files` with its default options, on one table after another."""
+    """`rewrite_data_files` with its default options, in a loop of its own for each table."""
 
     def __init__(self, lake: Lake, tables: list[Table]) -> None:
         self.lake, self.tables = lake, tables
-        self.calls = 0
+        self.pool = ThreadPoolExecutor(len(tables))
+        self.loops: list[Future[None]] = []
+        self.seconds: list[float] = []
         self.failures: list[str] = []
+        self.behind: list[str] = []
 
     def run(self, clock: Clock) -> None:
-        for _ in clock.ticks(LOOK_SECONDS):
-            self._rewrite_all()
+        self.loops = [self.pool.submit(self._keep, table, clock) for table in self.tables]
+        clock.sleep_until(clock.scale.seconds)
 
     def settle(self) -> list[Check]:
-        self._rewrite_all()
-        figure = f"{len(self.failures)} of {self.calls} failed"
-        return [Check("Calls of `rewrite_data_files` succeed", figure, not self.failures)]
+        for loop in self.loops:
+            loop.result()
+        self.pool.shutdown()
+        calls = f"{len(self.failures)} of {len(self.seconds)} failed"
+        return [
+            Check(
+                "Calls of `rewrite_data_files` succeed",
+                with_examples(f"{calls}; the longest took {max(self.seconds):.0f} s", self.failures),
+                not self.failures,
+            ),
+            Check(
+                f"It catches up within {SETTLE_SECONDS} s of the last write",
+                f"in all but {', '.join(self.behind)}" if self.behind else "in all tables",
+                not self.behind,
+            ),
+        ]
 
-    def _rewrite_all(self) -> None:
-        for table in self.tables:
-            self.calls += 1
-            try:
-                self.lake.spark.sql(f"CALL lake.system.rewrite_data_files('db.{table.name}')")
-            except Py4JJavaError as error:
-                self.failures.append(cause(error))
+    def _keep(self, table: Table, clock: Clock) -> None:
+        try:
+            with self.lake.time_limit(clock.scale.seconds + SETTLE_SECONDS):
+                for _ in clock.ticks(LOOK_SECONDS):
+                    self._rewrite(table)
+                self._rewrite(table)
+        except TimeoutError:
+            self.behind.append(table.name)
+
+    def _rewrite(self, table: Table) -> None:
+        start = time.monotonic()
+        try:
+            self.lake.spark.sql(f"CALL lake.system.rewrite_data_files('db.{table.name}')")
+        except Py4JJavaError as error:
+            if CANCELLED in str(error):
+                raise
+            self.failures.append(cause(error))
+        finally:
+            self.seconds.append(time.monotonic() - start)
 
 
 class Policies:

@@ -12,6 +12,8 @@ from soak.writers import cause
 
 # What a compactor gets for a partition that has gone cold: enough for a failover and a lost lease.
 GRACE_SECONDS = 30
+# A backlog of equality deletes can make one scan take longer than the whole run.
+READ_SECONDS = 90
 
 
 @dataclass
@@ -96,7 +98,10 @@ def sampled(history: History, count: int) -> list[Snapshot]:
 def mismatch(history: History, snapshot: Snapshot, model: list[Digest]) -> str | None:
     place, expected = f"{history.name} at {snapshot.id}", model[snapshot.writes]
     try:
-        found = history.read(snapshot)
+        with history.lake.time_limit(READ_SECONDS):
+            found = history.read(snapshot)
+    except TimeoutError:
+        return f"{place} was not read in {READ_SECONDS} s"
     except Py4JJavaError as error:
         return f"{place} cannot be read: {cause(error)}"
     if found == expected:

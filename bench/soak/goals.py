@@ -1,7 +1,7 @@
 """Holds the figures against the soak's goals."""
 
 from soak.figures import Figures
-from soak.report import Check, print_table
+from soak.report import Check, print_table, with_examples
 from soak.stream import Received
 from soak.workload import Kind, Scale
 
@@ -48,10 +48,6 @@ def judge(figures: list[Figures], streams: dict[str, Received], scale: Scale) ->
     ]
 
 
-def with_examples(figure: str, faults: list[str]) -> str:
-    return f"{figure}: {'; '.join(faults[:3])}" if faults else figure
-
-
 def writers_keep_pace(figures: list[Figures], scale: Scale) -> Check:
     """Writers that a busy machine holds back would make the other goals easier."""
     tables = [each.table for each in figures]
@@ -76,7 +72,7 @@ def compactions_land_between_writes(figures: list[Figures]) -> Check:
 
 def tables_equal_model(figures: list[Figures]) -> Check:
     faults = [fault for each in figures for fault in each.mismatches]
-    figure = f"{len(faults)} of {sum(each.snapshots_read for each in figures)} snapshots differ"
+    figure = f"{len(faults)} of {sum(each.snapshots_read for each in figures)} snapshots fail"
     return Check("Tables equal the model", with_examples(figure, faults), not faults)
 
 

@@ -5,7 +5,6 @@ The policy has its default settings. A missed goal fails the run. Linux only.
 
 import argparse
 import os
-import shutil
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +16,7 @@ from harness.node import Node
 from soak.fleet import Fleet
 from soak.lake import Lake, open_lake
 from soak.model import Batch
-from soak.report import Check, print_checks, run_in_folder, say
+from soak.report import Check, print_checks, program, run_in_folder, say
 from soak.workload import FIRST_EVENT, HOUR
 
 MOST_CPU_SHARE = 0.05
@@ -113,9 +112,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.tables < 1 or options.seconds < 1:
         parser.error("--tables and --seconds must be above zero")
-    if not (binary := shutil.which(options.sinter or "")):
-        parser.error(f"--sinter is not a program: {options.sinter}")
-    options.sinter = Path(binary).resolve()
+    options.sinter = program(parser, options.sinter)
     run_in_folder(partial(idle, options), options.keep)
 
 

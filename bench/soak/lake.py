@@ -2,6 +2,8 @@
 
 import os
 import subprocess
+import threading
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -9,16 +11,18 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
 
 from harness.servers import POSTGRES_PASSWORD, Postgres, postgres
 from harness.spark import FOR_SMALL_TABLES, RUNTIME_JAR, start_spark
 
+CANCELLED = "cancelled part of cancelled job tag"
 COLUMNS = "id bigint, version int, ts timestamp, payload string"
 
 # Writers, readers and Spark's rewrites share Iceberg's threads and Spark's slots. There are enough
 # that none waits for another, as if each had a process of its own.
-THREADS = 8
+THREADS = 16
 JAVA_OPTIONS = [
     FOR_SMALL_TABLES["spark.driver.extraJavaOptions"],
     f"-Diceberg.worker.num-threads={THREADS}",
@@ -27,7 +31,7 @@ JAVA_OPTIONS = [
 SETTINGS = FOR_SMALL_TABLES | {
     "spark.buffer.pageSize": "1m",
     "spark.driver.extraJavaOptions": " ".join(JAVA_OPTIONS),
-    "spark.driver.memory": "4g",
+    "spark.driver.memory": "12g",
     "spark.hadoop.fs.file.impl": "soak.PlainFileSystem",
     "spark.master": f"local[{THREADS}]",
     "spark.sql.leafNodeDefaultParallelism": "1",
@@ -66,6 +70,30 @@ class Lake:
 
     def writer(self, name: str) -> Any:
         return self.jvm.soak.Writer(self.load(name))
+
+    @contextmanager
+    def time_limit(self, seconds: float) -> Iterator[None]:
+        """Cancels this thread's Spark jobs from then on, and raises `TimeoutError` for them."""
+        context, tag, done = self.spark.sparkContext, uuid.uuid4().hex, threading.Event()
+
+        def cancel() -> None:
+            wait = seconds
+            while not done.wait(wait):
+                context.cancelJobsWithTag(tag)
+                wait = 1
+
+        context.addJobTag(tag)
+        context.setInterruptOnCancel(True)
+        threading.Thread(target=cancel, daemon=True).start()
+        try:
+            yield
+        except Py4JJavaError as error:
+            if CANCELLED in str(error):
+                raise TimeoutError from error
+            raise
+        finally:
+            done.set()
+            context.removeJobTag(tag)
 
 
 def compile_java(classes: Path, class_path: str) -> None:

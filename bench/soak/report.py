@@ -1,5 +1,6 @@
 """Prints checks with their figures, and keeps the files of a run that missed one."""
 
+import argparse
 import shutil
 import sys
 import tempfile
@@ -20,6 +21,10 @@ def say(message: str) -> None:
     print(f"==> {message}", file=sys.stderr, flush=True)
 
 
+def with_examples(figure: str, faults: list[str]) -> str:
+    return f"{figure}: {'; '.join(faults[:3])}" if faults else figure
+
+
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     for cells in (headings, ["---"] * len(headings), *rows):
         print(f"| {' | '.join(map(str, cells))} |")
@@ -31,6 +36,13 @@ def print_checks(checks: list[Check]) -> bool:
     words = {True: "met", False: "MISSED", None: "too short to judge"}
     print_table(["Goal", "Found", ""], [[c.goal, c.figure, words[c.is_met]] for c in checks])
     return all(check.is_met is not False for check in checks)
+
+
+def program(parser: argparse.ArgumentParser, name: str | None) -> Path:
+    """The value of `--sinter`."""
+    if not (binary := shutil.which(name or "")):
+        parser.error(f"--sinter is not a program: {name}")
+    return Path(binary).resolve()
 
 
 def run_in_folder(run: Callable[[Path], bool], keep: bool) -> None:
