@@ -155,10 +155,10 @@ async fn main() {
     let (operator, id) = (connect(), Uuid::new_v4().to_string());
     let table = Some(TableName { location: location.clone(), ..TableName::default() });
     let job = &JobRequest {
-        scope: None,
         id: id.clone(),
         table,
         stage: Some(Stage::Compact(CompactRequest::default())),
+        ..JobRequest::default()
     };
     operator.call(|to| async { to.control().submit(job.clone()).await }).await.unwrap();
     let query = &JobQuery { id, wait_ms: 200, with_attempts: false };

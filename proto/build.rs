@@ -3,15 +3,18 @@
 use prost::Message;
 
 /// Messages that the commands print as JSON just as they are.
-const PRINTED: [&str; 11] = [
+const PRINTED: [&str; 14] = [
+    "Amount",
     "Breaker",
     "BytesByWay",
+    "DeadFile",
     "GivenUp",
     "GroupFacts",
     "PartitionStatus",
     "Rows",
     "SettingFacts",
     "Skipped",
+    "StageStatus",
     "TableList",
     "TableStatus",
     "Totals",
@@ -26,6 +29,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         builder.type_attribute(format!(".sinter.v1.{name}"), "#[derive(serde::Serialize)]")
     };
     let builder = tonic_prost_build::configure().build_transport(false).btree_map(".");
+    let builder = builder.type_attribute(".sinter.v1.DeadFile", "#[derive(serde::Deserialize)]");
     PRINTED.into_iter().fold(builder, printed).compile_fds(descriptors)?;
     Ok(())
 }

@@ -2,11 +2,12 @@
 
 mod args;
 mod cluster;
-mod compact;
 mod config;
 mod demo;
 mod interrupts;
+mod job;
 mod output;
+mod stages;
 mod target;
 
 use args::{Cli, Command, LogFormat};
@@ -15,6 +16,7 @@ use cluster::{Remote, operate};
 use config::Config;
 use sinter_common::{ErrorKind, Result};
 use sinter_coordinator::Source;
+use sinter_proto::Chore;
 use target::{Resolver, table_name};
 
 #[global_allocator]
@@ -43,10 +45,16 @@ async fn main() {
 
 async fn run(Cli { command, global }: &Cli, matches: &clap::ArgMatches) -> Result<u8> {
     let (json, own_matches) = (global.json, matches.subcommand().map_or(matches, |(_, own)| own));
+    let chore = |args, request| stages::chore(args, request, own_matches, global);
     match command {
         Command::Demo { dir } => return demo::run(dir.as_deref(), json).await,
-        Command::Compact(args) => return compact::run(&args.job, Some(args), own_matches, global).await,
-        Command::CompactDeletes(args) => return compact::run(args, None, own_matches, global).await,
+        Command::Compact(args) => return stages::compact(&args.job, Some(args), own_matches, global).await,
+        Command::CompactDeletes(args) => return stages::compact(args, None, own_matches, global).await,
+        Command::RewriteManifests(args) => return chore(args, Chore::RewriteManifests.into()).await,
+        Command::Expire(args) => return chore(&args.chore, args.request()).await,
+        Command::RemoveOrphans(args) => return chore(&args.chore, args.request()).await,
+        Command::Rollback(args) => return chore(&args.chore, args.request()).await,
+        Command::Maintain(args) => return stages::maintain(args, own_matches, global).await,
         Command::Files { table } => {
             let resolver = Resolver::new(global, Config::load(global.config.as_deref())?)?;
             let table = resolver.resolve(&table_name(table, global)?)?.open().await?;

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use sinter_common::storage::{Storage, StorageSettings};
 use sinter_common::{Error, Properties, Result};
+use sinter_coordinator::policy::Policies;
 use sinter_coordinator::{Source, Tables, Target};
 use sinter_formats::Address;
 use sinter_proto::TableName;
 
 use crate::args::{Global, TableArgs};
-use crate::config::{self, Allow, Config, Section};
+use crate::config::{self, Allow, Config, Section, StageKeys};
 
 /// Reads `TABLE`. A relative path starts at the current folder.
 pub fn table_name(TableArgs { table, branch, output }: &TableArgs, global: &Global) -> Result<TableName> {
@@ -61,11 +62,18 @@ impl Resolver {
     }
 
     pub fn resolve(&self, name: &TableName) -> Result<Target> {
-        self.target(name)?.ok_or_else(|| no_table(&name.to_string()))
+        self.target(name, "")?.ok_or_else(|| no_table(&name.to_string()))
     }
 
     /// `None` if its catalog is unknown.
-    fn target(&self, name: &TableName) -> Result<Option<Target>> {
+    fn target(&self, name: &TableName, stage: &str) -> Result<Option<Target>> {
+        let keys = self.config.stages.get(stage);
+        let for_stage = |mut properties: Properties| {
+            let layers =
+                keys.into_iter().flat_map(|keys| [Some(&keys.storage), keys.catalogs.get(&name.catalog)]);
+            layers.flatten().for_each(|layer| StageKeys::overlay(&mut properties, layer));
+            properties
+        };
         let TableName { location, catalog, namespace, name: table, branch, conditional_puts, output } =
             name.clone();
         if !location.is_empty() {
@@ -74,7 +82,11 @@ impl Resolver {
                 conditional_puts: conditional_puts || self.conditional_puts,
                 output,
             };
-            return Ok(Some(Target { address, storage: self.storage(), branch }));
+            return Ok(Some(Target {
+                address,
+                storage: self.storage_with(for_stage(self.config.storage.clone())),
+                branch,
+            }));
         }
         if output.is_some() {
             return Err(Error::usage(
@@ -85,8 +97,9 @@ impl Resolver {
         if own.is_none() && inherited.is_empty() && self.catalog_flags.is_empty() {
             return Ok(None);
         }
-        let layers = [Some(&inherited), Some(&self.config.storage), own, Some(&self.catalog_flags)];
-        let properties: Properties = layers.into_iter().flatten().flat_map(Properties::clone).collect();
+        let layers = [Some(&inherited), Some(&self.config.storage), own];
+        let mut properties = for_stage(layers.into_iter().flatten().flat_map(Properties::clone).collect());
+        properties.extend(self.catalog_flags.clone());
         let storage = self.storage_with(properties.clone());
         Ok(Some(Target {
             address: Address::Catalog { catalog, properties, namespace, table },
@@ -96,7 +109,7 @@ impl Resolver {
     }
 }
 
-/// The tables that a coordinator's jobs may reach.
+/// The tables that jobs may reach.
 pub struct Allowed {
     pub resolver: Resolver,
     /// With `None`, all of them.
@@ -105,12 +118,20 @@ pub struct Allowed {
 
 impl Tables for Allowed {
     fn find(&self, name: &TableName) -> Result<Arc<dyn Source>> {
+        self.find_for(name, "")
+    }
+
+    fn policies(&self) -> Policies {
+        self.resolver.config.policies.clone()
+    }
+
+    fn find_for(&self, name: &TableName, stage: &str) -> Result<Arc<dyn Source>> {
         let (catalog, is_path) = (&name.catalog, !name.location.is_empty());
         if !is_path && self.allow.as_ref().is_some_and(|allow| !allow.catalogs.contains(catalog)) {
             return Err(Error::invalid(format!("the coordinator does not allow the catalog `{catalog}`"))
                 .remedy("add it to `catalogs` under [allow] in the coordinator's sinter.toml"));
         }
-        let mut target = self.resolver.target(name)?.ok_or_else(|| {
+        let mut target = self.resolver.target(name, stage)?.ok_or_else(|| {
             Error::usage(format!(
                 "the coordinator knows no catalog `{catalog}`; name it in the coordinator's sinter.toml"
             ))

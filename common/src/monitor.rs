@@ -29,7 +29,7 @@ pub trait Monitored: Send + Sync {
 /// One reading of a process's metrics. Names get `sinter_` in front, and counters `_total` behind.
 pub struct Metrics(pub Registry);
 
-type Label = [(&'static str, &'static str); 1];
+type Labels<const N: usize> = [(&'static str, &'static str); N];
 
 impl Metrics {
     /// A value that goes up and down.
@@ -44,15 +44,25 @@ impl Metrics {
 
     /// A gauge for each value of one label.
     pub fn gauges(&mut self, name: &str, help: &str, label: &'static str, values: &[(&'static str, u64)]) {
-        let family = Family::<Label, Gauge>::default();
+        let family = Family::<Labels<1>, Gauge>::default();
         values.iter().for_each(|(key, value)| _ = family.get_or_create(&[(label, *key)]).set(*value as i64));
         self.0.register(name, help, family);
     }
 
     /// A counter for each value of the label `outcome`.
     pub fn outcomes(&mut self, name: &str, help: &str, values: &[(&'static str, u64)]) {
-        let family = Family::<Label, Counter>::default();
-        values.iter().for_each(|(key, value)| _ = family.get_or_create(&[("outcome", *key)]).inc_by(*value));
+        self.counters(name, help, values.iter().map(|(key, value)| ([("outcome", *key)], *value)));
+    }
+
+    /// A counter for each set of labels.
+    pub fn counters<const N: usize>(
+        &mut self,
+        name: &str,
+        help: &str,
+        values: impl IntoIterator<Item = (Labels<N>, u64)>,
+    ) {
+        let family = Family::<Labels<N>, Counter>::default();
+        values.into_iter().for_each(|(labels, value)| _ = family.get_or_create(&labels).inc_by(value));
         self.0.register(name, help, family);
     }
 }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use sinter_common::{AttemptId, Error, Group, GroupId, Properties, Rewrite};
 use sinter_formats::{CommitOutcome, Conflict, Intent, Settlement};
-use sinter_proto::{PlanRecord, Report, Rules};
+use sinter_proto::{PlanRecord, Report, Rules, UpkeepReport};
 
 use crate::Journal;
 
 /// A job's effects are carried out in order, and each only after the state that led to it is stored.
 #[derive(Debug)]
 pub enum Effect {
-    /// Freeze a snapshot, and store its groups.
+    /// Freeze a snapshot, and store its groups. A chore is done whole.
     Plan,
     /// Read the files that a journal points to, and check it against the table's history.
     Resume(Arc<Journal>),
@@ -67,6 +67,8 @@ impl Effect {
 pub enum Event {
     /// The plan, with its groups.
     Planned(PlanRecord, Vec<Group>, String),
+    /// A chore is done, or a stage was skipped.
+    Kept(Box<UpkeepReport>),
     /// What the journal points to.
     Resumed(Recalled),
     /// A commit is ready, on a head that no group conflicts with.

@@ -26,17 +26,21 @@ impl Lane {
         let run = async move {
             let mut guard = Guard::new(&leader, job, &request, interrupted.clone());
             let work = leader.durable.as_ref().map(|durable| durable.work.clone());
+            // A chore may have credentials of its own.
+            let shared = guard.as_ref().and_then(Guard::table).filter(|_| request.chore().is_none());
             let mut runner = Runner::new(job, request, &*leader.tables, work, interrupted);
-            runner.share(guard.as_ref().and_then(Guard::table));
+            runner.share(shared);
             while let Some(effect) = queue.recv().await {
                 if let Some(guard) = &mut guard {
-                    guard.before(&effect).await;
+                    guard.before(&effect, runner.open_table()).await;
                 }
                 let Some(event) = runner.perform(effect, sinter_common::now_ms(), Uuid::new_v4()).await
                 else {
                     continue;
                 };
-                guard.iter_mut().for_each(|guard| guard.note(&event));
+                if let Some(guard) = &mut guard {
+                    guard.note(&event, runner.open_table()).await;
+                }
                 leader.peek(|scheduler, now_ms| scheduler.step(now_ms, job, event));
                 leader.stir(Scheduler::has_fresh_task);
                 // The next batch waits in the queue meanwhile.

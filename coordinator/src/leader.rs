@@ -21,7 +21,7 @@ use uuid::Uuid;
 
 use crate::lane::Lane;
 use crate::policy::Watcher;
-use crate::runner::source_of;
+use crate::request::source_of;
 use crate::store::{self, ReportWriter, Term};
 use crate::{Batch, Bounds, Effect, Recovered, Scheduler, Tables, WorkFolder};
 

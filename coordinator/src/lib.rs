@@ -5,6 +5,7 @@
 //! state is kept and how workers call.
 
 mod bounds;
+mod chore;
 mod effect;
 mod in_process;
 mod job;
@@ -14,6 +15,7 @@ mod options;
 mod planner;
 pub mod policy;
 mod pool;
+mod request;
 mod runner;
 mod scheduler;
 pub mod server;
@@ -24,7 +26,8 @@ pub use bounds::Bounds;
 pub use effect::{Effect, Event, Recalled};
 pub use in_process::InProcess;
 pub use job::{Grant, Journal};
-pub use runner::{Runner, preview};
+pub use request::preview;
+pub use runner::Runner;
 pub use scheduler::{Batch, Recovered, Scheduler, Write};
 pub use source::{Files, Source, Tables, Target};
 pub use store::WorkFolder;

@@ -7,7 +7,8 @@ use sinter_common::units::{format_duration, format_size};
 use sinter_common::{Error, Result};
 use sinter_formats::{Filter, Head, Setting, TaskOptions};
 use sinter_proto::commit_every::Amount;
-use sinter_proto::{CompactRequest, FileSizes, SettingFacts};
+use sinter_proto::job_request::Stage;
+use sinter_proto::{CompactRequest, FileSizes, JobRequest, SettingFacts};
 
 /// A group this many times the target gives well-sized files even if its rows shrink five-fold.
 pub(crate) const TARGETS_PER_GROUP: u64 = 4;
@@ -69,8 +70,20 @@ pub(crate) fn filter(request: &CompactRequest) -> Result<Option<Filter>> {
     request.filter.as_deref().map(str::parse).transpose()
 }
 
+/// Refuses a request that no table could satisfy, and returns its stage.
+pub(crate) fn check_job(request: &JobRequest) -> Result<&Stage> {
+    let (Some(table), Some(stage)) = (&request.table, &request.stage) else {
+        return Err(Error::usage("the request names no table or no known stage; upgrade the coordinator"));
+    };
+    match stage {
+        Stage::Compact(options) | Stage::CompactDeletes(options) => check(options),
+        Stage::Upkeep(chore) => crate::chore::check(chore, table.branch.is_some()),
+    }
+    .map(|()| stage)
+}
+
 /// Refuses what no table could make right. Any gRPC client may have written the request.
-pub(crate) fn check(request: &CompactRequest) -> Result<()> {
+fn check(request: &CompactRequest) -> Result<()> {
     let is_size = |size: Option<u64>| size.is_none_or(|size| (1024..1 << 60).contains(&size));
     let every = request.commit_every.and_then(|every| every.amount);
     let checks = [

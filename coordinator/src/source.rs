@@ -9,6 +9,8 @@ use sinter_common::storage::Storage;
 use sinter_formats::{Address, Table};
 use sinter_proto::TableName;
 
+use crate::policy::Policies;
+
 /// What a coordinator does with a store. See [`Storage`] for each method.
 #[async_trait]
 pub trait Files: Send + Sync {
@@ -80,6 +82,16 @@ pub trait Source: Send + Sync {
 pub trait Tables: Send + Sync {
     /// It contacts nobody, and refuses a table that jobs may not reach.
     fn find(&self, name: &TableName) -> Result<Arc<dyn Source>>;
+
+    /// With the credentials of a stage, if it has its own.
+    fn find_for(&self, name: &TableName, _stage: &str) -> Result<Arc<dyn Source>> {
+        self.find(name)
+    }
+
+    /// The settings that stages take where their requests are silent.
+    fn policies(&self) -> Policies {
+        Policies::default()
+    }
 }
 
 /// A real table.

@@ -93,3 +93,14 @@ pub(crate) fn table_of(path: &str) -> Option<(&str, Format)> {
     let marked = MARKERS.into_iter().find(|(marker, _)| *marker == last).map(|(_, format)| format);
     Some((parent, marked.or(is_iceberg.then_some(Format::Iceberg))?))
 }
+
+/// Like [`table_of`], for a file at any depth of that metadata, and for Iceberg's in any folder.
+pub(crate) fn marked_by(path: &str) -> Option<(&str, Format)> {
+    let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+    let mut folders = std::iter::successors(Some(folder), |folder| Some(folder.rsplit_once('/')?.0));
+    let marked = folders.find_map(|folder| {
+        let (parent, last) = folder.rsplit_once('/').unwrap_or(("", folder));
+        MARKERS.into_iter().find(|(marker, _)| *marker == last).map(|(_, format)| (parent, format))
+    });
+    marked.or(iceberg::is_metadata_file(name).then_some((folder, Format::Iceberg)))
+}

@@ -15,6 +15,7 @@ mod period;
 mod rewrites;
 mod settings;
 mod table;
+mod upkeep;
 mod value;
 
 use std::sync::Arc;
@@ -25,6 +26,7 @@ pub use filter::Filter;
 use sinter_common::storage::Storage;
 use sinter_common::{Error, Properties, Result};
 pub use table::*;
+pub use upkeep::{Claim, Errand, Home, ROLLBACK_WINDOW_MS, Upkeep, commit_id};
 
 /// Where a table is.
 #[derive(Clone)]

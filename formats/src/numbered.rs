@@ -28,6 +28,8 @@ pub(crate) struct Tail {
     pub(crate) commits: BTreeMap<i64, String>,
     /// Checkpoints count here, since the commits before one may be gone.
     pub(crate) newest: Option<i64>,
+    /// The newest checkpoint.
+    pub(crate) checkpoint: Option<i64>,
 }
 
 impl Log {
@@ -36,7 +38,7 @@ impl Log {
     }
 
     pub(crate) async fn since(&self, version: i64) -> Result<Tail> {
-        let mut tail = Tail { commits: BTreeMap::new(), newest: None };
+        let mut tail = Tail { commits: BTreeMap::new(), newest: None, checkpoint: None };
         for file in self.storage.list(&self.folder, Some(&format!("{version:020}"))).await? {
             let Some((number, kind)) = file.path.split_once('.') else { continue };
             let Some(version) = number.parse().ok().filter(|_| number.len() == 20) else { continue };
@@ -45,6 +47,8 @@ impl Log {
             }
             if kind == "json" {
                 tail.commits.insert(version, file.etag);
+            } else if kind.starts_with("checkpoint.") {
+                tail.checkpoint = tail.checkpoint.max(Some(version));
             }
         }
         Ok(tail)

@@ -11,7 +11,7 @@ use sinter_proto::FileSizes;
 pub use sinter_proto::{Intake, Intent, Publishing, Retry, Skipped, Totals};
 use uuid::Uuid;
 
-use crate::Filter;
+use crate::{Filter, Upkeep};
 
 /// One branch of a table.
 #[async_trait]
@@ -52,6 +52,11 @@ pub trait Table: Send + Sync {
     async fn derive(&self) -> Result<Properties> {
         Ok(Properties::new())
     }
+
+    /// `None` for a table that has no storage to keep.
+    fn upkeep(&self) -> Option<&dyn Upkeep> {
+        None
+    }
 }
 
 /// A table frozen at one snapshot.
@@ -76,6 +81,11 @@ pub trait Head: Send + Sync {
     /// The share of its metadata that had to be read for this head, rather than being known.
     fn share_read(&self) -> f64 {
         1.0
+    }
+
+    /// About how many files of metadata [`Upkeep::rewrite_manifests`] would spare its readers.
+    fn spare_manifests(&self) -> u64 {
+        0
     }
 
     /// The names that tasks have for some columns, from the top level down. With no columns, those

@@ -122,14 +122,19 @@ impl Skipped {
 }
 
 impl JobState {
-    /// Every state, in the order in which a job passes them.
+    /// Every state.
     pub fn all() -> impl Iterator<Item = Self> {
         (0..).map_while(|number| Self::try_from(number).ok())
     }
 
     /// Whether nothing more will happen to the job.
     pub fn is_final(self) -> bool {
-        matches!(self, Self::Committed | Self::NothingToDo | Self::Cancelled | Self::Failed | Self::InDoubt)
+        self.is_success() || matches!(self, Self::Cancelled | Self::Failed | Self::InDoubt)
+    }
+
+    /// Whether the job has ended well.
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::Committed | Self::Done | Self::NothingToDo)
     }
 
     /// As the commands, logs and metrics spell it.
@@ -147,6 +152,8 @@ impl JobState {
             Self::Cancelled => "cancelled",
             Self::Failed => "failed",
             Self::InDoubt => "in-doubt",
+            Self::Working => "working",
+            Self::Done => "done",
         }
     }
 }
@@ -157,13 +164,59 @@ impl job_request::Stage {
         match self {
             Self::Compact(_) => "compact",
             Self::CompactDeletes(_) => "compact-deletes",
+            Self::Upkeep(request) => request.chore().name(),
         }
     }
 
-    /// What is asked of it.
-    pub fn options(&self) -> &CompactRequest {
-        let (Self::Compact(options) | Self::CompactDeletes(options)) = self;
-        options
+    /// What is asked of a stage that workers carry out.
+    pub fn options(&self) -> Option<&CompactRequest> {
+        match self {
+            Self::Compact(options) | Self::CompactDeletes(options) => Some(options),
+            Self::Upkeep(_) => None,
+        }
+    }
+}
+
+impl Chore {
+    /// Every chore, with those that policies run first and in their order.
+    pub const ALL: [Self; 4] = [Self::RewriteManifests, Self::Expire, Self::RemoveOrphans, Self::Rollback];
+
+    /// As the commands spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unknown => "unknown",
+            Self::RewriteManifests => "rewrite-manifests",
+            Self::Expire => "expire",
+            Self::RemoveOrphans => "remove-orphans",
+            Self::Rollback => "rollback",
+        }
+    }
+}
+
+impl From<Chore> for UpkeepRequest {
+    fn from(chore: Chore) -> Self {
+        Self { chore: chore.into(), ..Self::default() }
+    }
+}
+
+impl JobRequest {
+    /// Its stage, if that needs no workers.
+    pub fn chore(&self) -> Option<Chore> {
+        if let Some(job_request::Stage::Upkeep(request)) = &self.stage { Some(request.chore()) } else { None }
+    }
+
+    /// As the commands spell it.
+    pub fn stage_name(&self) -> &'static str {
+        self.stage.as_ref().map_or(Chore::Unknown.name(), job_request::Stage::name)
+    }
+}
+
+impl UpkeepReport {
+    /// Of all kinds.
+    pub fn total_deleted(&self) -> Amount {
+        let add =
+            |sum: Amount, own: &Amount| Amount { files: sum.files + own.files, bytes: sum.bytes + own.bytes };
+        self.deleted.values().fold(Amount::default(), add)
     }
 }
 

@@ -17,14 +17,11 @@ use super::values::memory;
 use super::{ClientArgs, Patience, TableArgs, listed};
 use crate::config::{Config, Given};
 
-/// What every stage takes.
+/// What both stages that rewrite files take.
 #[derive(Args)]
 pub struct JobArgs {
     #[command(flatten)]
     pub table: TableArgs,
-    /// Show the plan and where each setting came from, and change nothing
-    #[arg(long, env = "SINTER_DRY_RUN", value_parser = BoolishValueParser::new())]
-    pub dry_run: bool,
     /// Only files that may hold matching rows, such as "ts >= '2025-01-01'"
     #[arg(long = "where", env = "SINTER_WHERE", value_name = "FILTER", allow_hyphen_values = true)]
     filter: Option<String>,
@@ -37,6 +34,16 @@ pub struct JobArgs {
     /// When a group cannot be rewritten, commit the others instead of failing [default: on in a cluster]
     #[arg(long, env = "SINTER_KEEP_GOING", value_parser = BoolishValueParser::new())]
     keep_going: bool,
+    #[command(flatten)]
+    pub submission: Submission,
+}
+
+/// Where a job runs, and whether it does.
+#[derive(Args)]
+pub struct Submission {
+    /// Show what would be done, and change nothing
+    #[arg(long, env = "SINTER_DRY_RUN", value_parser = BoolishValueParser::new())]
+    pub dry_run: bool,
     #[command(flatten)]
     pub cluster: ClientArgs,
     /// A UUID for the job, which makes the command safe to repeat
@@ -165,7 +172,7 @@ impl JobArgs {
                 .map(|age| age.as_millis() as u64),
             all_or_nothing: !sources
                 .switch("keep-going", self.keep_going)?
-                .unwrap_or(self.cluster.is_given()),
+                .unwrap_or(self.submission.cluster.is_given()),
             sources: sources.found,
             ..CompactRequest::default()
         };

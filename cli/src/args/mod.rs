@@ -2,6 +2,7 @@
 
 mod cluster;
 mod compact;
+mod upkeep;
 mod values;
 
 use std::path::PathBuf;
@@ -12,7 +13,8 @@ pub use cluster::{
     ClientArgs, CoordinatorArgs, JobsCommand, Patience, PauseArgs, TablesCommand, WorkerArgs, WorkersCommand,
     listed,
 };
-pub use compact::{COMPACT_KEYS, CompactArgs, JobArgs};
+pub use compact::{COMPACT_KEYS, CompactArgs, JobArgs, Submission};
+pub use upkeep::{ChoreArgs, ExpireArgs, MaintainArgs, OrphanArgs, RollbackArgs};
 
 /// Merges the small files of lakehouse tables, and proves each rewrite before it commits.
 #[derive(Parser)]
@@ -38,6 +40,16 @@ pub enum Command {
     Compact(Box<CompactArgs>),
     /// Convert an Iceberg table's equality deletes and merge its position deletes, and rewrite no data
     CompactDeletes(Box<JobArgs>),
+    /// Pack an Iceberg table's entries into few manifests, or write a Delta checkpoint
+    RewriteManifests(Box<ChoreArgs>),
+    /// Drop old snapshots, and delete the files that only they reach
+    Expire(Box<ExpireArgs>),
+    /// Delete old files that no metadata reaches
+    RemoveOrphans(Box<OrphanArgs>),
+    /// Compact data and deletes, rewrite manifests and, where switched on, expire and remove orphans
+    Maintain(Box<MaintainArgs>),
+    /// Undo a compaction, keep later writes, and pause the table's policy
+    Rollback(Box<RollbackArgs>),
     /// Print a table's live data files, one path a line
     Files {
         #[command(flatten)]

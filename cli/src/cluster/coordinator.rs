@@ -80,7 +80,7 @@ async fn follow(
 }
 
 /// Also gives the storage for what belongs to no catalog.
-fn site(args: &CoordinatorArgs, global: &Global, mut config: Config) -> Result<(Site, Storage)> {
+fn site(args: &CoordinatorArgs, global: &Global, config: Config) -> Result<(Site, Storage)> {
     let access = &args.access;
     let mut tokens = config.tokens()?;
     for (role, secret) in [
@@ -95,7 +95,7 @@ fn site(args: &CoordinatorArgs, global: &Global, mut config: Config) -> Result<(
         }));
     }
     let allow = config.allow.clone().or_else(|| (!args.listen.ip().is_loopback()).then(Allow::default));
-    let (policies, resolver) = (std::mem::take(&mut config.policies), Resolver::new(global, config)?);
+    let (policies, resolver) = (config.policies.clone(), Resolver::new(global, config)?);
     let storage = resolver.storage();
     Ok((Site { tables: Arc::new(Allowed { resolver, allow }), policies, tokens }, storage))
 }

@@ -3,6 +3,7 @@
 mod access;
 mod policies;
 pub mod pyiceberg;
+mod stages;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -13,6 +14,7 @@ use sinter_common::values::unknown_key;
 use sinter_common::{Error, Properties, Result};
 use sinter_coordinator::policy::Policies;
 use sinter_formats::iceberg::CATALOG_KEYS;
+pub use stages::StageKeys;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -21,7 +23,8 @@ use crate::args::COMPACT_KEYS;
 pub const DEFAULT_FILE: &str = "sinter.toml";
 pub const CONDITIONAL_PUTS: &str = "conditional-puts";
 
-const SECTIONS: [&str; 8] = ["allow", "budget", "catalog", "compact", "policy", "storage", "tables", "token"];
+const SECTIONS: [&str; 9] =
+    ["allow", "budget", "catalog", "compact", "policy", "stage", "storage", "tables", "token"];
 
 /// A value that the user gave, and where.
 #[derive(Clone, Debug)]
@@ -38,6 +41,7 @@ pub struct Config {
     /// `None` without the section.
     pub allow: Option<Allow>,
     pub policies: Policies,
+    pub stages: BTreeMap<String, StageKeys>,
     compact: BTreeMap<String, Given<String>>,
     tokens: BTreeMap<String, BTreeMap<String, Given<String>>>,
 }
@@ -89,7 +93,8 @@ fn flatten<'a>(table: &'a DeTable<'a>, path: &[String], entries: &mut Vec<Entry<
         let path = [path, &[key.get_ref().to_string()]].concat();
         match Spanned::get_ref(value) {
             DeValue::Table(table)
-                if !table.is_empty() || ["catalog", "storage", "compact"].contains(&&path[0][..]) =>
+                if !table.is_empty()
+                    || ["catalog", "stage", "storage", "compact"].contains(&&path[0][..]) =>
             {
                 flatten(table, &path, entries)
             }
@@ -164,6 +169,7 @@ impl Config {
             (section @ ("policy" | "tables" | "budget"), rest) => {
                 policies::set(&mut self.policies, section, rest, raw, &source)?
             }
+            ("stage", rest) => stages::set(&mut self.stages, rest, value()?)?,
             ("allow", rest) => self.allow.get_or_insert_default().set(&rest.join("."), raw)?,
             ("token", [name, rest @ ..]) if !rest.is_empty() => {
                 let (key, value) = (key(rest, Section::Token)?, value()?);

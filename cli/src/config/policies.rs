@@ -6,13 +6,14 @@ use toml::de::DeValue;
 
 use super::scalar;
 
-const LISTS: [&str; 3] = ["windows", "unique-key", "unique_key"];
+const LISTS: [&str; 5] = ["windows", "unique-key", "unique_key", "pinned-snapshots", "released-writers"];
 
 /// A list's items are joined by commas.
 fn text(key: &str, value: &DeValue<'_>) -> Result<String> {
     let items = value.as_array().filter(|_| LISTS.contains(&key));
+    let item = |item: &DeValue<'_>| scalar(item).filter(|_| item.is_str() || key == "pinned-snapshots");
     let items =
-        items.and_then(|items| items.iter().map(|item| item.get_ref().as_str()).collect::<Option<Vec<_>>>());
+        items.and_then(|items| items.iter().map(|own| item(own.get_ref())).collect::<Option<Vec<_>>>());
     items.map(|items| items.join(",")).or_else(|| scalar(value)).ok_or_else(|| match LISTS.contains(&key) {
         true => Error::usage(format!("`{key}` must be a list of strings")),
         false => Error::usage(format!("`{key}` must be a string, a number, or true or false")),

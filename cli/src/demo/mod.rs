@@ -3,6 +3,7 @@
 mod events;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use sinter_common::storage::Storage;
 use sinter_common::units::format_count;
@@ -14,7 +15,7 @@ use sinter_proto::CompactRequest;
 use sinter_proto::job_request::Stage;
 use sinter_worker::Resources;
 
-use crate::compact;
+use crate::job;
 use crate::output::{self, Bar};
 use crate::target::absolute;
 
@@ -48,8 +49,11 @@ pub async fn run(dir: Option<&Path>, json: bool) -> Result<u8> {
     let address = Address::Path { location: location.clone(), conditional_puts: false, output: None };
     let target = Target { address, storage: Storage::default(), branch: None };
     let request = CompactRequest { all_or_nothing: true, ..CompactRequest::default() };
-    let job = compact::job(target.name(), Stage::Compact(request), None);
-    let code = compact::run_here(job, target, Resources::for_threads(None), json).await?;
+    let (request, storage) =
+        (job::request(target.name(), Stage::Compact(request), None), target.storage.clone());
+    let code = job::run_here(request, Arc::new(target), storage, Resources::for_threads(None), json)
+        .await?
+        .conclude(json)?;
     say(match dir {
         Some(_) => format!("\nThe table stays in {location}. Try: sinter files {location}"),
         None => "\nThe table was temporary. To keep one and read it with other engines: sinter demo DIR"

@@ -3,7 +3,7 @@
 use std::iter::once;
 
 use sinter_common::units::format_size;
-use sinter_proto::{JobState, JobStatus, RunningAttempt, Tally, WorkerList, WorkerStatus};
+use sinter_proto::{JobRequest, JobStatus, RunningAttempt, Tally, WorkerList, WorkerStatus};
 
 use super::text::{columns, counted, join, summary};
 use super::{time, worker_state};
@@ -30,11 +30,16 @@ pub fn jobs(jobs: &[JobStatus]) -> String {
         let done =
             job.tally.as_ref().map_or(percent(0, 0), |tally| percent(tally.bytes_done, tally.bytes_total));
         let [id, state] = [job.id(), job.state().name()].map(str::to_owned);
-        [id, job.table.clone(), state, time(job.submitted_ms), job.requested_by.clone(), done]
+        let stage = job.request.as_ref().map_or("", JobRequest::stage_name).to_owned();
+        [id, job.table.clone(), stage, state, time(job.submitted_ms), job.requested_by.clone(), done]
     };
     match jobs {
         [] => "No jobs. To start one: sinter compact TABLE --coordinator ADDRESS".to_owned(),
-        _ => join(table(["job", "table", "state", "submitted", "by", "done"], jobs.iter().map(row), 5)),
+        _ => join(table(
+            ["job", "table", "stage", "state", "submitted", "by", "done"],
+            jobs.iter().map(row),
+            6,
+        )),
     }
 }
 
@@ -46,7 +51,7 @@ pub fn job(job: &JobStatus) -> String {
     lines.extend(job.cancelled_by.as_ref().map(|who| format!("Asked to stop by {who}.")));
     lines.extend(job.paused_by.as_ref().map(|who| format!("Its commits are paused by {who}.")));
     lines.extend(job.ended_ms.map(|ms| format!("Ended at {}.", time(ms))));
-    if matches!(job.state(), JobState::Committed | JobState::NothingToDo) {
+    if job.state().is_success() {
         return format!("{}\n\n{}", join(lines), summary(job));
     }
     lines.extend(job.tally.iter().flat_map(|tally| progress(tally, job.ended_ms.is_none())));

@@ -3,11 +3,9 @@
 use serde_json::{Value, json};
 use sinter_common::Error;
 use sinter_proto::job_request::Stage;
-use sinter_proto::{
-    JobState, JobStatus, Preview, RunningAttempt, TableList, Tally, WorkerList, WorkerStatus,
-};
+use sinter_proto::{JobStatus, Preview, RunningAttempt, TableList, Tally, WorkerList, WorkerStatus};
 
-use super::{seconds, time, worker_state};
+use super::{Chored, seconds, time, undo, worker_state};
 
 pub fn failure(error: &Error) -> Value {
     json!({"outcome": "failed", "error": error.to_string()})
@@ -33,6 +31,9 @@ fn commits(tally: &Tally) -> Value {
 }
 
 pub fn summary(job: &JobStatus) -> Value {
+    if let Some(chore) = Chored::of(job) {
+        return chore.json();
+    }
     let (plan, tally) = (job.plan.clone().unwrap_or_default(), job.tally.clone().unwrap_or_default());
     let (first, last) = (tally.commits.first(), tally.commits.last());
     json!({
@@ -54,6 +55,7 @@ pub fn summary(job: &JobStatus) -> Value {
         "kept_apart": plan.kept_apart,
         "new_files": plan.new_files,
         "published": tally.published,
+        "rollback": undo::of(job).map(|(command, until)| json!({"command": command, "until": until})),
         "seconds": seconds(job),
     })
 }
@@ -92,7 +94,7 @@ pub fn job(job: &JobStatus, with_attempts: bool) -> Value {
         "commits": commits(&tally),
         "given_up": tally.given_up,
         "error": job.error.as_ref().map(|fault| &fault.message),
-        "result": matches!(job.state(), JobState::Committed | JobState::NothingToDo).then(|| summary(job)),
+        "result": job.state().is_success().then(|| summary(job)),
     });
     if with_attempts {
         document["running"] = job.running.iter().map(attempt).collect();
@@ -107,8 +109,9 @@ pub fn jobs(jobs: &[JobStatus]) -> Value {
 pub fn tables(list: &TableList) -> Value {
     let mut document = json!(list);
     let tables = document["tables"].as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut);
-    tables
-        .for_each(|table| table.retain(|key, _| !["partitions", "settings", "skipped"].contains(&&key[..])));
+    tables.for_each(|table| {
+        table.retain(|key, _| !["partitions", "stages", "settings", "skipped"].contains(&&key[..]))
+    });
     document
 }
 

@@ -3,17 +3,24 @@
 mod bar;
 mod cluster;
 mod json;
+mod maintenance;
 mod tables;
 mod text;
+mod undo;
+mod upkeep;
 
 use std::io::{self, Write};
 
 pub use bar::Bar;
 use chrono::{DateTime, SecondsFormat};
+pub use maintenance::Maintenance;
 use sinter_common::storage::Location;
 use sinter_common::{Error, Result};
 use sinter_proto::job_request::Stage;
-use sinter_proto::{Drain, JobRequest, JobStatus, Preview, TableList, TableStatus, Worker, WorkerList};
+use sinter_proto::{Drain, JobRequest, JobStatus, TableList, TableStatus, Worker, WorkerList};
+use upkeep::Chored;
+
+use crate::job::Outcome;
 
 /// Prints a line. A reader that has gone away, such as `head`, is no failure.
 pub fn line(text: impl std::fmt::Display) -> Result<()> {
@@ -45,13 +52,26 @@ pub fn files(paths: &[String], json: bool) -> Result<()> {
     }
 }
 
-pub fn plan(preview: &Preview, request: &JobRequest, json: bool) -> Result<()> {
-    if json { line(json::plan(preview)) } else { line(text::plan(preview, is_deletes_only(Some(request)))) }
+pub fn document(outcome: &Outcome) -> serde_json::Value {
+    match outcome {
+        Outcome::Planned(preview, request) => match &preview.upkeep {
+            Some(report) => Chored::planned(preview, request, report).json(),
+            None => json::plan(preview),
+        },
+        Outcome::Detached(job) => json::job(job, true),
+        Outcome::Ended(job, _) => json::summary(job),
+    }
 }
 
-/// Of a job that committed, or had nothing to do.
-pub fn summary(job: &JobStatus, json: bool) -> Result<()> {
-    if json { line(json::summary(job)) } else { line(text::summary(job)) }
+pub fn prose(outcome: &Outcome) -> String {
+    match outcome {
+        Outcome::Planned(preview, request) => match &preview.upkeep {
+            Some(report) => Chored::planned(preview, request, report).text(),
+            None => text::plan(preview, is_deletes_only(Some(request))),
+        },
+        Outcome::Detached(job) => job.id().to_owned(),
+        Outcome::Ended(job, _) => text::summary(job),
+    }
 }
 
 pub fn job(job: &JobStatus, json: bool) -> Result<()> {

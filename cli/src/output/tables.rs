@@ -1,7 +1,7 @@
 //! The tables that policies watch, for people.
 
 use sinter_common::units::{format_count, format_size};
-use sinter_proto::{PartitionStatus, TableList, TableStatus};
+use sinter_proto::{PartitionStatus, StageStatus, TableList, TableStatus};
 
 use super::cluster::table;
 use super::text::{counted, join, left_alone, settings};
@@ -74,6 +74,21 @@ pub fn show(status: &TableStatus) -> String {
     }
     let more = partitions.len().saturating_sub(PARTITIONS_SHOWN);
     lines.extend((more > 0).then(|| format!("  and {more} more, which --json lists")));
+    let stage = |own: &StageStatus| {
+        let [is_on, is_due] =
+            [own.is_on, own.is_due].map(|is_so| if is_so { "yes" } else { "no" }.to_owned());
+        [
+            own.stage.clone(),
+            is_on,
+            is_due,
+            own.last_ms.map_or("-".to_owned(), super::time),
+            own.error().to_owned(),
+        ]
+    };
+    if !status.stages.is_empty() {
+        lines.push(String::new());
+        lines.extend(table(["stage", "on", "due", "last job", ""], status.stages.iter().map(stage), 5));
+    }
     lines.extend(status.skipped.iter().map(|files| left_alone("Skipped", files)));
     let given = || status.settings.iter().filter(|setting| setting.source != "default");
     if given().next().is_some() {

@@ -58,7 +58,7 @@ fn snapshot(id: Option<i64>) -> String {
     id.map_or_else(|| "none".to_owned(), |id| id.to_string())
 }
 
-pub fn plan(Preview { table, plan, groups, settings: given }: &Preview, is_deletes_only: bool) -> String {
+pub fn plan(Preview { table, plan, groups, settings: given, .. }: &Preview, is_deletes_only: bool) -> String {
     let plan = plan.clone().unwrap_or_default();
     let before = plan.before.unwrap_or_default();
     let mut lines = vec![
@@ -106,6 +106,9 @@ pub fn plan(Preview { table, plan, groups, settings: given }: &Preview, is_delet
 }
 
 pub fn summary(job: &JobStatus) -> String {
+    if let Some(chore) = super::Chored::of(job) {
+        return chore.text();
+    }
     let (table, plan, tally) =
         (&job.table, job.plan.clone().unwrap_or_default(), job.tally.clone().unwrap_or_default());
     let (before, is_deletes_only) =
@@ -180,5 +183,8 @@ pub fn summary(job: &JobStatus) -> String {
             .map(|group| format!("Gave up on a group in {}: {}", group.partition, group.reason)),
     );
     lines.extend(published(&tally));
+    if let Some((command, until)) = super::undo::of(job) {
+        lines.extend([String::new(), format!("To undo it, until {until}:"), format!("  {command}")]);
+    }
     join(lines)
 }

@@ -5,9 +5,12 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use futures::{Stream, TryStreamExt, stream};
 use walkdir::WalkDir;
 
 use super::Listed;
+
+const FILES_AT_ONCE: usize = 2048;
 
 /// Runs blocking file-system work off the async threads.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
@@ -19,30 +22,53 @@ pub(super) async fn read_all(paths: Vec<PathBuf>) -> io::Result<Vec<io::Result<V
 }
 
 /// Unlike the local store's listing, it neither hides a name such as `batch#1` nor fails on an odd one.
-pub(super) async fn list(folder: PathBuf) -> io::Result<Vec<Listed>> {
-    let describe = |entry: walkdir::Result<walkdir::DirEntry>, folder: &Path| {
+fn files(folder: PathBuf, follows_links: bool) -> impl Iterator<Item = io::Result<Listed>> {
+    let entries = WalkDir::new(&folder).min_depth(1).follow_links(follows_links).into_iter();
+    let describe = move |entry: walkdir::Result<walkdir::DirEntry>| {
         let entry = entry?;
-        let (metadata, path) = (entry.metadata()?, entry.path().strip_prefix(folder).unwrap_or(entry.path()));
+        let (metadata, path) =
+            (entry.metadata()?, entry.path().strip_prefix(&folder).unwrap_or(entry.path()));
         let micros = metadata.mtime() * 1_000_000 + metadata.mtime_nsec() / 1000;
-        Ok::<_, walkdir::Error>(metadata.is_file().then(|| Listed {
+        Ok::<_, io::Error>(metadata.is_file().then(|| Listed {
             path: path.to_string_lossy().into_owned(),
             size: metadata.len(),
             etag: format!("{:x}-{micros:x}-{:x}", metadata.ino(), metadata.len()),
             modified_ms: micros.div_euclid(1000),
         }))
     };
-    blocking(move || {
-        let mut files = Vec::new();
-        for entry in WalkDir::new(&folder).min_depth(1).follow_links(true) {
-            match describe(entry, &folder) {
-                Err(error)
-                    if error.io_error().is_some_and(|cause| cause.kind() == io::ErrorKind::NotFound) => {}
-                file => files.extend(file?),
-            }
+    let is_missing =
+        |file: &io::Result<_>| file.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound);
+    entries.map(describe).filter(move |file| !is_missing(file)).filter_map(Result::transpose)
+}
+
+pub(super) async fn list(folder: PathBuf) -> io::Result<Vec<Listed>> {
+    blocking(move || files(folder, true).collect()).await
+}
+
+/// Follows no symbolic link under the folder.
+pub(super) fn walk(folder: PathBuf) -> impl Stream<Item = io::Result<Listed>> {
+    let next = |mut files| {
+        blocking(move || {
+            let batch: Vec<_> = Iterator::take(&mut files, FILES_AT_ONCE).collect();
+            Ok((!batch.is_empty()).then(|| (stream::iter(batch), files)))
+        })
+    };
+    stream::try_unfold(files(folder, false), next).try_flatten()
+}
+
+/// Also removes Hadoop's checksum of each, and the folders of jobs that are left empty.
+pub(super) async fn remove_all(paths: Vec<PathBuf>) -> io::Result<Vec<io::Result<()>>> {
+    let remove = |path: &PathBuf| {
+        match fs::remove_file(path) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ => {}
         }
-        Ok(files)
-    })
-    .await
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let _ = fs::remove_file(path.with_file_name(format!(".{name}.crc")));
+        prune_while(path, is_own);
+        Ok(())
+    };
+    blocking(move || Ok(paths.iter().map(remove).collect())).await
 }
 
 /// Makes a file durable, with its name in each folder above it, since any of them may be new.
@@ -75,17 +101,23 @@ pub(super) async fn remove_folder(path: PathBuf) -> io::Result<()> {
     .await
 }
 
-/// Removes the attempt, job and partition folders above `path` that are left empty.
+fn is_named(folder: &Path, test: fn(&str) -> bool) -> bool {
+    folder.file_name().and_then(|name| name.to_str()).is_some_and(test)
+}
+
+/// Whether it is the folder of a job or of Sinter's notes, or one directly in those.
+fn is_own(folder: &Path) -> bool {
+    folder
+        .ancestors()
+        .take(2)
+        .any(|folder| is_named(folder, |name| name.starts_with("sinter-") || name == "_sinter"))
+}
+
+fn prune_while(path: &Path, may_go: fn(&Path) -> bool) {
+    path.ancestors().skip(1).all(|folder| may_go(folder) && fs::remove_dir(folder).is_ok());
+}
+
+/// Removes Sinter's own folders and the partition folders above `path` that are left empty.
 pub(super) fn prune(path: &Path) {
-    let named = |folder: &Path, test: fn(&str) -> bool| {
-        folder.file_name().and_then(|name| name.to_str()).is_some_and(test)
-    };
-    let is_job = |folder: &Path| named(folder, |name| name.starts_with("sinter-"));
-    for folder in path.ancestors().skip(1) {
-        let ours =
-            is_job(folder) || folder.parent().is_some_and(is_job) || named(folder, |name| name.contains('='));
-        if !ours || fs::remove_dir(folder).is_err() {
-            return;
-        }
-    }
+    prune_while(path, |folder| is_own(folder) || is_named(folder, |name| name.contains('=')));
 }

@@ -21,7 +21,7 @@ pub struct Listed {
 }
 
 impl Listed {
-    fn new(folder: &Path, object: ObjectMeta) -> Self {
+    pub(super) fn new(folder: &Path, object: ObjectMeta) -> Self {
         let path = object.location.as_ref().strip_prefix(folder.as_ref()).unwrap_or_default();
         let modified_ms = object.last_modified.timestamp_millis();
         Self {

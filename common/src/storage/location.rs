@@ -52,6 +52,11 @@ impl Location {
         (self.root == Root::Local).then(|| PathBuf::from(format!("/{}", self.key)))
     }
 
+    /// The path within its store, without a slash at either end.
+    pub fn key(&self) -> &str {
+        self.key.as_ref()
+    }
+
     /// Whether it is on S3 or a store that imitates it.
     pub fn is_on_s3(&self) -> bool {
         matches!(self.root, Root::S3 { .. })

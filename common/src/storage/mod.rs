@@ -1,5 +1,6 @@
 //! Files on local disk, S3, GCS and Azure, addressed by the names that tables hold.
 
+mod cleanup;
 mod disk;
 mod factory;
 mod listing;

@@ -57,6 +57,17 @@ impl StorageSettings {
         Self(settings)
     }
 
+    /// Adds `own` to `base`. If it has an AWS key, no part of another one is left.
+    pub fn overlay(base: &mut Properties, own: &Properties) {
+        let parts = KEYS.iter().filter(|(key, ..)| AWS_KEY_PARTS.contains(key));
+        let parts: Vec<_> =
+            parts.flat_map(|(key, aliases, _)| std::iter::once(key).chain(*aliases)).collect();
+        if parts.iter().any(|part| own.contains_key(**part)) {
+            base.retain(|key, _| !parts.contains(&&&key[..]));
+        }
+        base.extend(own.clone());
+    }
+
     /// The value of a key of [`StorageSettings::keys`].
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0.get(key).map(String::as_str)

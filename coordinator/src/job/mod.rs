@@ -59,6 +59,12 @@ pub(crate) enum Count {
     DuplicateKeys,
     Trip,
     Ended(JobState),
+    /// These three are by stage.
+    StageEnded(&'static str, JobState),
+    DeletedFiles(&'static str),
+    DeletedBytes(&'static str),
+    ExpiredSnapshots,
+    ManifestsSaved,
 }
 
 /// One compaction, from its plan to its end.

@@ -45,7 +45,7 @@ impl Plan {
         scope: Option<&Scope>,
         now_ms: i64,
     ) -> Result<Self> {
-        let request = stage.options();
+        let request = stage.options().ok_or_else(|| Error::usage("a chore has no plan"))?;
         let (mut rules, settings) = options::resolve(request, head)?;
         rules.task.deletes_only = matches!(stage, Stage::CompactDeletes(_));
         let key = request.unique_key.as_ref().filter(|_| !rules.task.deletes_only);
@@ -83,6 +83,7 @@ impl Plan {
             skipped: survey.skipped,
             kept_apart: survey.kept_apart,
             new_files: intake.as_ref().map_or(0, |intake| intake.arrivals.len() as u64),
+            ..PlanFacts::default()
         };
         let record = PlanRecord {
             facts: Some(facts),
@@ -102,7 +103,7 @@ impl Plan {
             rows: task.input_rows(),
         };
         let groups = self.groups.into_iter().map(facts).collect();
-        Preview { table, plan: self.record.facts, groups, settings: self.settings }
+        Preview { table, plan: self.record.facts, groups, settings: self.settings, upkeep: None }
     }
 }
 

@@ -28,9 +28,12 @@ fn needs_rewrite(file: &FileFacts, rules: &Rules) -> bool {
 pub(super) const RECENTLY_WRITTEN: &str = "the partition was written to within --cold-for";
 
 pub(super) fn is_hot(partition: &PartitionSurvey, rules: &Rules, now_ms: i64) -> bool {
-    let is_recent =
-        |written: i64| (now_ms.saturating_sub(written).max(0) as u128) < rules.cold_for.as_millis();
-    partition.last_write_ms.is_some_and(is_recent)
+    is_within(partition.last_write_ms, rules.cold_for.as_millis() as u64, now_ms)
+}
+
+/// Whether a time is less than `age_ms` ago. One that the history no longer shows is long past.
+pub(crate) fn is_within(then_ms: Option<i64>, age_ms: u64, now_ms: i64) -> bool {
+    then_ms.is_some_and(|then_ms| (now_ms.saturating_sub(then_ms).max(0) as u64) < age_ms)
 }
 
 /// The files that a rewrite of the partition would take.

@@ -4,7 +4,7 @@
 use sinter_formats::{FileFacts, PartitionSurvey};
 use sinter_proto::{FileSizes, Tiering};
 
-use super::select::{bytes, has_deleted, is_oversized};
+use super::select::{bytes, has_deleted, is_oversized, is_within};
 
 const HOT_GROWTH: f64 = 8.0;
 const OVERDUE_GROWTH: f64 = 1.5;
@@ -50,12 +50,11 @@ impl Tiers {
 
     pub(crate) fn pick<'a>(&self, partition: &'a PartitionSurvey, now_ms: i64) -> Pick<'a> {
         let Tiering { is_hot, small_files, max_small_age_ms, quiet_ms } = self.tiering;
-        let age = |then: i64| now_ms.saturating_sub(then).max(0) as u64;
         let is_small = |file: &&FileFacts| file.size < self.sizes.min;
         let mut pick = Pick { small: partition.files.iter().filter(is_small).count(), ..Pick::default() };
         let is_crowded = pick.small as u64 + partition.delete_files >= small_files.saturating_mul(2);
         let is_busy =
-            |file: &&FileFacts| is_hot && !is_crowded && file.changed_ms.is_some_and(|ms| age(ms) < quiet_ms);
+            |file: &&FileFacts| is_hot && !is_crowded && is_within(file.changed_ms, quiet_ms, now_ms);
         let wanted = partition.files.iter().filter(|file| is_small(file) || self.is_due_alone(file));
         let (busy, mut files): (Vec<_>, Vec<_>) = wanted.partition(is_busy);
         files.sort_by_key(|file| (file.size, file.sequence));
@@ -68,15 +67,16 @@ impl Tiers {
         (pick.busy, pick.beyond) = (busy.len(), files.split_off(fitting).len());
 
         let mut small: Vec<_> = files.iter().copied().filter(is_small).collect();
-        // A file whose snapshot has expired is old.
-        pick.is_overdue =
-            is_hot && small.iter().any(|file| file.written_ms.is_none_or(|ms| age(ms) >= max_small_age_ms));
+        let is_old = |file: &&FileFacts| !is_within(file.written_ms, max_small_age_ms, now_ms);
+        pick.is_overdue = is_hot && small.iter().any(is_old);
         let usual = HOT_GROWTH.min(small_files as f64 / 2.0).max(COLD_GROWTH);
         let mut count = self.mergeable(&mut small, if is_hot { usual } else { COLD_GROWTH });
         let mut is_due = count as u64 >= small_files;
         if !is_due && pick.is_overdue {
-            count = self.overdue(&mut small, max_small_age_ms, now_ms);
-            is_due = count > 0;
+            // An old file that no merge would take must not hurry the young ones.
+            count = self.mergeable(&mut small, OVERDUE_GROWTH);
+            is_due = small[..count].iter().any(is_old);
+            count = if is_due { count } else { 0 };
         }
         pick.mergeable = count;
         let left = small.split_off(if is_due { count } else { 0 });
@@ -84,15 +84,6 @@ impl Tiers {
         let others = left.into_iter().chain(files.into_iter().filter(|file| !is_small(file)));
         small.extend(others.filter(|file| self.is_due_alone(file)));
         Pick { files: small, ..pick }
-    }
-
-    /// An old file that no merge would take must not hurry the young ones.
-    fn overdue(&self, small: &mut [&FileFacts], max_age_ms: u64, now_ms: i64) -> usize {
-        let count = self.mergeable(small, OVERDUE_GROWTH);
-        let is_old = |file: &&FileFacts| {
-            file.written_ms.is_none_or(|ms| now_ms.saturating_sub(ms).max(0) as u64 >= max_age_ms)
-        };
-        if small[..count].iter().any(is_old) { count } else { 0 }
     }
 
     /// Sorts the files from the least up, and says how many of them are to be merged.

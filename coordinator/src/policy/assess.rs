@@ -73,9 +73,7 @@ impl<'a> Assessor<'a> {
     }
 
     fn is_written_to(&self, partition: &Partition) -> bool {
-        let is_recent =
-            |then: i64| (self.now_ms.saturating_sub(then).max(0) as u64) < self.settings.cold_for_ms;
-        partition.survey.last_write_ms.is_some_and(is_recent)
+        select::is_within(partition.survey.last_write_ms, self.settings.cold_for_ms, self.now_ms)
     }
 
     pub(super) fn is_hot(&self, partition: &Partition) -> bool {
@@ -125,10 +123,11 @@ impl<'a> Assessor<'a> {
             work.push(Work { stage: Stage::Compact, files: pick.files.len() as u64, bytes: pick.bytes() });
         }
         let (loose, threshold) = self.loose_deletes(partition, is_hot);
-        if self.settings.compacts_deletes && loose >= threshold {
+        if loose >= threshold {
             let bytes = select::bytes(&deletes::files(&partition.survey));
             work.push(Work { stage: Stage::CompactDeletes, files: loose, bytes });
         }
+        work.retain(|work| self.settings.stages.is_on(work.stage.name()));
         work
     }
 
@@ -160,7 +159,7 @@ impl<'a> Assessor<'a> {
                 format!("files that writers changed within {}: {busy}", shown(settings.quiet_for_ms))
             }),
             (beyond > 0).then(|| format!("files beyond {hot}max-bytes: {beyond}")),
-            (loose > 0).then(|| match settings.compacts_deletes {
+            (loose > 0).then(|| match settings.stages.is_on(Stage::CompactDeletes.name()) {
                 true => format!("delete files to compact: {loose}, and {threshold} make it due"),
                 false => format!("delete files that stay, because compact-deletes is off: {loose}"),
             }),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use sinter_common::units::format_size;
 use sinter_proto::job_request::Stage as Asked;
-use sinter_proto::{CompactRequest, JobRequest, Publishing, Rest, Scope};
+use sinter_proto::{Chore, CompactRequest, JobRequest, Publishing, Rest, Scope};
 use uuid::Uuid;
 
 use super::Policies;
@@ -22,7 +22,18 @@ const HOT_TARGETS_PER_GROUP: u64 = 2;
 /// In doublings of a table's rank.
 const SLOW_TO_PLAN_BONUS: f64 = 2.0;
 
+/// For how long chores let compaction go first.
+const CHORE_PATIENCE_MS: u64 = 15 * 60_000;
+/// That of a compaction which spares readers a file for each MiB.
+const CHORE_RANK: f64 = -20.0;
+
 /// A table's next job, before the budget has its say.
+enum Next {
+    Compaction(Candidate),
+    /// With its rank.
+    Chore(Chore, f64),
+}
+
 struct Candidate {
     rank: f64,
     stage: Stage,
@@ -51,6 +62,33 @@ fn rank(due: &Due, since_ms: u64, now_ms: u64) -> f64 {
 }
 
 /// The error says what the table waits for.
+fn next(
+    key: &str,
+    watched: &mut Watched,
+    scheduler: &Scheduler,
+    now_ms: u64,
+) -> Option<Result<Next, String>> {
+    let chore = watched.due_chores(scheduler.table(key), now_ms).first().copied();
+    watched.chores_since_ms = chore.and(watched.chores_since_ms.or(Some(now_ms)));
+    let (settings, content) = watched.readable()?;
+    let has_files = !watched.due.is_empty() || watched.is_to_publish(now_ms);
+    let is_wanted = settings.mode == Mode::On && content.obstacle.is_none() && (has_files || chore.is_some());
+    if !is_wanted || watched.job.is_some() || !watched.is_up_to_date() || scheduler.is_stopped(now_ms, key) {
+        return None;
+    }
+    if !settings.windows.is_empty() && !settings.windows.iter().any(|window| window.is_open(now_ms)) {
+        return Some(Err("none of its windows is open".to_owned()));
+    }
+    let compaction = has_files.then(|| candidate(key, watched, scheduler, now_ms)).flatten();
+    let waited_ms = now_ms.saturating_sub(watched.chores_since_ms.unwrap_or(now_ms));
+    // Even chores that are always due take turns with compaction.
+    let goes_first = waited_ms >= CHORE_PATIENCE_MS && watched.last_chore.is_none();
+    match chore.filter(|_| goes_first || !matches!(compaction, Some(Ok(_)))) {
+        Some(chore) => Some(Ok(Next::Chore(chore, CHORE_RANK + waited_ms as f64 / 60_000.0))),
+        None => Some(compaction?.map(Next::Compaction)),
+    }
+}
+
 fn candidate(
     key: &str,
     watched: &Watched,
@@ -58,17 +96,13 @@ fn candidate(
     now_ms: u64,
 ) -> Option<Result<Candidate, String>> {
     let (settings, content) = watched.readable()?;
-    let is_wanted = settings.mode == Mode::On
-        && content.obstacle.is_none()
-        && (!watched.due.is_empty() || watched.is_to_publish(now_ms));
-    if !is_wanted || watched.job.is_some() || !watched.is_up_to_date() || scheduler.is_stopped(now_ms, key) {
-        return None;
-    }
-    if !settings.windows.is_empty() && !settings.windows.iter().any(|window| window.is_open(now_ms)) {
-        return Some(Err("none of its windows is open".to_owned()));
-    }
     let resting: HashSet<_> = rests(scheduler, key, now_ms).flat_map(|rest| &rest.partitions).collect();
     let mut due: Vec<_> = watched.due.iter().filter(|due| !resting.contains(&due.key.0)).collect();
+    let is_any_due = !due.is_empty();
+    due.retain(|due| watched.has_turn(due.work.stage.name(), scheduler.table(key), now_ms));
+    if due.is_empty() && is_any_due {
+        return Some(Err("`compact-every` or `compact-deletes-every` has not passed".to_owned()));
+    }
     if due.is_empty() {
         let publication = Candidate {
             rank: 0.0,
@@ -159,6 +193,42 @@ impl Candidate {
                 most_groups: self.most_groups,
                 back_off_ms: settings.back_off_ms,
             }),
+            only_if_on: false,
+        })
+    }
+}
+
+impl Next {
+    fn rank(&self) -> f64 {
+        match self {
+            Self::Compaction(Candidate { rank, .. }) | Self::Chore(_, rank) => *rank,
+        }
+    }
+
+    /// The input that it cannot do without.
+    fn least_bytes(&self) -> u64 {
+        let Self::Compaction(candidate) = self else { return 0 };
+        candidate.partitions.first().map_or(0, |(_, bytes)| *bytes)
+    }
+
+    /// Also notes which stage has had its turn.
+    fn request(self, watched: &mut Watched, allowance: u64, now_ms: u64) -> Option<JobRequest> {
+        let chore = match self {
+            Self::Chore(chore, _) => chore,
+            Self::Compaction(candidate) => {
+                (watched.last_stage, watched.last_chore) = (Some(candidate.stage), None);
+                return candidate.request(watched, allowance, now_ms);
+            }
+        };
+        watched.last_chore = Some(chore);
+        let (settings, _) = watched.readable()?;
+        Some(JobRequest {
+            id: Uuid::new_v4().to_string(),
+            table: Some(watched.name.clone()),
+            stage: Some(Asked::Upkeep(settings.stages.request(chore))),
+            scope: Some(Scope { back_off_ms: settings.back_off_ms, ..Scope::default() }),
+            // It may be switched off before a new leader runs it.
+            only_if_on: true,
         })
     }
 }
@@ -173,18 +243,17 @@ pub(super) fn submit(
 ) {
     let mut candidates = Vec::new();
     for (key, watched) in tables {
-        match candidate(key, watched, scheduler, now_ms) {
+        match next(key, watched, scheduler, now_ms) {
             Some(Ok(candidate)) => candidates.push((key, watched, candidate)),
             Some(Err(reason)) => watched.waits_for = reason,
             None => watched.waits_for.clear(),
         }
     }
-    candidates.sort_by(|a, b| b.2.rank.total_cmp(&a.2.rank));
+    candidates.sort_by(|a, b| b.2.rank().total_cmp(&a.2.rank()));
     let (hourly, mut obstacle) = (policies.bytes_per_hour.unwrap_or(u64::MAX), None);
     for (key, watched, candidate) in candidates {
         if obstacle.is_none() {
-            let ((jobs, spent), needed) =
-                (scheduler.policy_load(now_ms), candidate.partitions.first().map_or(0, |(_, bytes)| *bytes));
+            let ((jobs, spent), needed) = (scheduler.policy_load(now_ms), candidate.least_bytes());
             // Whoever the budget cannot serve keeps those behind it waiting, or small jobs would starve it.
             if jobs >= policies.jobs() {
                 obstacle =
@@ -195,7 +264,6 @@ pub(super) fn submit(
                     format_size(hourly)
                 ));
             } else {
-                let stage = candidate.stage;
                 let Some(request) = candidate.request(watched, hourly.saturating_sub(spent), now_ms) else {
                     continue;
                 };
@@ -203,7 +271,7 @@ pub(super) fn submit(
                 let served = watched.due.iter_mut().filter(|due| taken.contains(&due.key.0));
                 served.for_each(|due| due.unserved_ms = now_ms);
                 match scheduler.submit(now_ms, request, key.clone(), WHO) {
-                    Ok(job) => (watched.job, watched.last_stage) = (Some(job), Some(stage)),
+                    Ok(job) => watched.job = Some(job),
                     Err(error) => obstacle = Some(error.to_string()),
                 }
             }

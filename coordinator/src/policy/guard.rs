@@ -27,8 +27,6 @@ pub(crate) struct Guard<'a> {
     name: String,
     settings: Settings,
     table: Option<Arc<dyn Table>>,
-    /// Whether the table had a writer such as `MERGE` when it was last looked at.
-    has_row_changes: bool,
     interrupted: watch::Receiver<bool>,
     /// When the try at a commit began.
     started: Instant,
@@ -51,11 +49,9 @@ impl<'a> Guard<'a> {
         let state = leader.watcher.state();
         let watched = state.tables.get(&key);
         let settings = watched.and_then(|watched| watched.settings.clone().ok());
-        let content = watched.and_then(|watched| watched.content());
         Some(Self {
             settings: settings.or_else(|| Some(state.setup.as_ref()?.policies.settings(name)))?,
             table: watched.and_then(|watched| watched.table.clone()),
-            has_row_changes: content.is_some_and(|content| !content.activity.row_changes_ms.is_empty()),
             name: name.to_string(),
             leader,
             job,
@@ -72,10 +68,18 @@ impl<'a> Guard<'a> {
         self.table.clone()
     }
 
-    pub(crate) async fn before(&mut self, effect: &Effect) {
+    /// Whether a writer such as `MERGE` was at work at the last look. A new leader may have had none yet.
+    fn may_have_row_changes(&self) -> bool {
+        let state = self.leader.watcher.state();
+        let content = state.tables.get(&self.key).and_then(|watched| watched.content());
+        content.is_none_or(|content| !content.activity.row_changes_ms.is_empty())
+    }
+
+    pub(crate) async fn before(&mut self, effect: &Effect, table: Option<Arc<dyn Table>>) {
         match effect {
             Effect::Prepare(_) => {
-                if let Some(table) = self.table.as_deref().filter(|_| self.has_row_changes && !self.is_retry)
+                if let Some(table) =
+                    table.as_deref().filter(|_| !self.is_retry && self.may_have_row_changes())
                 {
                     // Whatever goes wrong here, the commit will meet it too, and deal with it.
                     tokio::select! {
@@ -93,7 +97,7 @@ impl<'a> Guard<'a> {
     }
 
     /// Call it before the scheduler hears of the event.
-    pub(crate) fn note(&mut self, event: &Event) {
+    pub(crate) async fn note(&mut self, event: &Event, table: Option<Arc<dyn Table>>) {
         let took_ms = self.started.elapsed().as_millis() as u64;
         self.is_retry =
             matches!(event, Event::Sent(CommitOutcome::Lost) | Event::Settled(Ok(Settlement::Lost)));
@@ -105,8 +109,26 @@ impl<'a> Guard<'a> {
             Event::Conflicts(conflicts) if conflicts.iter().all(|conflict| !conflict.is_final) => {
                 self.weigh(Health::conflict)
             }
+            Event::Planned(..) => self.heed_rollback(table).await,
+            Event::Kept(report) if report.has_work => {
+                self.unchecked = report.snapshot_after.or(report.snapshot_before)
+            }
             _ if self.is_retry => self.weigh(Health::lost_race),
             _ => {}
+        }
+    }
+
+    /// A rollback leaves its note before it commits, so a plan that has seen the commit finds the note.
+    async fn heed_rollback(&self, table: Option<Arc<dyn Table>>) {
+        let Some(upkeep) = table.as_ref().and_then(|table| table.upkeep()) else { return };
+        match async { upkeep.home().await?.last_rollback().await }.await {
+            Ok(Some(job)) => {
+                self.leader.peek(|scheduler, now_ms| scheduler.pause_for_rollback(now_ms, &self.key, job))
+            }
+            Ok(None) => {}
+            Err(cause) => {
+                tracing::warn!(table = self.name, %cause, "cannot tell whether the table was rolled back")
+            }
         }
     }
 

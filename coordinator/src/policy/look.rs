@@ -36,6 +36,7 @@ pub(super) struct Content {
     pub(super) is_intake_due: Option<bool>,
     pub(super) activity: Activity,
     pub(super) plan_ms: u64,
+    pub(super) spare_manifests: u64,
     pub(super) has_identifier: bool,
     /// Why no commit could be made.
     pub(super) obstacle: Option<Error>,
@@ -120,6 +121,7 @@ impl Content {
             is_intake_due: survey.intake.map(|intake| intake.is_due),
             activity: head.activity().await?,
             plan_ms: plan_ms.ceil() as u64,
+            spare_manifests: head.spare_manifests(),
             has_identifier: head.key_names(&[]).is_ok(),
             obstacle: head.check_writable().err(),
         })

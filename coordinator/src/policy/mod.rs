@@ -13,6 +13,7 @@ mod look;
 mod origin;
 mod pattern;
 mod settings;
+mod stages;
 mod status;
 #[cfg(test)]
 mod tests;

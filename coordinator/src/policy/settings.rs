@@ -7,16 +7,18 @@ use sinter_common::values::{commit_every, count, positive_size, share, unknown_k
 use sinter_common::{Error, Properties, Result};
 use sinter_proto::{CommitEvery, SettingFacts, UniqueKey};
 
+use super::stages::Stages;
 use super::window::Window;
 
 const PROPERTY_PREFIX: &str = "sinter.";
 const ENABLED: &str = "sinter.enabled";
-/// Whoever can set a table's properties must not get to run commands on the coordinator.
-const CONFIG_ONLY: [&str; 3] = ["check-command", "check-timeout", "check-slowdown"];
+/// Whoever can set a table's properties must not get to run commands on the coordinator, or to lift its guards.
+const CONFIG_ONLY: [&str; 5] =
+    ["check-command", "check-timeout", "check-slowdown", "allow-recent", "delete-sources"];
 const LONGEST_MS: u64 = 100 * 365 * 86_400_000;
 
 /// Each key with its default. An empty one is not set.
-const KEYS: [(&str, &str); 29] = [
+const KEYS: [(&str, &str); 48] = [
     ("mode", "on"),
     ("check-every", "30s"),
     ("target-size", ""),
@@ -31,7 +33,6 @@ const KEYS: [(&str, &str); 29] = [
     ("hot-deleted-share", "0.5"),
     ("plan-time", "10s"),
     ("quiet-for", "1m"),
-    ("compact-deletes", "true"),
     ("max-bytes", "20GB"),
     ("hot-max-bytes", "2GB"),
     ("commit-every", "5min"),
@@ -46,6 +47,26 @@ const KEYS: [(&str, &str); 29] = [
     ("check-command", ""),
     ("check-timeout", "10m"),
     ("check-slowdown", "3"),
+    ("compact", "true"),
+    ("compact-deletes", "true"),
+    ("rewrite-manifests", "true"),
+    ("expire", "false"),
+    ("remove-orphans", "false"),
+    ("compact-every", "0"),
+    ("compact-deletes-every", "0"),
+    ("rewrite-manifests-every", "1h"),
+    ("expire-every", "6h"),
+    ("remove-orphans-every", "7d"),
+    ("spare-manifests", "100"),
+    ("expire-older-than", ""),
+    ("orphans-older-than", ""),
+    ("retain-last", ""),
+    ("max-delete-share", "0.5"),
+    ("rollback-window", "3d"),
+    ("pinned-snapshots", ""),
+    ("released-writers", ""),
+    ("allow-recent", "false"),
+    ("delete-sources", "false"),
 ];
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
@@ -78,7 +99,7 @@ pub(super) struct Settings {
     pub(super) max_small_age_ms: u64,
     pub(super) plan_time_ms: u64,
     pub(super) quiet_for_ms: u64,
-    pub(super) compacts_deletes: bool,
+    pub(super) stages: Stages,
     pub(super) windows: Vec<Window>,
     pub(super) publish_every_ms: u64,
     pub(super) as_folder: bool,
@@ -109,11 +130,11 @@ fn mode(text: &str) -> Result<Mode> {
     known.ok_or_else(|| Error::usage(format!("`{text}` is not a mode; write on, observe or off")))
 }
 
-fn switch(text: &str) -> Result<bool> {
+pub(super) fn switch(text: &str) -> Result<bool> {
     text.to_ascii_lowercase().parse().map_err(|_| Error::usage(format!("`{text}` is not true or false")))
 }
 
-fn ms(text: &str) -> Result<u64> {
+pub(super) fn ms(text: &str) -> Result<u64> {
     Ok(parse_duration(text)?.as_millis().min(LONGEST_MS.into()) as u64)
 }
 
@@ -132,7 +153,7 @@ fn factor(text: &str) -> Result<f64> {
 }
 
 /// Takes `a, b` and, as people write a table property, `["a", "b"]`.
-fn items(text: &str) -> impl Iterator<Item = &str> {
+pub(super) fn items(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(|item| item.trim_matches([' ', '[', ']', '"'])).filter(|item| !item.is_empty())
 }
 
@@ -180,7 +201,6 @@ impl Settings {
             "max-small-age" => self.max_small_age_ms = ms(text)?,
             "plan-time" => self.plan_time_ms = ms(text)?,
             "quiet-for" => self.quiet_for_ms = ms(text)?,
-            "compact-deletes" => self.compacts_deletes = switch(text)?,
             "windows" => self.windows = items(text).map(str::parse).collect::<Result<_>>()?,
             "publish-every" => self.publish_every_ms = ms(text)?,
             "as-folder" => self.as_folder = switch(text)?,
@@ -191,6 +211,7 @@ impl Settings {
             "check-command" => self.check_command = Some(text.to_owned()).filter(|text| !text.is_empty()),
             "check-timeout" => self.check_timeout_ms = interval(text)?,
             "check-slowdown" => self.check_slowdown = factor(text)?,
+            _ if self.stages.read(key, text)? => {}
             _ => return Err(unknown_key(key, &[])),
         }
         Ok(())
@@ -232,7 +253,11 @@ impl Settings {
         let facts = |(key, default): (&str, &str)| {
             let value = match (key, self.given.get(key).map_or(default, |(value, _)| value)) {
                 ("check-command", text) if !text.is_empty() => "set",
-                ("target-size" | "deleted-share", "") => "the table's",
+                (
+                    "target-size" | "deleted-share" | "expire-older-than" | "orphans-older-than"
+                    | "retain-last",
+                    "",
+                ) => "the table's",
                 ("windows", "") => "always",
                 (_, "") => "none",
                 (_, text) => text,

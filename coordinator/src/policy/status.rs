@@ -2,13 +2,14 @@
 
 use sinter_common::monitor::Metrics;
 use sinter_common::{Error, Result};
-use sinter_proto::{PartitionStatus, TableStatus};
+use sinter_proto::{Chore, PartitionStatus, StageStatus, TableRecord, TableStatus};
 
 use super::Watcher;
 use super::assess::Assessor;
 use super::choose::rests;
 use super::look::Partition;
 use super::settings::Mode;
+use super::stages::STAGES;
 use super::watched::Watched;
 use crate::Scheduler;
 use crate::leader::Leader;
@@ -69,7 +70,10 @@ impl Watcher {
         watched.assess(leader.now_ms());
         let (mut status, resting, now_ms) = leader.peek(|scheduler, now_ms| {
             (
-                status(key, watched, scheduler, now_ms),
+                TableStatus {
+                    stages: stages(watched, scheduler.table(key), now_ms),
+                    ..status(key, watched, scheduler, now_ms)
+                },
                 Vec::from_iter(rests(scheduler, key, now_ms).cloned()),
                 now_ms,
             )
@@ -121,6 +125,22 @@ impl Watcher {
     }
 }
 
+fn stages(watched: &Watched, record: Option<&TableRecord>, now_ms: u64) -> Vec<StageStatus> {
+    let chores = watched.due_chores(record, now_ms).into_iter().map(Chore::name);
+    let due: Vec<_> = watched.due.iter().map(|due| due.work.stage.name()).chain(chores).collect();
+    let describe = |stage: &str| {
+        let last = record.and_then(|record| record.stages.get(stage));
+        StageStatus {
+            stage: stage.to_owned(),
+            is_on: watched.settings.as_ref().unwrap_or(&watched.configured).stages.is_on(stage),
+            is_due: due.contains(&stage),
+            last_ms: last.map(|last| last.ended_ms),
+            error: last.and_then(|last| last.error.clone()),
+        }
+    };
+    STAGES.map(describe).into()
+}
+
 fn status(key: &str, watched: &Watched, scheduler: &Scheduler, now_ms: u64) -> TableStatus {
     let (record, content, (backlog_files, backlog_bytes)) =
         (scheduler.table(key), watched.content(), watched.backlog());
@@ -140,11 +160,16 @@ fn status(key: &str, watched: &Watched, scheduler: &Scheduler, now_ms: u64) -> T
         successes: record.map_or(0, |record| record.successes),
         ..TableStatus::default()
     };
-    let (state, reason) = state(watched, &status, now_ms);
+    let (state, reason) = state(watched, record, &status, now_ms);
     TableStatus { state: state.to_owned(), reason, ..status }
 }
 
-fn state(watched: &Watched, status: &TableStatus, now_ms: u64) -> (&'static str, String) {
+fn state(
+    watched: &Watched,
+    record: Option<&TableRecord>,
+    status: &TableStatus,
+    now_ms: u64,
+) -> (&'static str, String) {
     if let Some(who) = &status.paused_by {
         return ("paused", format!("paused by {who}, until `sinter resume`"));
     }
@@ -162,6 +187,11 @@ fn state(watched: &Watched, status: &TableStatus, now_ms: u64) -> (&'static str,
         (None, Ok(settings)) => settings,
     };
     let (is_due, files) = (!watched.due.is_empty() || watched.is_to_publish(now_ms), status.backlog_files);
+    let chore = watched.due_chores(record, now_ms).first().copied();
+    let mut last_jobs = record.iter().flat_map(|record| &record.stages);
+    let failure = last_jobs.find_map(|(stage, last)| {
+        Some((stage, last.error.as_ref().filter(|_| settings.stages.is_on(stage))?))
+    });
     match (settings.mode, watched.content()) {
         (Mode::Off, _) if watched.look.is_some() => {
             ("off", format!("switched off by {}", settings.source_of("mode")))
@@ -171,8 +201,14 @@ fn state(watched: &Watched, status: &TableStatus, now_ms: u64) -> (&'static str,
         _ if let Some(job) = &status.job => ("working", format!("job {job}")),
         (Mode::Observe, _) if is_due && files == 0 => ("observed", "would publish its new files".to_owned()),
         (Mode::Observe, _) if is_due => ("observed", format!("would compact {files} files")),
-        _ if is_due && watched.waits_for.is_empty() => ("waiting", "it is being read".to_owned()),
-        _ if is_due => ("waiting", watched.waits_for.clone()),
+        (Mode::Observe, _) if let Some(chore) = chore => ("observed", format!("would run {}", chore.name())),
+        _ if is_due || chore.is_some() => match &watched.waits_for[..] {
+            "" => ("waiting", "it is being read".to_owned()),
+            reason => ("waiting", reason.to_owned()),
+        },
+        (Mode::On, _) if let Some((stage, why)) = failure => {
+            ("waiting", format!("{stage} backs off, because {why}"))
+        }
         (_, Some(content)) if content.is_intake_due == Some(true) => {
             ("healthy", "its new files wait for `publish-every`".to_owned())
         }

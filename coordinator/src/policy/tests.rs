@@ -113,7 +113,7 @@ fn the_back_off_doubles_up_to_64_times() {
 fn a_job_submitted_by_hand_keeps_the_policy_from_its_table() {
     let (mut site, id) = (Site::new("1m", &[("/a", &[SWAMPED])]), JobId(Uuid::nil()));
     let stage = Some(Stage::Compact(CompactRequest::default()));
-    let request = JobRequest { id: id.to_string(), table: Some(name("/a")), stage, scope: None };
+    let request = JobRequest { id: id.to_string(), table: Some(name("/a")), stage, ..JobRequest::default() };
     site.scheduler.submit(0, request, "/a".to_owned(), "someone").unwrap();
     assert_eq!((site.turn(0), site.scheduler.statuses().len()), (None, 1));
     site.scheduler.step(0, id, Event::Failed(Error::invalid("fault")));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sinter_common::{Error, JobId, PartitionKey, Result};
 use sinter_formats::Table;
-use sinter_proto::{Retry, TableName};
+use sinter_proto::{Chore, Retry, TableName, TableRecord};
 
 use super::Policies;
 use super::assess::{Assessor, Stage, Work};
@@ -43,6 +43,10 @@ pub(super) struct Watched {
     pub(super) job: Option<JobId>,
     pub(super) last_job_ms: Option<u64>,
     pub(super) last_stage: Option<Stage>,
+    /// If its last policy job was a chore.
+    pub(super) last_chore: Option<Chore>,
+    /// Since when a chore has been due.
+    pub(super) chores_since_ms: Option<u64>,
     /// Why it has no job although it is due.
     pub(super) waits_for: String,
     pub(super) health: Health,
@@ -87,6 +91,8 @@ impl Watched {
             job: None,
             last_job_ms: None,
             last_stage: None,
+            last_chore: None,
+            chores_since_ms: None,
             waits_for: String::new(),
             health: Health::default(),
         }
@@ -140,6 +146,8 @@ impl Watched {
     pub(super) fn set_job(&mut self, job: Option<JobId>, now_ms: u64) {
         if self.job.is_some() && self.job != job {
             (self.last_job_ms, self.outdated_ms) = (Some(now_ms), Some(now_ms));
+            // A checkpoint does not change the table's version.
+            self.must_read |= self.last_chore == Some(Chore::RewriteManifests);
         }
         self.job = job;
     }
@@ -230,10 +238,31 @@ impl Watched {
         self.due.iter().fold((0, 0), |(files, bytes), due| (files + due.work.files, bytes + due.work.bytes))
     }
 
+    /// Whether a stage's switch and schedule let it have a job now.
+    pub(super) fn has_turn(&self, stage: &str, record: Option<&TableRecord>, now_ms: u64) -> bool {
+        let last = record.and_then(|record| record.stages.get(stage));
+        self.readable().is_some_and(|(settings, _)| settings.stages.has_its_turn(stage, last, now_ms))
+    }
+
+    /// In the order in which they run.
+    pub(super) fn due_chores(&self, record: Option<&TableRecord>, now_ms: u64) -> Vec<Chore> {
+        let Some((settings, content)) = self.readable() else { return Vec::new() };
+        let has_cause = |chore: &Chore| match chore {
+            Chore::RewriteManifests => content.spare_manifests >= settings.stages.spare_manifests,
+            chore => *chore != Chore::Rollback,
+        };
+        Chore::ALL
+            .into_iter()
+            .filter(has_cause)
+            .filter(|chore| self.has_turn(chore.name(), record, now_ms))
+            .collect()
+    }
+
     /// Whether a folder's new files are to be published although nothing is to be merged.
     pub(super) fn is_to_publish(&self, now_ms: u64) -> bool {
         self.readable().is_some_and(|(settings, content)| {
             content.is_intake_due == Some(true)
+                && settings.stages.is_on(Stage::Compact.name())
                 && self.last_job_ms.is_none_or(|then| then + settings.publish_every_ms <= now_ms)
         })
     }

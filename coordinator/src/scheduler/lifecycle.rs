@@ -2,8 +2,9 @@
 
 use sinter_common::{Error, ErrorKind, JobId, Result};
 use sinter_proto::job_request::Stage as Asked;
-use sinter_proto::{Ending, Fault, JobRecord, JobRequest, JobState, JobStatus, Retry};
+use sinter_proto::{Chore, Ending, Fault, JobRecord, JobRequest, JobState, JobStatus, Retry};
 
+use super::tables::ROLLBACK;
 use super::{Scheduler, Setbacks, Stage, ended_ms};
 use crate::job::{Count, Job};
 use crate::{Effect, Event, options};
@@ -14,8 +15,9 @@ const MOST_QUEUED: usize = 10_000;
 /// What makes two requests the same, apart from their table.
 fn essence(request: &JobRequest) -> impl PartialEq + use<> {
     let stage = request.stage.clone().map(|mut stage| {
-        let (Asked::Compact(options) | Asked::CompactDeletes(options)) = &mut stage;
-        options.sources.clear();
+        if let Asked::Compact(options) | Asked::CompactDeletes(options) = &mut stage {
+            options.sources.clear();
+        }
         stage
     });
     (stage, request.table.as_ref().and_then(|table| table.branch.clone()))
@@ -31,12 +33,7 @@ impl Scheduler {
         who: &str,
     ) -> Result<JobId> {
         let id: JobId = request.id.parse()?;
-        let (Some(table), Some(stage)) = (&request.table, &request.stage) else {
-            return Err(Error::usage(
-                "the request names no table or no known stage; upgrade the coordinator",
-            ));
-        };
-        options::check(stage.options())?;
+        options::check_job(&request)?;
         if let Some(known) = self.records.get(&id) {
             let asked = known.status.as_ref().and_then(|status| status.request.as_ref());
             return match known.table_key == table_key && asked.map(essence) == Some(essence(&request)) {
@@ -51,8 +48,11 @@ impl Scheduler {
                 "{MOST_QUEUED} jobs are waiting; cancel some, or add workers"
             )));
         }
+        if request.chore() == Some(Chore::Rollback) {
+            self.cancel_policy_jobs(now_ms, &table_key, ROLLBACK);
+        }
         let status = JobStatus {
-            table: table.to_string(),
+            table: request.table.as_ref().map(ToString::to_string).unwrap_or_default(),
             request: Some(JobRequest { id: id.to_string(), ..request }),
             requested_by: who.to_owned(),
             submitted_ms: now_ms,
@@ -84,7 +84,7 @@ impl Scheduler {
         self.effects.push((id, Effect::Interrupt));
     }
 
-    fn is_cancelled(&self, id: JobId) -> bool {
+    pub(super) fn is_cancelled(&self, id: JobId) -> bool {
         self.records[&id].status.as_ref().is_some_and(|status| status.cancelled_by.is_some())
     }
 
@@ -94,7 +94,10 @@ impl Scheduler {
             let is_rival = |other: &JobId| self.records[other].table_key == self.records[&id].table_key;
             if self.is_cancelled(id) {
                 self.close(now_ms, id, cancelled());
-            } else if self.active.len() >= self.bounds.max_jobs || self.active.keys().any(is_rival) {
+            } else if self.is_held_back(id)
+                || self.active.len() >= self.bounds.max_jobs
+                || self.active.keys().any(is_rival)
+            {
                 self.queue.push_back(id);
             } else {
                 self.active.insert(id, Stage::Planning(Setbacks::default()));
@@ -113,6 +116,9 @@ impl Scheduler {
         if let (Event::Planned(_, groups, _), Some(_), false) = (&event, self.scope(id), is_cancelled) {
             self.spend(now_ms, groups.iter().map(|group| group.task.input_bytes()).sum());
         }
+        if self.is_working(id) || matches!(event, Event::Kept(_)) {
+            return self.step_chore(now_ms, id, event);
+        }
         let (Some(stage), bounds) = (self.active.get_mut(&id), self.bounds) else { return };
         let ending = match (&mut *stage, event) {
             (Stage::Planning(_), _) if is_cancelled => Some(cancelled()),
@@ -129,10 +135,7 @@ impl Scheduler {
                 self.effects.extend(setbacks.retry(id, Effect::Plan, &error, bounds.outage));
                 None
             }
-            (Stage::Planning(_), Event::Failed(error)) => {
-                let fault = Fault { message: error.to_string(), is_usage: error.kind() == ErrorKind::Usage };
-                Some(Ending { state: JobState::Failed.into(), error: Some(fault) })
-            }
+            (Stage::Planning(_), Event::Failed(error)) => Some(ended_by(JobState::Failed, &error)),
             (Stage::Resuming(journal, _), Event::Resumed(recalled)) => {
                 match Job::restore(id, bounds, now_ms, journal, recalled) {
                     Ok(mut job) => {
@@ -177,7 +180,7 @@ impl Scheduler {
     }
 
     /// The job's record takes the place of its journal.
-    fn close(&mut self, now_ms: u64, id: JobId, ending: Ending) {
+    pub(super) fn close(&mut self, now_ms: u64, id: JobId, ending: Ending) {
         let Some(status) = self.records.get_mut(&id).and_then(|record| record.status.as_mut()) else {
             return;
         };
@@ -194,7 +197,10 @@ impl Scheduler {
         }
         let error = ending.error.as_ref().map(|fault| &fault.message);
         tracing::info!(job = %id, outcome = ending.state().name(), error, "job ended");
-        *self.counts.entry(Count::Ended(ending.state())).or_default() += 1;
+        let stage = status.request.as_ref().map_or("", JobRequest::stage_name);
+        for count in [Count::Ended(ending.state()), Count::StageEnded(stage, ending.state())] {
+            *self.counts.entry(count).or_default() += 1;
+        }
         (status.state, status.error, status.ended_ms) = (ending.state, ending.error, Some(now_ms));
         self.changed_records.insert(id);
         self.learn_from(now_ms, id);
@@ -218,12 +224,23 @@ impl Scheduler {
 }
 
 impl Setbacks {
-    fn retry(&mut self, job: JobId, effect: Effect, error: &Error, retry: Retry) -> [(JobId, Effect); 2] {
+    pub(super) fn retry(
+        &mut self,
+        job: JobId,
+        effect: Effect,
+        error: &Error,
+        retry: Retry,
+    ) -> [(JobId, Effect); 2] {
         tracing::warn!(%job, cause = %error, "the job must wait");
         (self.count, self.last) =
             (self.count + 1, Some(Fault { message: error.to_string(), is_usage: false }));
         [(job, Effect::Pause(retry.pause_ms(self.count))), (job, effect)]
     }
+}
+
+pub(super) fn ended_by(state: JobState, error: &Error) -> Ending {
+    let fault = Fault { message: error.to_string(), is_usage: error.kind() == ErrorKind::Usage };
+    Ending { state: state.into(), error: Some(fault) }
 }
 
 fn cancelled() -> Ending {

@@ -5,6 +5,7 @@
 //! before any of its effects is carried out and before any call that led to it is answered. So a
 //! deposed leader deletes and commits nothing that its successor does not know of.
 
+mod chores;
 mod lifecycle;
 mod tables;
 mod view;

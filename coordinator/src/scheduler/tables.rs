@@ -14,6 +14,7 @@ pub(crate) const ALL_TABLES: &str = "";
 /// Who cancels a job, as its status has it.
 const PAUSE: &str = "a pause by ";
 const BREAKER: &str = "the breaker";
+pub(super) const ROLLBACK: &str = "a rollback";
 const MINUTE_MS: u64 = 60_000;
 const MOST_DOUBLINGS: u32 = 6;
 /// Bounds a table's record.
@@ -73,12 +74,22 @@ impl Scheduler {
         self.apply_pauses(now_ms);
     }
 
+    /// Once for each rollback, which is known by its own job.
+    pub(crate) fn pause_for_rollback(&mut self, now_ms: u64, key: &str, job: String) {
+        if self.table(key).is_none_or(|record| record.rollback.as_ref() != Some(&job)) {
+            self.edit_table(key).rollback = Some(job);
+            self.pause(now_ms, key, ROLLBACK);
+        }
+    }
+
     /// Ends a pause and, for one table, closes its breaker.
     pub fn resume(&mut self, now_ms: u64, key: &str) {
         let record = self.edit_table(key);
         (record.paused_by, record.breaker, record.setbacks) = (None, None, 0);
         record.rests.clear();
+        record.stages.values_mut().for_each(|stage| (stage.retry_ms, stage.setbacks) = (0, 0));
         self.apply_pauses(now_ms);
+        self.start_queued(now_ms);
     }
 
     fn apply_pauses(&mut self, now_ms: u64) {
@@ -90,17 +101,17 @@ impl Scheduler {
         }
     }
 
-    fn cancel_policy_jobs(&mut self, now_ms: u64, key: &str, who: &str) {
+    pub(super) fn cancel_policy_jobs(&mut self, now_ms: u64, key: &str, who: &str) {
         let jobs: Vec<_> = self.open_on(key).filter(|id| self.scope(*id).is_some()).collect();
         jobs.into_iter().for_each(|id| self.cancel(now_ms, id, who));
     }
 
-    /// Whether a commit may be on its way to the table.
+    /// Whether a commit may be on its way to the table, or a chore may be deleting.
     pub fn is_sending(&self, key: &str) -> bool {
         self.open_on(key).any(|id| match self.active.get(&id) {
             Some(Stage::Running { job, .. }) => job.is_sending(),
             Some(Stage::Resuming(journal, _)) => journal.progress.intent.is_some(),
-            _ => false,
+            _ => self.is_working(id),
         })
     }
 
@@ -127,6 +138,8 @@ impl Scheduler {
     pub(super) fn learn_from(&mut self, now_ms: u64, id: JobId) {
         let Some(record) = self.records.get_mut(&id) else { return };
         let (key, Some(status)) = (record.table_key.clone(), &mut record.status) else { return };
+        let (stage, is_chore) =
+            status.request.as_ref().map_or(("", false), |own| (own.stage_name(), own.chore().is_some()));
         let Some(scope) = status.request.as_mut().and_then(|request| request.scope.as_mut()) else { return };
         let (partitions, back_off_ms) = (std::mem::take(&mut scope.partitions), scope.back_off_ms);
         let (state, tally) = (status.state(), status.tally.clone().unwrap_or_default());
@@ -136,8 +149,10 @@ impl Scheduler {
             _ => "its last job achieved nothing".to_owned(),
         };
         // The table may have been resumed before the job could end.
-        let was_stopped =
-            status.cancelled_by.as_ref().is_some_and(|who| who.starts_with(PAUSE) || who == BREAKER);
+        let was_stopped = status
+            .cancelled_by
+            .as_ref()
+            .is_some_and(|who| who.starts_with(PAUSE) || [BREAKER, ROLLBACK].contains(&&who[..]));
         if let Some(cause) = tally.proof_failure {
             self.trip(now_ms, id, format!("a proof failed: {cause}"), None);
         }
@@ -145,6 +160,15 @@ impl Scheduler {
         record.duplicate_keys =
             tally.duplicate_keys.filter(|_| !tally.commits.is_empty()).or(record.duplicate_keys);
         if is_stopped || was_stopped {
+            return;
+        }
+        let last = record.stages.entry(stage.to_owned()).or_default();
+        (last.ended_ms, last.error) = (now_ms, (is_chore && !state.is_success()).then(|| reason.clone()));
+        match last.error {
+            Some(_) => last.retry_ms = set_back(&mut last.setbacks, now_ms, back_off_ms),
+            None => last.setbacks = 0,
+        }
+        if is_chore {
             return;
         }
         let is_alike = |rest: &Rest| {
@@ -179,7 +203,7 @@ impl Scheduler {
             spent.filter(|(then, _)| *then + 60 >= now_ms / MINUTE_MS).map(|(_, bytes)| bytes).sum();
         let mut jobs = 0;
         for id in self.open_on(ALL_TABLES).filter(|id| self.scope(*id).is_some()) {
-            let most_bytes = || self.request(id)?.stage.as_ref()?.options().max_bytes;
+            let most_bytes = || self.request(id)?.stage.as_ref()?.options()?.max_bytes;
             match self.active.get(&id) {
                 Some(Stage::Planning(setbacks) | Stage::Resuming(_, setbacks)) if setbacks.count > 0 => {
                     continue;

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use prometheus_client::metrics::gauge::ConstGauge;
 use sinter_common::monitor::Metrics;
 use sinter_common::{Error, JobId, Result};
-use sinter_proto::{JobRequest, JobState, JobStatus, WorkerStatus};
+use sinter_proto::{Chore, JobRequest, JobState, JobStatus, WorkerStatus};
 
 use super::{Scheduler, Stage};
 use crate::job::Count;
 
 const ATTEMPT_OUTCOMES: [&str; 6] = ["accepted", "failed", "lapsed", "stalled", "handed-back", "revoked"];
-const COUNTERS: [(&str, &str, Count); 11] = [
+const COUNTERS: [(&str, &str, Count); 13] = [
     ("commits", "Commits that landed", Count::Commit),
     ("conflicts", "Groups that were planned again", Count::Conflict),
     ("groups_given_up", "Groups that were left out", Count::GivenUp),
@@ -23,6 +23,8 @@ const COUNTERS: [(&str, &str, Count); 11] = [
     ("bytes_out", "The size of the data files that commits added", Count::BytesOut),
     ("duplicate_keys", "Committed rows whose key another row of their group has", Count::DuplicateKeys),
     ("breaker_trips", "Times that a table's breaker tripped", Count::Trip),
+    ("expired_snapshots", "Snapshots and versions that expired", Count::ExpiredSnapshots),
+    ("manifests_saved", "By how many manifests rewrites shortened the lists", Count::ManifestsSaved),
 ];
 
 impl Scheduler {
@@ -64,7 +66,7 @@ impl Scheduler {
         }
         match self.active.get(&id) {
             Some(Stage::Planning(setbacks)) => {
-                status.set_state(JobState::Planning);
+                status.set_state(if self.is_working(id) { JobState::Working } else { JobState::Planning });
                 status.error.clone_from(&setbacks.last);
             }
             Some(Stage::Resuming(journal, setbacks)) => {
@@ -119,14 +121,15 @@ impl Scheduler {
             self.pool.active().map(|worker| u64::from(worker.slots)).sum(),
         );
 
-        let state_of = |stage: &Stage| match stage {
+        let state_of = |id: JobId, stage: &Stage| match stage {
+            Stage::Planning(_) if self.is_working(id) => JobState::Working,
             Stage::Planning(_) => JobState::Planning,
             Stage::Resuming(..) => JobState::Resuming,
             Stage::Running { job, .. } => job.state(),
         };
         let jobs_in = |state: JobState| match state {
             JobState::Queued => self.queue.len(),
-            _ => self.active.values().filter(|stage| state_of(stage) == state).count(),
+            _ => self.active.iter().filter(|(id, stage)| state_of(**id, stage) == state).count(),
         };
         let count = |what| self.counts.get(&what).copied().unwrap_or(0);
         let (ended, open): (Vec<_>, Vec<_>) = JobState::all().partition(|state| state.is_final());
@@ -135,6 +138,17 @@ impl Scheduler {
         let ended: Vec<_> =
             ended.into_iter().map(|state| (state.name(), count(Count::Ended(state)))).collect();
         metrics.outcomes("jobs_ended", "Jobs that have ended", &ended);
+        let by_stage = self.counts.iter().filter_map(|(what, count)| match what {
+            Count::StageEnded(stage, state) => Some(([("stage", *stage), ("outcome", state.name())], *count)),
+            _ => None,
+        });
+        metrics.counters("stage_jobs", "Jobs of each stage that have ended", by_stage);
+        let deleted = |what: fn(&'static str) -> Count| {
+            [Chore::Expire, Chore::RemoveOrphans]
+                .map(|chore| ([("stage", chore.name())], count(what(chore.name()))))
+        };
+        metrics.counters("deleted_files", "Files that were deleted", deleted(Count::DeletedFiles));
+        metrics.counters("deleted_bytes", "Their size", deleted(Count::DeletedBytes));
         let attempts = ATTEMPT_OUTCOMES.map(|outcome| (outcome, count(Count::Attempt(outcome))));
         metrics.outcomes("attempts", "Attempts that have ended", &attempts);
         for (name, help, what) in COUNTERS {

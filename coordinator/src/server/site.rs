@@ -77,4 +77,13 @@ impl Tables for Current {
         let tables = self.setup.borrow().tables.clone();
         tables.find(name)
     }
+
+    fn find_for(&self, name: &TableName, stage: &str) -> Result<Arc<dyn Source>> {
+        let tables = self.setup.borrow().tables.clone();
+        tables.find_for(name, stage)
+    }
+
+    fn policies(&self) -> Policies {
+        self.setup.borrow().policies.clone()
+    }
 }

@@ -17,6 +17,7 @@ pub(super) type Strings = BTreeMap<String, Option<String>>;
 pub(super) struct Action {
     pub(super) add: Option<Add>,
     pub(super) remove: Option<Remove>,
+    pub(super) cdc: Option<ChangeFile>,
     pub(super) meta_data: Option<IgnoredAny>,
     pub(super) protocol: Option<IgnoredAny>,
     pub(super) domain_metadata: Option<Domain>,
@@ -52,9 +53,15 @@ pub(super) struct Add {
 pub(super) struct Remove {
     pub(super) path: String,
     pub(super) deletion_vector: Option<Vector>,
+    pub(super) deletion_timestamp: Option<i64>,
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Deserialize)]
+pub(super) struct ChangeFile {
+    pub(super) path: String,
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Vector {
     pub(super) storage_type: String,
@@ -80,7 +87,7 @@ pub(super) struct Format {
     pub(super) provider: String,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Protocol {
     pub(super) min_reader_version: u32,

@@ -11,7 +11,7 @@ use super::actions::{Add, Domain, ROW_TRACKING_DOMAIN, RowTracking, Strings, Vec
 use super::carry::carry;
 use super::schema::Schema;
 use super::state::{State, totals};
-use super::stats::{Describer, Stats};
+use super::stats::{Describer, null_counts};
 use super::{Shared, paths, plan};
 use crate::rewrites::{self, Proved};
 use crate::{Conflict, Preparation, Proposal, Totals};
@@ -44,9 +44,14 @@ enum Line<'a> {
     },
 }
 
+/// What Sinter noted in a commit. Null if it is another writer's.
+pub(super) fn notes_of(commit: &[u8]) -> Json {
+    let first = serde_json::Deserializer::from_slice(commit).into_iter::<Json>().next();
+    first.and_then(Result::ok).map_or(Json::Null, |first| first["commitInfo"]["sinter"].clone())
+}
+
 pub(super) fn job_of(commit: &[u8]) -> Option<String> {
-    let first: Json = serde_json::Deserializer::from_slice(commit).into_iter().next()?.ok()?;
-    first["commitInfo"]["sinter"]["jobId"].as_str().map(str::to_owned)
+    notes_of(commit)["jobId"].as_str().map(str::to_owned)
 }
 
 pub(super) async fn prepare(
@@ -73,32 +78,21 @@ pub(super) async fn prepare(
     let added = adds(state, schema, proposal.rewrites, &carried.vectors, now_ms, &mut highest_row_id)?;
     let (gone, new) = (totals(removed.iter().copied()), totals(added.iter()));
 
-    let mut lines = vec![Line::CommitInfo(commit_info(state, proposal, now_ms, gone, new)?)];
-    if let Some(row_id_high_water_mark) = highest_row_id {
-        let configuration = json!(RowTracking { row_id_high_water_mark }).to_string();
-        lines.push(Line::DomainMetadata(Domain {
-            domain: ROW_TRACKING_DOMAIN.to_owned(),
-            configuration,
-            removed: false,
-        }));
-    }
-    lines.extend(removed.iter().map(|add| Line::Remove {
-        path: &add.path,
-        deletion_timestamp: now_ms,
-        data_change: false,
-        extended_file_metadata: true,
-        partition_values: &add.partition_values,
-        size: add.size,
-        deletion_vector: add.deletion_vector.as_ref(),
-        base_row_id: add.base_row_id,
-        default_row_commit_version: add.default_row_commit_version,
-    }));
-    lines.extend(added.iter().map(Line::Add));
-    let mut content = Vec::new();
-    for line in lines {
-        serde_json::to_writer(&mut content, &line).map_err(Error::invalid)?;
-        content.push(b'\n');
-    }
+    let planned = rewrites::groups(proposal.rewrites).map(|group| group.base.snapshot).min();
+    let own = json!({
+        "operation": "OPTIMIZE",
+        "operationParameters": {"predicate": "[]", "zOrderBy": "[]", "auto": "false"},
+        "operationMetrics": {
+            "numRemovedFiles": gone.data_files.to_string(),
+            "numRemovedBytes": gone.data_bytes.to_string(),
+            "numDeletionVectorsRemoved": gone.delete_files.to_string(),
+            "numAddedFiles": new.data_files.to_string(),
+            "numAddedBytes": new.data_bytes.to_string(),
+        },
+        "txnId": proposal.commit,
+        "sinter": {"jobId": proposal.job.to_string(), "plannedVersion": planned, "proof": Proved::of(proposal.rewrites)},
+    });
+    let content = encode(commit_info(state, own, now_ms)?, highest_row_id, &removed, &added, now_ms)?;
     let before = state.totals();
     let after = Totals {
         data_files: before.data_files - gone.data_files + new.data_files,
@@ -147,9 +141,11 @@ fn implausible(state: &State, schema: &Schema, rewrite: &Rewrite) -> Vec<Conflic
     for add in inputs(state, rewrite) {
         files += 1;
         // With a deletion vector, a count need not be exact.
-        for (name, nulls) in Stats::of(add).null_counts().filter(|_| add.deletion_vector.is_none()) {
-            let (files, sum) = counted.entry(name).or_default();
-            (*files, *sum) = (*files + 1, sum.saturating_add(nulls));
+        if add.deletion_vector.is_none() {
+            null_counts(add, |name, nulls| match counted.get_mut(name) {
+                Some((files, sum)) => (*files, *sum) = (*files + 1, sum.saturating_add(nulls)),
+                None => _ = counted.insert(name.to_owned(), (1, nulls)),
+            });
         }
     }
     let written = |id: i32| -> u64 {
@@ -210,31 +206,50 @@ fn adds(
     Ok(added)
 }
 
-fn commit_info(
-    state: &State,
-    proposal: Proposal<'_>,
+/// The lines of a commit that changes no row.
+pub(super) fn encode(
+    info: Json,
+    highest_row_id: Option<i64>,
+    removed: &[&Add],
+    added: &[Add],
     now_ms: i64,
-    gone: Totals,
-    new: Totals,
-) -> Result<Json> {
-    let mut info = json!({
-        "timestamp": now_ms,
-        "operation": "OPTIMIZE",
-        "operationParameters": {"predicate": "[]", "zOrderBy": "[]", "auto": "false"},
-        "readVersion": state.version,
-        "isolationLevel": "SnapshotIsolation",
-        "isBlindAppend": false,
-        "operationMetrics": {
-            "numRemovedFiles": gone.data_files.to_string(),
-            "numRemovedBytes": gone.data_bytes.to_string(),
-            "numDeletionVectorsRemoved": gone.delete_files.to_string(),
-            "numAddedFiles": new.data_files.to_string(),
-            "numAddedBytes": new.data_bytes.to_string(),
-        },
-        "engineInfo": concat!("sinter/", env!("CARGO_PKG_VERSION")),
-        "txnId": proposal.commit,
-        "sinter": {"jobId": proposal.job.to_string(), "proof": Proved::of(proposal.rewrites)},
-    });
+) -> Result<Vec<u8>> {
+    let mut lines = vec![Line::CommitInfo(info)];
+    if let Some(row_id_high_water_mark) = highest_row_id {
+        let configuration = json!(RowTracking { row_id_high_water_mark }).to_string();
+        lines.push(Line::DomainMetadata(Domain {
+            domain: ROW_TRACKING_DOMAIN.to_owned(),
+            configuration,
+            removed: false,
+        }));
+    }
+    lines.extend(removed.iter().map(|add| Line::Remove {
+        path: &add.path,
+        deletion_timestamp: now_ms,
+        data_change: false,
+        extended_file_metadata: true,
+        partition_values: &add.partition_values,
+        size: add.size,
+        deletion_vector: add.deletion_vector.as_ref(),
+        base_row_id: add.base_row_id,
+        default_row_commit_version: add.default_row_commit_version,
+    }));
+    lines.extend(added.iter().map(Line::Add));
+    let mut content = Vec::new();
+    for line in lines {
+        serde_json::to_writer(&mut content, &line).map_err(Error::invalid)?;
+        content.push(b'\n');
+    }
+    Ok(content)
+}
+
+/// Adds to `info` what every such commit says.
+pub(super) fn commit_info(state: &State, mut info: Json, now_ms: i64) -> Result<Json> {
+    info["timestamp"] = now_ms.into();
+    info["readVersion"] = state.version.into();
+    info["isolationLevel"] = "SnapshotIsolation".into();
+    info["isBlindAppend"] = false.into();
+    info["engineInfo"] = concat!("sinter/", env!("CARGO_PKG_VERSION")).into();
     if state.has_in_commit_timestamps()? {
         let after_previous = state.in_commit_timestamp.map_or(now_ms, |previous| previous.saturating_add(1));
         info["inCommitTimestamp"] = now_ms.max(after_previous).into();

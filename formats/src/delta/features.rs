@@ -18,7 +18,7 @@ const SUPPORTED: &[&str] = &[
     "generatedColumns",
     "identityColumns",
     "invariants",
-    // These ask nothing of a commit that changes no data, cleans nothing and writes no checkpoint.
+    // These ask nothing of a commit that changes no data, nor of chores that leave the log whole.
     "changeDataFeed",
     "checkpointProtection",
     "domainMetadata",

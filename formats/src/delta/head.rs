@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use sinter_common::storage::Location;
 use sinter_common::units::MIB;
-use sinter_common::{Error, Group, PartitionKey, Properties, Result};
+use sinter_common::{Group, PartitionKey, Properties, Result};
 
 use super::schema::Schema;
 use super::state::State;
@@ -52,6 +51,10 @@ impl Head for DeltaHead {
         if self.was_known { 0.0 } else { 1.0 }
     }
 
+    fn spare_manifests(&self) -> u64 {
+        (self.state.version - self.state.checkpoint.unwrap_or(0)).max(0) as u64
+    }
+
     fn key_names(&self, columns: &[String]) -> Result<Vec<Vec<String>>> {
         let leaves = self.schema()?.leaves;
         let physical = |names: Vec<String>| {
@@ -65,15 +68,7 @@ impl Head for DeltaHead {
     }
 
     fn check_writable(&self) -> Result<()> {
-        self.state.check_supported()?;
-        if Location::parse(&self.state.root)?.is_on_s3() && !self.table.0.conditional_puts {
-            return Err(Error::invalid(
-                "a Delta table on S3 is safe only if every writer commits with conditional puts, and the table does not record \
-                 that: Spark's default and DynamoDB log stores can overwrite another writer's commit; pass --conditional-puts \
-                 if all writers use them or none is running",
-            ));
-        }
-        Ok(())
+        self.table.check_writable(&self.state)
     }
 
     fn target_size(&self) -> Result<Setting<u64>> {
@@ -97,9 +92,7 @@ impl Head for DeltaHead {
     }
 
     async fn prepare(&self, proposal: Proposal<'_>) -> Result<Preparation> {
-        let table = &*self.table.0;
-        self.check_writable()?;
-        table.probed.get_or_try_init(|| table.log.storage.check_create(&table.root)).await?;
-        commit::prepare(table, &self.state, &self.schema()?, proposal).await
+        self.table.check_committable(&self.state).await?;
+        commit::prepare(&self.table.0, &self.state, &self.schema()?, proposal).await
     }
 }

@@ -14,20 +14,21 @@ mod prune;
 mod schema;
 mod state;
 mod stats;
+mod upkeep;
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use head::DeltaHead;
-use sinter_common::storage::Storage;
+use sinter_common::storage::{Location, Storage};
 use sinter_common::{Error, JobId, Result};
 use state::State;
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::landed::Landed;
 use crate::numbered::Log;
-use crate::{Head, Intent, Prepared, Settlement, Table};
+use crate::{Head, Intent, Prepared, Settlement, Table, Upkeep};
 
 pub(crate) const LOG: &str = "_delta_log";
 /// Each try after the first takes a change of the table's metadata while it was being read.
@@ -76,7 +77,7 @@ impl DeltaTable {
         for _ in 0..LOAD_TRIES {
             let state = match kept.take() {
                 Some(state) => Arc::unwrap_or_clone(state),
-                None => kernel::load(&log.storage, root).await?.without_respelled_removes(log).await?,
+                None => kernel::load(&log.storage, root, None).await?.without_respelled_removes(log).await?,
             };
             if state.metadata.id != *id.get_or_init(|| state.metadata.id.clone()) {
                 return Err(Error::invalid(format!(
@@ -88,6 +89,24 @@ impl DeltaTable {
             }
         }
         Err(Error::unavailable(format!("the log of {name} kept changing while it was read")))
+    }
+
+    fn check_writable(&self, state: &State) -> Result<()> {
+        state.check_supported()?;
+        if Location::parse(&state.root)?.is_on_s3() && !self.0.conditional_puts {
+            return Err(Error::invalid(
+                "a Delta table on S3 is safe only if every writer commits with conditional puts, and the table does not record \
+                 that: Spark's default and DynamoDB log stores can overwrite another writer's commit; pass --conditional-puts \
+                 if all writers use them or none is running",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Also makes sure that the store honours conditional puts, which writes a file.
+    async fn check_committable(&self, state: &State) -> Result<()> {
+        self.check_writable(state)?;
+        self.0.probed.get_or_try_init(|| self.0.log.storage.check_create(&self.0.root)).await.map(drop)
     }
 }
 
@@ -112,6 +131,10 @@ impl Table for DeltaTable {
     async fn forget(&self) {
         *self.0.state.lock().await = None;
         self.0.landed.clear();
+    }
+
+    fn upkeep(&self) -> Option<&dyn Upkeep> {
+        Some(self)
     }
 
     async fn settle(&self, intent: &Intent) -> Result<Settlement> {

@@ -20,6 +20,8 @@ pub(super) struct State {
     /// Of the version's commit. `None` when it was just read, or only a checkpoint is left of it.
     pub(super) etag: Option<String>,
     is_fresh: bool,
+    /// The version of the newest that was seen.
+    pub(super) checkpoint: Option<i64>,
     pub(super) protocol: Protocol,
     pub(super) metadata: Metadata,
     /// By where they are. A sound table has one at each place.
@@ -43,6 +45,7 @@ impl State {
             version,
             etag: None,
             is_fresh: true,
+            checkpoint: None,
             protocol,
             metadata,
             files: BTreeMap::new(),
@@ -85,6 +88,7 @@ impl State {
                 return Ok(None);
             }
         }
+        self.checkpoint = self.checkpoint.max(tail.checkpoint);
         Ok(Some(Self { version: newest, etag: tail.commits.remove(&newest), is_fresh: false, ..self }))
     }
 
@@ -127,7 +131,7 @@ impl State {
     fn apply(&mut self, commit: &[u8]) -> Option<()> {
         let (mut adds, mut changed_ms) = (Vec::new(), None);
         for action in serde_json::Deserializer::from_slice(commit).into_iter::<Action>() {
-            let Action { add, remove, meta_data: None, protocol: None, domain_metadata, commit_info } =
+            let Action { add, remove, meta_data: None, protocol: None, domain_metadata, commit_info, .. } =
                 action.ok()?
             else {
                 return None;

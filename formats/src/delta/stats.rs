@@ -35,9 +35,21 @@ pub(super) struct Stats<'a> {
     null_count: Option<&'a RawValue>,
 }
 
-/// Deleted ones included.
+/// Deleted ones included. Writers put the count first, and then the bounds need not be parsed.
 pub(super) fn rows(add: &Add) -> Option<u64> {
-    Stats::of(add).num_records
+    let first =
+        || add.stats.as_deref()?.strip_prefix(r#"{"numRecords":"#)?.split_once([',', '}'])?.0.parse().ok();
+    first().or_else(|| Stats::of(add).num_records)
+}
+
+/// Gives the physical name of each top-level column that has a count. Writers put these last.
+pub(super) fn null_counts(add: &Add, mut visit: impl FnMut(&str, u64)) {
+    let text = add.stats.as_deref().unwrap_or_default();
+    // From a column of that name on, the text would close more objects than this opens.
+    let end = text.rfind(r#""nullCount":"#).map(|start| format!("{{{}", &text[start..])).unwrap_or_default();
+    for (name, count) in members(serde_json::from_str(&end).unwrap_or_else(|_| Stats::of(add)).null_count) {
+        count.get().parse().into_iter().for_each(|count| visit(&name, count));
+    }
 }
 
 fn members(object: Option<&RawValue>) -> HashMap<String, &RawValue> {
@@ -47,13 +59,6 @@ fn members(object: Option<&RawValue>) -> HashMap<String, &RawValue> {
 impl<'a> Stats<'a> {
     pub(super) fn of(add: &'a Add) -> Self {
         add.stats.as_deref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
-    }
-
-    /// By the physical names of the top-level columns that have one.
-    pub(super) fn null_counts(&self) -> impl Iterator<Item = (String, u64)> {
-        members(self.null_count)
-            .into_iter()
-            .filter_map(|(name, count)| Some((name, count.get().parse().ok()?)))
     }
 
     pub(super) fn span(&self, leaf: &Leaf, kind: Primitive) -> Span {
@@ -226,6 +231,23 @@ mod tests {
         #[test]
         fn written_bounds_enclose_the_value((value, kind) in values()) {
             prop_assert!(written(&value, kind).is_none_or(|[min, max]| min <= value && value <= max));
+        }
+    }
+
+    #[test]
+    fn counts_are_found_in_any_order_and_whatever_the_columns_are_called() {
+        for (stats, nulls) in [
+            (
+                r#"{"numRecords":7,"minValues":{"a":"\"nullCount\":"},"nullCount":{"a":2},"tightBounds":true}"#,
+                2,
+            ),
+            (r#"{"nullCount":{"a":2},"maxValues":{"nullCount":{"a":5},"numRecords":1},"numRecords":7}"#, 2),
+            (r#"{"numRecords": 7, "nullCount":{"a":2,"nullCount":{"a":5}}}"#, 2),
+            (r#"{"numRecords":7,"maxValues":{"nullCount":{"a":5}}}"#, 0),
+        ] {
+            let (add, mut sum) = (Add { stats: Some(stats.to_owned()), ..Add::default() }, 0);
+            null_counts(&add, |_, count| sum += count);
+            assert_eq!((rows(&add), sum), (Some(7), nulls), "{stats}");
         }
     }
 

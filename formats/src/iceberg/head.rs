@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use sinter_common::{Error, Group, PartitionKey, Properties, Result};
+use sinter_common::{Group, PartitionKey, Properties, Result};
 
 use super::catalog::Loaded;
 use super::live::LiveFiles;
+use super::manifest::Entry;
 use super::model::{Metadata, Snapshot};
 use super::snapshot::Manifest;
-use super::{IcebergTable, activity, commit, plan, properties};
+use super::{IcebergTable, activity, commit, plan, properties, upkeep};
 use crate::{
     Activity, Filter, Head, Preparation, Proposal, Publishing, Retry, Setting, Survey, TaskOptions,
     Thresholds, Totals, settings,
@@ -27,8 +28,13 @@ pub(super) struct IcebergHead {
 
 impl IcebergHead {
     pub(super) async fn new(table: IcebergTable, loaded: Loaded) -> Result<Self> {
+        let tip = loaded.metadata.tip(&table.0.branch)?.cloned();
+        Self::at(table, loaded, tip).await
+    }
+
+    /// As if the branch ended with that snapshot.
+    pub(super) async fn at(table: IcebergTable, loaded: Loaded, tip: Option<Snapshot>) -> Result<Self> {
         let metadata = &loaded.metadata;
-        let tip = metadata.tip(&table.0.branch)?.cloned();
         let (manifests, share_read) = match &tip {
             Some(tip) => table.0.manifests.load(&table.0.storage, metadata, tip).await?,
             None => (Vec::new(), 1.0),
@@ -39,6 +45,10 @@ impl IcebergHead {
 
     pub(super) fn metadata(&self) -> &Metadata {
         &self.loaded.metadata
+    }
+
+    pub(super) fn entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
+        self.manifests.iter().flat_map(|manifest| &manifest.entries)
     }
 }
 
@@ -64,6 +74,10 @@ impl Head for IcebergHead {
         self.share_read
     }
 
+    fn spare_manifests(&self) -> u64 {
+        upkeep::spare_manifests(self)
+    }
+
     fn key_names(&self, columns: &[String]) -> Result<Vec<Vec<String>>> {
         let schema = self.metadata().schema();
         let ids = schema.json["identifier-field-ids"].as_array().into_iter().flatten();
@@ -77,19 +91,7 @@ impl Head for IcebergHead {
     }
 
     fn check_writable(&self) -> Result<()> {
-        let (metadata, branch) = (self.metadata(), &self.table.0.branch);
-        settings::check_enabled(&metadata.properties)?;
-        if metadata.json["refs"][branch]["type"] == "tag" {
-            return Err(Error::invalid(format!(
-                "`{branch}` is a tag, and only branches take commits; name a branch"
-            )));
-        }
-        if metadata.properties.contains_key("encryption.key-id") {
-            return Err(Error::invalid(
-                "the table is encrypted, and Sinter would write plain files; compact it with an engine that has its keys",
-            ));
-        }
-        self.table.0.catalog.check_writable(&self.loaded)
+        self.table.check_writable(&self.loaded)
     }
 
     fn target_size(&self) -> Result<Setting<u64>> {

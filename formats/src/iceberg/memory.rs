@@ -10,14 +10,14 @@ use sinter_common::storage::Storage;
 use sinter_common::{Error, JobId, Properties, Result, Rewrite};
 use uuid::Uuid;
 
-use super::catalog::{Catalog, Loaded, Update};
+use super::catalog::{Catalog, Edit, Loaded};
 use super::head::IcebergHead;
 use super::live::{LiveFiles, identity};
 use super::manifest::{Content, DataFile, Entry, ManifestFile};
 use super::model::{MAIN, Metadata, Partition, Value};
 use super::snapshot::Manifest;
-use super::{IcebergTable, Shared, commit};
-use crate::{CommitOutcome, Conflict, Head, Intent, Settlement};
+use super::{IcebergTable, commit};
+use crate::{Address, CommitOutcome, Conflict, Head, Intent, Settlement};
 
 /// What a file holds.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -63,7 +63,7 @@ impl Catalog for NoCatalog {
         self.load().await.map(|_| String::new())
     }
 
-    async fn commit(&self, _: &Loaded, _: &Update) -> CommitOutcome {
+    async fn commit(&self, _: &Loaded, _: Edit<'_>) -> CommitOutcome {
         CommitOutcome::Rejected(Error::invalid("a table in memory has no catalog"))
     }
 }
@@ -100,15 +100,8 @@ impl State {
             "partition-specs": [{"spec-id": 0, "fields": [partition]}],
             "snapshots": [],
         });
-        let table = IcebergTable(Arc::new(Shared {
-            name: location.to_owned(),
-            branch: MAIN.to_owned(),
-            storage: Storage::default(),
-            catalog: Box::new(NoCatalog),
-            manifests: Default::default(),
-            landed: Default::default(),
-            uuid: Default::default(),
-        }));
+        let address = Address::Path { location: location.to_owned(), conditional_puts: false, output: None };
+        let table = IcebergTable::new(&address, &Storage::default(), None, Box::new(NoCatalog));
         Self::new(table, json, Vec::new())
     }
 
@@ -117,7 +110,7 @@ impl State {
         json["version"] = version.into();
         let metadata = Metadata::new(json)?;
         let (tip, live) = (metadata.tip(MAIN)?.cloned(), LiveFiles::new(&metadata, entries.iter())?);
-        let loaded = Loaded { metadata: Arc::new(metadata), version: Some(version.to_string()) };
+        let loaded = Loaded { metadata: Arc::new(metadata), version: Some(version.to_string()), file: None };
         let manifests = vec![Arc::new(Manifest { listed: ManifestFile::default(), entries })];
         Ok(Self(Arc::new(IcebergHead { table, loaded, tip, manifests, live, share_read: 1.0 })))
     }

@@ -14,8 +14,9 @@ mod plan;
 mod properties;
 pub mod sample;
 mod snapshot;
+mod upkeep;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
 pub use catalog::CATALOG_KEYS;
@@ -29,7 +30,7 @@ use snapshot::ManifestCache;
 pub use snapshot::manifest_reads;
 
 use crate::landed::Landed;
-use crate::{Address, Head, Intent, Prepared, Settlement, Table};
+use crate::{Address, Head, Intent, Prepared, Settlement, Table, Upkeep, settings};
 
 /// One branch of a table. Clones share the catalog and the manifests already read.
 #[derive(Clone)]
@@ -37,6 +38,7 @@ pub(crate) struct IcebergTable(Arc<Shared>);
 
 struct Shared {
     name: String,
+    address: Address,
     branch: String,
     storage: Storage,
     catalog: Box<dyn Catalog>,
@@ -44,6 +46,8 @@ struct Shared {
     landed: Landed,
     /// Of the first metadata that was loaded.
     uuid: std::sync::OnceLock<String>,
+    /// Of the last.
+    metadata_folder: Mutex<Option<String>>,
 }
 
 impl IcebergTable {
@@ -60,6 +64,8 @@ impl IcebergTable {
         };
         Self(Arc::new(Shared {
             name,
+            address: address.clone(),
+            metadata_folder: Mutex::default(),
             branch: branch.unwrap_or(MAIN).to_owned(),
             storage: storage.clone(),
             catalog,
@@ -76,8 +82,28 @@ impl IcebergTable {
             Some(uuid) if uuid != self.0.uuid.get_or_init(|| uuid.to_owned()) => Err(Error::invalid(
                 format!("{} was dropped and created again during the job; run it again", self.0.name),
             )),
-            _ => Ok(loaded),
+            _ => {
+                let folder = properties::metadata_folder(&loaded.metadata);
+                *self.0.metadata_folder.lock().unwrap_or_else(PoisonError::into_inner) = Some(folder);
+                Ok(loaded)
+            }
         }
+    }
+
+    fn check_writable(&self, loaded: &Loaded) -> Result<()> {
+        let (metadata, branch) = (&loaded.metadata, &self.0.branch);
+        settings::check_enabled(&metadata.properties)?;
+        if metadata.json["refs"][branch]["type"] == "tag" {
+            return Err(Error::invalid(format!(
+                "`{branch}` is a tag, and only branches take commits; name a branch"
+            )));
+        }
+        if metadata.properties.contains_key("encryption.key-id") {
+            return Err(Error::invalid(
+                "the table is encrypted, and Sinter would write plain files; compact it with an engine that has its keys",
+            ));
+        }
+        self.0.catalog.check_writable(loaded)
     }
 
     async fn load_head(&self) -> Result<IcebergHead> {
@@ -106,6 +132,10 @@ impl Table for IcebergTable {
     async fn forget(&self) {
         self.0.manifests.clear();
         self.0.landed.clear();
+    }
+
+    fn upkeep(&self) -> Option<&dyn Upkeep> {
+        Some(self)
     }
 
     async fn settle(&self, intent: &Intent) -> Result<Settlement> {

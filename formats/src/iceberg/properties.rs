@@ -154,7 +154,7 @@ pub(super) fn metrics_modes(metadata: &Metadata) -> Result<(MetricsModes, Metric
     Ok((columns.collect(), default.unwrap_or(USUAL_METRICS)))
 }
 
-fn data_path(metadata: &Metadata) -> Setting<String> {
+pub(super) fn data_path(metadata: &Metadata) -> Setting<String> {
     let keys = ["write.data.path", "write.object-storage.path", "write.folder-storage.path"];
     setting(&metadata.properties, "data-path", &keys, &format!("{}/data", metadata.location))
 }

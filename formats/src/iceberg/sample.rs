@@ -137,18 +137,9 @@ impl SampleTable {
         } else {
             "overwrite"
         };
-        let prepared = stage(
-            &head,
-            Change {
-                commit: Uuid::new_v4(),
-                operation,
-                added,
-                removed,
-                notes: Properties::new(),
-                files: Vec::new(),
-            },
-        )
-        .await?;
+        let prepared =
+            stage(&head, Change { commit: Uuid::new_v4(), operation, added, removed, ..Change::default() })
+                .await?;
         match prepared.commit().await {
             CommitOutcome::Committed => Ok(prepared.intent().snapshot),
             CommitOutcome::Lost => Err(Error::unavailable("another writer committed first")),

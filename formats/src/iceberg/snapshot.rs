@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use sinter_common::storage::Storage;
 use sinter_common::{Error, Result};
@@ -20,9 +21,9 @@ pub(super) struct Manifest {
 }
 
 /// What entries inherit from the list is part of the key: a table's upgrade changes it.
-type Key = (String, i64, Option<i64>);
+pub(super) type Key = (String, i64, Option<i64>);
 
-fn key(listed: &ManifestFile) -> Key {
+pub(super) fn key(listed: &ManifestFile) -> Key {
     (listed.path.clone(), listed.sequence, listed.first_row_id)
 }
 
@@ -38,6 +39,26 @@ pub fn manifest_reads() -> u64 {
     READS.load(Ordering::Relaxed)
 }
 
+/// Reads a manifest or a manifest list.
+pub(super) async fn fetch(storage: &Storage, path: &str) -> Result<Bytes> {
+    READS.fetch_add(1, Ordering::Relaxed);
+    storage.get(path).await
+}
+
+fn encrypted() -> Error {
+    Error::invalid("the table's manifests are encrypted, which Sinter does not support")
+}
+
+impl Snapshot {
+    pub(super) fn list_path(&self) -> Result<&str> {
+        let Some(path) = &self.manifest_list else {
+            let message = "the snapshot has no manifest list, as in the earliest Iceberg releases";
+            return Err(Error::invalid(message).remedy("write to the table once with a current engine"));
+        };
+        if self.key_id.is_some() { Err(encrypted()) } else { Ok(path) }
+    }
+}
+
 impl ManifestCache {
     pub(super) fn clear(&self) {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = HashMap::new();
@@ -50,17 +71,8 @@ impl ManifestCache {
         metadata: &Metadata,
         snapshot: &Snapshot,
     ) -> Result<(Vec<Arc<Manifest>>, f64)> {
-        let encrypted =
-            || Error::invalid("the table's manifests are encrypted, which Sinter does not support");
-        let Some(list_path) = &snapshot.manifest_list else {
-            let message = "the snapshot has no manifest list, as in the earliest Iceberg releases";
-            return Err(Error::invalid(message).remedy("write to the table once with a current engine"));
-        };
-        if snapshot.key_id.is_some() {
-            return Err(encrypted());
-        }
-        READS.fetch_add(1, Ordering::Relaxed);
-        let list = read_list(&storage.get(list_path).await?)
+        let list_path = snapshot.list_path()?;
+        let list = read_list(&fetch(storage, list_path).await?)
             .map_err(|error| error.context(format!("cannot read {list_path}")))?;
         let cache = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let bytes = |only_new: bool| -> f64 {
@@ -80,8 +92,7 @@ impl ManifestCache {
                 return Err(encrypted());
             }
             let (path, spec) = (listed.path.clone(), metadata.spec(listed.spec_id)?.clone());
-            READS.fetch_add(1, Ordering::Relaxed);
-            let bytes = storage.get(&path).await?;
+            let bytes = fetch(storage, &path).await?;
             let has_fixed = spec
                 .result_types()
                 .is_ok_and(|types| types.iter().any(|kind| matches!(kind, Primitive::Fixed(_))));

@@ -40,7 +40,8 @@ impl<'a> Drift<'a> {
             doubtful: BTreeSet::new(),
             reset: BTreeSet::new(),
         };
-        for source in version.present_sources() {
+        let is_expected = |source: &&Source| !source.is_deleted || listing.files.contains_key(&source.path);
+        for source in version.present_sources().filter(is_expected) {
             if listing.unchanged(&source.path, source.size, &source.etag).is_none() {
                 drift.note(
                     source,
@@ -101,6 +102,14 @@ impl<'a> Drift<'a> {
     }
 
     fn check(&self, folder: &Shared) -> Result<()> {
+        let mut deleted = self.version.sources.iter().filter(|source| source.is_deleted);
+        if let Some(source) = deleted.find(|source| self.reset.contains(directory(&source.path))) {
+            return Err(Error::invalid(format!(
+                "`expire --delete-sources` has deleted {}, so only Sinter's outputs hold its rows, and --drop-missing would \
+                 lose them; pass --rebuild alone, or restore what is missing",
+                folder.place.url(false, &source.path)
+            )));
+        }
         let Some((path, change)) = self.changes.first_key_value().filter(|_| !self.publishing.rebuild) else {
             return Ok(());
         };
@@ -136,6 +145,8 @@ impl<'a> Drift<'a> {
             !self.reset.contains(file.directory()) && (file.is_output || !is_changed(&file.path))
         });
         let mut gone = HashSet::new();
+        // Of two records of one path, the one that stays must tell of a deletion.
+        version.sources.sort_by_key(|source| !source.is_deleted);
         version.sources.retain_mut(|source| {
             source.is_gone |= is_changed(&source.path);
             let is_needed = !source.is_gone || (source.is_merged && gone.insert(source.path.clone()));

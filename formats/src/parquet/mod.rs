@@ -19,6 +19,7 @@ mod prune;
 mod publish;
 mod rescue;
 mod stream_log;
+mod upkeep;
 mod version;
 mod view;
 
@@ -34,7 +35,7 @@ use tokio::sync::OnceCell;
 use twox_hash::XxHash3_64;
 use version::{History, Version};
 
-use crate::{Head, Intent, Prepared, Settlement, Table, detect};
+use crate::{Head, Intent, Prepared, Settlement, Table, Upkeep, detect};
 
 pub(crate) const VERSIONS: &str = "_versions";
 
@@ -108,6 +109,10 @@ impl Table for Folder {
         let files = self.0.storage.list(&format!("{}/", self.0.place.source), None).await?;
         let hash = |file: &Listed| XxHash3_64::oneshot(format!("{}\n{}", file.path, file.etag).as_bytes());
         Ok(format!("{newest} {:x}", files.iter().map(hash).fold(0, u64::wrapping_add)))
+    }
+
+    fn upkeep(&self) -> Option<&dyn Upkeep> {
+        Some(self)
     }
 
     async fn settle(&self, intent: &Intent) -> Result<Settlement> {

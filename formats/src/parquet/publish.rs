@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use chrono::{DateTime, SecondsFormat};
 use sinter_common::{Error, Group, Result, Rewrite, now_ms};
 use sinter_proto::{Arrival, Input};
 
@@ -10,7 +9,7 @@ use super::Shared;
 use super::drift::Drift;
 use super::inspect::Found;
 use super::listing::Listing;
-use super::version::{FORMAT, File, Source, Version};
+use super::version::{File, Source, Version};
 use crate::{Intake, Preparation, Proposal, rewrites};
 
 pub(super) async fn prepare(
@@ -65,17 +64,12 @@ pub(super) async fn prepare(
     let mut files: Vec<_> =
         next.files.into_values().chain(outputs(folder, proposal.rewrites).await?).collect();
     files.sort_by(|a, b| (a.is_output, &a.path).cmp(&(b.is_output, &b.path)));
-    let published_at = DateTime::from_timestamp_millis(now_ms()).unwrap_or_default();
     let version = Version {
-        format: FORMAT,
-        version: base.version + 1,
-        job: proposal.job.to_string(),
-        commit: proposal.commit.to_string(),
-        published_at: published_at.to_rfc3339_opts(SecondsFormat::Millis, true),
         source: place.recorded_source(),
         as_folder: publishing.as_folder,
         files,
         sources: next.sources.into_values().chain(next.gone).collect(),
+        ..base.successor(proposal.job, proposal.commit)
     };
     let content = serde_json::to_vec(&version).map_err(Error::invalid)?;
     let parent = etag.is_some().then_some(base.version);
@@ -130,8 +124,14 @@ impl<'a> Draft<'a> {
     }
 
     fn take_in(&mut self, Arrival { path, size, etag, rows, layout }: &Arrival) {
-        let source =
-            Source { path: path.clone(), size: *size, etag: etag.clone(), is_merged: false, is_gone: false };
+        let source = Source {
+            path: path.clone(),
+            size: *size,
+            etag: etag.clone(),
+            is_merged: false,
+            is_gone: false,
+            is_deleted: false,
+        };
         let file = File {
             path: path.clone(),
             is_output: false,
@@ -155,6 +155,7 @@ impl<'a> Draft<'a> {
                 etag: etag.clone(),
                 is_merged: true,
                 is_gone: false,
+                is_deleted: false,
             };
             self.sources.insert(path.to_owned(), source);
         }

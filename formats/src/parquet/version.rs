@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use chrono::{DateTime, SecondsFormat};
 use serde::{Deserialize, Serialize};
 use sinter_common::storage::Storage;
-use sinter_common::{Error, Result};
+use sinter_common::{Error, JobId, Result, now_ms};
 use tokio::sync::Mutex;
+use uuid::Uuid;
 
 use super::VERSIONS;
 use super::place::DATA;
@@ -26,6 +28,9 @@ pub(super) struct Version {
     /// `None` if the output folder is the source's sibling.
     pub(super) source: Option<String>,
     pub(super) as_folder: bool,
+    /// The job that this version undoes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) rolled_back: Option<String>,
     pub(super) files: Vec<File>,
     pub(super) sources: Vec<Source>,
 }
@@ -56,6 +61,9 @@ pub(super) struct Source {
     pub(super) is_merged: bool,
     /// A rebuild found it changed or removed, so outputs may hold the only copy of its rows.
     pub(super) is_gone: bool,
+    /// An expiry has deleted it, or is about to. Its absence is then no drift.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_deleted: bool,
 }
 
 /// Of a path relative to the source folder. That of the folder itself is empty.
@@ -79,6 +87,26 @@ impl Version {
     pub(super) fn totals(&self) -> Totals {
         let data_bytes = self.files.iter().map(|file| file.size).sum();
         Totals { data_files: self.files.len() as u64, data_bytes, delete_files: 0 }
+    }
+
+    /// An empty version to follow this one.
+    pub(super) fn successor(&self, job: JobId, commit: Uuid) -> Self {
+        let now = DateTime::from_timestamp_millis(now_ms()).unwrap_or_default();
+        Self {
+            format: FORMAT,
+            version: self.version + 1,
+            job: job.to_string(),
+            commit: commit.to_string(),
+            published_at: now.to_rfc3339_opts(SecondsFormat::Millis, true),
+            source: self.source.clone(),
+            as_folder: self.as_folder,
+            ..Self::default()
+        }
+    }
+
+    /// A time that cannot be read counts as the latest.
+    pub(super) fn published_ms(&self) -> i64 {
+        DateTime::parse_from_rfc3339(&self.published_at).map_or(i64::MAX, |time| time.timestamp_millis())
     }
 
     /// The sources that should still be as they were consumed.
@@ -134,6 +162,15 @@ impl History {
     pub(super) fn new(storage: &Storage, output: &str) -> Self {
         let log = Log { storage: storage.clone(), folder: format!("{output}/{VERSIONS}"), job_of };
         Self { log, last_read: Mutex::default() }
+    }
+
+    /// `None` if it has expired.
+    pub(super) async fn get(&self, number: i64) -> Result<Option<Version>> {
+        self.log
+            .get(number)
+            .await?
+            .map(|content| Version::parse(&content, number, &self.log.path(number)))
+            .transpose()
     }
 
     pub(super) async fn newest(&self) -> Result<Option<Newest>> {

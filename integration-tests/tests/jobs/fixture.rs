@@ -185,7 +185,8 @@ impl Fixture {
 
     pub async fn plan_stage(&self, stage: Stage, bounds: Bounds) -> Planned {
         let (id, target) = (format!("{:032x}", fastrand::u128(..)), self.target(self.storage.clone()));
-        let request = JobRequest { id, table: Some(target.name()), stage: Some(stage), scope: None };
+        let request =
+            JobRequest { id, table: Some(target.name()), stage: Some(stage), ..JobRequest::default() };
         let engine = Engine::new(self.storage.clone(), Resources::for_threads(Some(2))).unwrap();
         let coordinator = InProcess::start(request, Arc::new(target), bounds).await.unwrap();
         let job = Planned { coordinator, worker: Worker::new(engine, "test") };

@@ -57,7 +57,7 @@ async fn a_large_task_and_a_large_report_get_through() {
             id: id.clone(),
             table: Some(target.name()),
             stage: Some(Stage::Compact(defaults())),
-            scope: None,
+            ..JobRequest::default()
         };
         client
             .call_within(Duration::from_secs(60), |to| async { to.control().submit(job.clone()).await })

@@ -112,8 +112,12 @@ impl World {
         };
         let (id, now_ms) = (JobId(Uuid::from_u128(self.random.u128(..))), self.now_ms);
         let table = Some(TableName { location: TABLE.to_owned(), ..TableName::default() });
-        let request =
-            JobRequest { id: id.to_string(), table, stage: Some(Stage::Compact(compact)), scope: None };
+        let request = JobRequest {
+            id: id.to_string(),
+            table,
+            stage: Some(Stage::Compact(compact)),
+            ..JobRequest::default()
+        };
         // Now and then the table goes by another name, so that two jobs run on it at once.
         let key = if self.random.u8(..5) == 0 { "an alias" } else { TABLE }.to_owned();
         self.leader()?.scheduler.submit(now_ms, request.clone(), key, "someone").unwrap();

@@ -6,7 +6,7 @@ use sinter_common::storage::{Location, Storage};
 use sinter_common::{Error, ErrorKind, Result};
 
 use super::next::{NextMetadata, extension};
-use super::{Catalog, Loaded, Update, read_metadata};
+use super::{Catalog, Edit, Loaded, read_metadata};
 use crate::CommitOutcome;
 
 /// A writer that deletes old versions can remove the newest one listed before it is read.
@@ -123,15 +123,15 @@ impl Catalog for FileSystem {
         Ok(())
     }
 
-    async fn commit(&self, base: &Loaded, update: &Update) -> CommitOutcome {
+    async fn commit(&self, base: &Loaded, edit: Edit<'_>) -> CommitOutcome {
         let base_file = base.version.as_deref().unwrap_or_default();
         let next =
             version_of(base_file).ok_or_else(|| Error::invalid(format!("{base_file} has no version number")));
-        let (version, next) =
-            match next.and_then(|version| Ok((version + 1, NextMetadata::new(base, update)?))) {
-                Ok(next) => next,
-                Err(error) => return CommitOutcome::Rejected(error),
-            };
+        let (version, next) = match next.and_then(|version| Ok((version + 1, NextMetadata::new(base, edit)?)))
+        {
+            Ok(next) => next,
+            Err(error) => return CommitOutcome::Rejected(error),
+        };
         // Where old versions are deleted, the next name can be free again because it was taken long
         // ago. They are deleted oldest first, so that cannot be while the base exists.
         if self.storage.size(base_file).await.is_err() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sinter_common::storage::Storage;
 use sinter_common::{Properties, Result};
 
-use super::Connected;
+use super::{Connected, Loaded};
 use crate::iceberg::IcebergTable;
 use crate::{Address, Discovered, Table};
 
@@ -28,6 +28,10 @@ impl Lister {
             Connected::Rest(server) => server.list(may_hold).await,
             Connected::Sql(database) => database.list().await,
         }
+    }
+
+    pub(in crate::iceberg) async fn load(&self, table: &Discovered) -> Result<Loaded> {
+        self.connected.table(&table.namespace, &table.table).load().await
     }
 
     pub(crate) fn open(&self, address: &Address, namespace: &[String], table: &str) -> Arc<dyn Table> {

@@ -6,6 +6,7 @@ mod next;
 mod rest;
 mod sql;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -47,6 +48,30 @@ pub(super) struct Loaded {
     pub(super) metadata: Arc<Metadata>,
     /// The metadata file, in a catalog that swaps on it. A REST catalog swaps on the branch.
     pub(super) version: Option<String>,
+    /// The metadata file in any catalog that tells.
+    pub(super) file: Option<String>,
+}
+
+/// What a commit does to the metadata.
+#[derive(Clone, Copy)]
+pub(super) enum Edit<'a> {
+    Add(&'a Update),
+    Expire(&'a Expiry),
+}
+
+/// The removal of some snapshots, branches and tags.
+pub(super) struct Expiry {
+    pub(super) commit: Uuid,
+    pub(super) at_ms: i64,
+    pub(super) snapshots: BTreeSet<i64>,
+    pub(super) refs: Vec<String>,
+}
+
+impl Expiry {
+    /// Whether an item of the metadata belongs to one of the snapshots.
+    fn covers(&self, item: &Json) -> bool {
+        item["snapshot-id"].as_i64().is_some_and(|id| self.snapshots.contains(&id))
+    }
 }
 
 /// A new snapshot at the tip of a branch.
@@ -89,11 +114,11 @@ pub(super) trait Catalog: Send + Sync {
         Ok(())
     }
 
-    /// Applies `update` if `base` is still current. It may be called again with the same arguments.
-    async fn commit(&self, base: &Loaded, update: &Update) -> CommitOutcome;
+    /// Applies `edit` if `base` is still current. It may be called again with the same arguments.
+    async fn commit(&self, base: &Loaded, edit: Edit<'_>) -> CommitOutcome;
 
     /// A file that [`Catalog::commit`] writes before it swaps, and so leaves behind when it fails.
-    fn staged_file(&self, _base: &Loaded, _update: &Update) -> Option<String> {
+    fn staged_file(&self, _base: &Loaded, _edit: Edit<'_>) -> Option<String> {
         None
     }
 }
@@ -156,7 +181,7 @@ fn kind(properties: &Properties) -> String {
 async fn read_metadata(storage: &Storage, path: String) -> Result<Loaded> {
     let metadata = Metadata::parse(&storage.get(&path).await?)
         .map_err(|error| error.context(format!("cannot use {path}")))?;
-    Ok(Loaded { metadata: Arc::new(metadata), version: Some(path) })
+    Ok(Loaded { metadata: Arc::new(metadata), file: Some(path.clone()), version: Some(path) })
 }
 
 /// A URL without the user, password and query that it may hold.

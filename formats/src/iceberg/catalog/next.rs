@@ -7,8 +7,8 @@ use serde_json::{Value as Json, json};
 use sinter_common::storage::Storage;
 use sinter_common::{Error, Result, flag};
 
-use super::{Loaded, Update};
-use crate::iceberg::model::{MAIN, Metadata};
+use super::{Edit, Expiry, Loaded, Update};
+use crate::iceberg::model::{MAIN, Metadata, STATISTICS};
 use crate::iceberg::properties::number;
 
 pub(super) struct NextMetadata {
@@ -37,28 +37,47 @@ fn push(json: &mut Json, key: &str, item: Json) {
     }
 }
 
-impl NextMetadata {
-    pub(super) fn new(base: &Loaded, update: &Update) -> Result<Self> {
-        let (metadata, snapshot) = (&base.metadata, &update.snapshot);
-        let mut json = metadata.json.clone();
-        push(&mut json, "snapshots", snapshot.clone());
-        json["refs"][&update.branch] = update.reference(metadata);
-        json["last-updated-ms"] = snapshot["timestamp-ms"].clone();
-        if update.branch == MAIN {
-            json["current-snapshot-id"] = update.snapshot_id().into();
-            push(
-                &mut json,
-                "snapshot-log",
-                json!({"timestamp-ms": snapshot["timestamp-ms"], "snapshot-id": update.snapshot_id()}),
-            );
-        }
-        if let Some(sequence) = snapshot.get("sequence-number") {
-            json["last-sequence-number"] = sequence.clone();
-        }
-        if let Some(rows) = snapshot["added-rows"].as_i64() {
-            json["next-row-id"] = (metadata.number("next-row-id") + rows).into();
-        }
+fn add(json: &mut Json, metadata: &Metadata, update: &Update) {
+    let snapshot = &update.snapshot;
+    push(json, "snapshots", snapshot.clone());
+    json["refs"][&update.branch] = update.reference(metadata);
+    json["last-updated-ms"] = snapshot["timestamp-ms"].clone();
+    if update.branch == MAIN {
+        json["current-snapshot-id"] = update.snapshot_id().into();
+        let entry = json!({"timestamp-ms": snapshot["timestamp-ms"], "snapshot-id": update.snapshot_id()});
+        push(json, "snapshot-log", entry);
+    }
+    if let Some(sequence) = snapshot.get("sequence-number") {
+        json["last-sequence-number"] = sequence.clone();
+    }
+    if let Some(rows) = snapshot["added-rows"].as_i64() {
+        json["next-row-id"] = (metadata.number("next-row-id") + rows).into();
+    }
+}
 
+fn expire(json: &mut Json, metadata: &Metadata, expiry: &Expiry) {
+    for key in ["snapshots"].into_iter().chain(STATISTICS) {
+        if let Some(items) = json.get_mut(key).and_then(Json::as_array_mut) {
+            items.retain(|item| !expiry.covers(item));
+        }
+    }
+    // With a gap in the log, a query for a time within it would get an older snapshot.
+    if let Some(log) = json.get_mut("snapshot-log").and_then(Json::as_array_mut) {
+        log.drain(..log.iter().rposition(|entry| expiry.covers(entry)).map_or(0, |last| last + 1));
+    }
+    if let Some(refs) = json.get_mut("refs").and_then(Json::as_object_mut) {
+        refs.retain(|name, _| !expiry.refs.contains(name));
+    }
+    json["last-updated-ms"] = expiry.at_ms.max(metadata.number("last-updated-ms")).into();
+}
+
+impl NextMetadata {
+    pub(super) fn new(base: &Loaded, edit: Edit<'_>) -> Result<Self> {
+        let (metadata, mut json) = (&base.metadata, base.metadata.json.clone());
+        match edit {
+            Edit::Add(update) => add(&mut json, metadata, update),
+            Edit::Expire(expiry) => expire(&mut json, metadata, expiry),
+        }
         push(
             &mut json,
             "metadata-log",

@@ -12,7 +12,7 @@ use sqlx::{ConnectOptions, Connection, Row};
 use tokio::sync::Semaphore;
 
 use super::next::{NextMetadata, extension};
-use super::{Catalog, Loaded, Update, read_metadata, without_secrets};
+use super::{Catalog, Edit, Expiry, Loaded, Update, read_metadata, without_secrets};
 use crate::iceberg::properties::metadata_folder;
 use crate::{CommitOutcome, Discovered};
 
@@ -196,16 +196,12 @@ impl Sql {
         Self { database, namespace: namespace.join("."), table: table.to_owned() }
     }
 
-    fn next_file(base: &Loaded, update: &Update) -> String {
+    fn next_file(base: &Loaded, edit: Edit<'_>) -> String {
         let name = base.version.as_deref().and_then(|path| path.rsplit('/').next());
         let number =
             name.and_then(|name| name.split_once('-')?.0.parse::<u64>().ok()).map_or(0, |number| number + 1);
-        format!(
-            "{}/{number:05}-{}{}",
-            metadata_folder(&base.metadata),
-            update.commit,
-            extension(&base.metadata)
-        )
+        let (Edit::Add(Update { commit, .. }) | Edit::Expire(Expiry { commit, .. })) = edit;
+        format!("{}/{number:05}-{commit}{}", metadata_folder(&base.metadata), extension(&base.metadata))
     }
 }
 
@@ -239,10 +235,10 @@ impl Catalog for Sql {
         })
     }
 
-    async fn commit(&self, base: &Loaded, update: &Update) -> CommitOutcome {
-        let path = Self::next_file(base, update);
+    async fn commit(&self, base: &Loaded, edit: Edit<'_>) -> CommitOutcome {
+        let path = Self::next_file(base, edit);
         let write = async {
-            let next = NextMetadata::new(base, update)?;
+            let next = NextMetadata::new(base, edit)?;
             self.database.storage.put(&path, next.content.clone()).await.map(|()| next)
         };
         let next = match write.await {
@@ -270,8 +266,8 @@ impl Catalog for Sql {
         }
     }
 
-    fn staged_file(&self, base: &Loaded, update: &Update) -> Option<String> {
-        Some(Self::next_file(base, update))
+    fn staged_file(&self, base: &Loaded, edit: Edit<'_>) -> Option<String> {
+        Some(Self::next_file(base, edit))
     }
 }
 

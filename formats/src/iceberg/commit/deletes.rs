@@ -44,21 +44,21 @@ impl Stored {
 }
 
 /// The delete files that one try at a commit writes itself.
-pub(super) struct Writer {
+pub(crate) struct Writer {
     job: JobId,
     commit: Uuid,
     has_vectors: bool,
-    pub(super) entries: Vec<Entry>,
-    pub(super) files: Vec<(String, Bytes)>,
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) files: Vec<(String, Bytes)>,
 }
 
 impl Writer {
-    pub(super) fn new(job: JobId, commit: Uuid, format_version: u8) -> Self {
+    pub(crate) fn new(job: JobId, commit: Uuid, format_version: u8) -> Self {
         Self { job, commit, has_vectors: format_version >= 3, entries: Vec::new(), files: Vec::new() }
     }
 
     /// `folder` is that of the data file's partition.
-    pub(super) fn add(
+    pub(crate) fn add(
         &mut self,
         folder: &str,
         data: &DataFile,

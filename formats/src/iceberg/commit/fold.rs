@@ -53,6 +53,7 @@ pub(super) async fn change(
         removed: removed.into_iter().map(identity).collect(),
         notes: summary::fold_notes(job, commit, rewrites),
         files: writer.files,
+        ..Change::default()
     }))
 }
 

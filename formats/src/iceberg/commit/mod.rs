@@ -13,6 +13,7 @@ mod summary;
 
 use std::sync::Arc;
 
+pub(super) use deletes::Writer as DeleteWriter;
 pub(super) use outputs::OutputDescriber;
 pub(super) use prepared::IcebergPrepared;
 #[cfg(feature = "simulation")]
@@ -21,7 +22,7 @@ pub(super) use settle::{commits_since, commits_with_files, settle};
 use sinter_common::deletes::Positions;
 use sinter_common::{JobId, Result, Rewrite};
 pub(super) use stage::{Change, stage};
-pub(super) use summary::{JOB_ID, TARGET_SIZE};
+pub(super) use summary::{FINGERPRINT, JOB_ID, TARGET_SIZE, job_notes};
 use uuid::Uuid;
 
 use super::head::IcebergHead;

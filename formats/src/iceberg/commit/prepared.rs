@@ -6,7 +6,7 @@ use sinter_common::{Error, Result};
 
 use super::settle;
 use crate::iceberg::IcebergTable;
-use crate::iceberg::catalog::{Loaded, Update};
+use crate::iceberg::catalog::{Edit, Loaded, Update};
 use crate::{CommitOutcome, Intent, Prepared, Settlement, Totals};
 
 pub(crate) struct IcebergPrepared {
@@ -35,7 +35,7 @@ impl IcebergPrepared {
         outputs: Vec<String>,
         after: Totals,
     ) -> Result<Self> {
-        files.extend(table.0.catalog.staged_file(base, &update));
+        files.extend(table.0.catalog.staged_file(base, Edit::Add(&update)));
         let staged = Staged { table_uuid: base.metadata.uuid().map(str::to_owned), update, files };
         let intent = Intent {
             snapshot: staged.update.snapshot_id(),
@@ -70,7 +70,7 @@ impl Prepared for IcebergPrepared {
 
     async fn commit(&self) -> CommitOutcome {
         let outcome = match &self.base {
-            Some(base) => self.table.0.catalog.commit(base, &self.staged.update).await,
+            Some(base) => self.table.0.catalog.commit(base, Edit::Add(&self.staged.update)).await,
             None => CommitOutcome::Lost,
         };
         if !matches!(outcome, CommitOutcome::Lost | CommitOutcome::Rejected(_)) {

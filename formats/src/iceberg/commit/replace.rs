@@ -55,5 +55,13 @@ pub(super) fn change(
     removed.extend(dead_deletes.into_iter().filter(|delete| super::can_remove(head, delete)).map(identity));
     added.extend(carried.entries);
     let notes = summary::proof_notes(job, commit, rewrites);
-    Ok(Ok(Change { commit, operation: "replace", added, removed, notes, files: carried.files }))
+    Ok(Ok(Change {
+        commit,
+        operation: "replace",
+        added,
+        removed,
+        notes,
+        files: carried.files,
+        ..Change::default()
+    }))
 }

@@ -22,11 +22,7 @@ pub(crate) async fn settle(table: &IcebergTable, intent: &Intent) -> Result<Sett
 /// Without the history, only success can be shown.
 pub(crate) fn by_files(head: &IcebergHead, intent: &Intent) -> Settlement {
     let outputs: HashSet<&str> = intent.outputs.iter().map(String::as_str).collect();
-    let is_live = head
-        .manifests
-        .iter()
-        .flat_map(|manifest| &manifest.entries)
-        .any(|entry| outputs.contains(&entry.file.path[..]));
+    let is_live = head.entries().any(|entry| outputs.contains(&entry.file.path[..]));
     let is_listed =
         head.manifests.iter().any(|manifest| manifest.listed.added_snapshot_id == Some(intent.snapshot));
     if is_live || is_listed { Settlement::Committed } else { Settlement::Unknowable }
@@ -75,7 +71,7 @@ pub(crate) fn commits_since(
 /// A job's snapshots that are listed, or that added a file which is still live.
 pub(crate) fn commits_with_files(head: &IcebergHead, job: JobId) -> Vec<i64> {
     let folder = format!("/sinter-{job}/");
-    let entries = head.manifests.iter().flat_map(|manifest| &manifest.entries);
+    let entries = head.entries();
     let live = entries.filter(|entry| entry.file.path.contains(&folder)).map(|entry| entry.snapshot_id);
     live.chain(listed_commits(head.metadata(), job)).collect::<BTreeSet<_>>().into_iter().collect()
 }

@@ -1,11 +1,10 @@
 //! Writes the manifests and the manifest list of a new snapshot. Nothing refers to them yet.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use serde_json::{Value as Json, json};
-use sinter_common::units::MIB;
 use sinter_common::{Properties, Result, now_ms};
 use uuid::Uuid;
 
@@ -15,19 +14,24 @@ use crate::Totals;
 use crate::iceberg::catalog::Update;
 use crate::iceberg::head::IcebergHead;
 use crate::iceberg::live::identity;
-use crate::iceberg::manifest::{Content, DataFile, Entry, ManifestFile, ManifestWriter, Status, write_list};
-use crate::iceberg::properties::{metadata_folder, size};
+use crate::iceberg::manifest::{DataFile, Entry, ManifestFile, Status, pack, write_list};
+use crate::iceberg::properties::metadata_folder;
 use crate::rewrites::put_checked;
 
 const WRITES_IN_FLIGHT: usize = 8;
 
 /// What a snapshot does to the head's live files.
+#[derive(Default)]
 pub(crate) struct Change {
     /// Names the snapshot and its files.
     pub(crate) commit: Uuid,
     pub(crate) operation: &'static str,
     /// Each with its data sequence number.
     pub(crate) added: Vec<Entry>,
+    /// Added too, but with all the numbers that they once had.
+    pub(crate) restored: Vec<Entry>,
+    /// The paths of some of the head's manifests, and stored ones that hold the same entries.
+    pub(crate) repacked: (HashSet<String>, Vec<ManifestFile>),
     /// Entries of the head, by their [`identity`].
     pub(crate) removed: HashSet<usize>,
     /// Added to the summary.
@@ -62,7 +66,7 @@ pub(crate) async fn stage(head: &IcebergHead, change: Change) -> Result<IcebergP
 
     let update = Update { commit: change.commit, branch: head.table.0.branch.clone(), snapshot };
     let written = stager.files.iter().chain(&change.files).map(|(path, _)| path.clone()).collect();
-    let outputs = change.added.iter().map(|entry| entry.file.path.clone()).collect();
+    let outputs = change.added.iter().chain(&change.restored).map(|entry| entry.file.path.clone()).collect();
     let prepared = IcebergPrepared::new(&head.table, &head.loaded, update, written, outputs, totals)?;
     let storage = &head.table.0.storage;
     let metadata_files = stager.files.into_iter().map(|file| (file, false));
@@ -86,16 +90,24 @@ impl Stager<'_> {
 
     fn snapshot(&mut self) -> Result<(Json, Totals)> {
         let (head, metadata) = (self.head, self.head.metadata());
+        let Change { added, restored, repacked: (old, new), .. } = self.change;
         let (touched, untouched): (Vec<_>, Vec<_>) = head
             .manifests
             .iter()
+            .filter(|manifest| !old.contains(&manifest.listed.path))
             .partition(|manifest| manifest.entries.iter().any(|entry| self.is_removed(entry)));
         let carried = touched.iter().flat_map(|manifest| &manifest.entries);
         let carried = carried
             .map(|entry| (if self.is_removed(entry) { Status::Deleted } else { Status::Existing }, &**entry));
-        let mut manifests = self.write_manifests(
-            self.change.added.iter().map(|entry| (Status::Added, entry)).chain(carried).collect(),
-        )?;
+        let fresh = added.iter().map(|entry| (Status::Added, entry));
+        let fresh = fresh.chain(restored.iter().map(|entry| (Status::Existing, entry)));
+        let mut manifests = self.write_manifests(fresh.chain(carried).collect())?;
+        let (sequence, added_snapshot_id) = (self.sequence, Some(self.snapshot_id));
+        manifests.extend(new.iter().map(|listed| ManifestFile {
+            sequence,
+            added_snapshot_id,
+            ..listed.clone()
+        }));
         let created = manifests.len();
         // A manifest without live files matters only to the snapshot that wrote it.
         manifests.extend(
@@ -105,13 +117,16 @@ impl Stager<'_> {
                 .map(|manifest| manifest.listed.clone()),
         );
 
-        let entries = head.manifests.iter().flat_map(|manifest| &manifest.entries);
-        let (removed, kept): (Vec<_>, Vec<_>) = entries.partition(|entry| self.is_removed(entry));
+        let (removed, kept): (Vec<_>, Vec<_>) = head.entries().partition(|entry| self.is_removed(entry));
         let [removed, kept] =
             [removed, kept].map(|entries| entries.into_iter().map(|entry| &entry.file).collect::<Vec<_>>());
-        let added: Vec<_> = self.change.added.iter().map(|entry| &entry.file).collect();
+        let added: Vec<_> = added.iter().chain(restored).map(|entry| &entry.file).collect();
         let mut summary = summarise(&added, &removed, &kept);
-        let counts = [("created", created), ("kept", manifests.len() - created), ("replaced", touched.len())];
+        let counts = [
+            ("created", created),
+            ("kept", manifests.len() - created),
+            ("replaced", touched.len() + old.len()),
+        ];
         summary.extend(counts.map(|(verb, count)| (format!("manifests-{verb}"), count.to_string())));
         summary.extend(self.change.notes.clone());
 
@@ -143,47 +158,12 @@ impl Stager<'_> {
         Ok((snapshot, totals(kept.into_iter().chain(added))))
     }
 
-    /// Packs entries into manifests of the table's target size. Those of removed files get
-    /// manifests of their own, which scans skip and the next commit drops.
+    /// Those of removed files get manifests of their own, which scans skip and the next commit drops.
     fn write_manifests(&mut self, entries: Vec<(Status, &Entry)>) -> Result<Vec<ManifestFile>> {
-        let metadata = self.head.metadata();
-        let target = size(&metadata.properties, "", "commit.manifest.target-size-bytes", 8 * MIB)?.value;
-        let mut alike: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for (status, entry) in entries {
-            let kind = (
-                entry.file.content != Content::Data,
-                status == Status::Deleted,
-                entry.file.partition.spec_id,
-            );
-            alike.entry(kind).or_default().push((status, entry));
-        }
-        let mut manifests = Vec::new();
-        for ((holds_deletes, _, spec_id), mut entries) in alike {
-            entries.sort_by_key(|(_, entry)| &entry.file.partition.key);
-            let mut entries = entries.into_iter().peekable();
-            while entries.peek().is_some() {
-                let mut writer = ManifestWriter::new(
-                    metadata,
-                    metadata.spec(spec_id)?,
-                    holds_deletes,
-                    self.snapshot_id,
-                    self.sequence,
-                )?;
-                let limit = writer.size() + target;
-                while let Some((status, entry)) = entries.next_if(|_| writer.size() < limit) {
-                    writer.append(status, entry)?;
-                }
-                let (listed, bytes) = writer.finish(format!(
-                    "{}/{}-m{}.avro",
-                    self.folder,
-                    self.change.commit,
-                    manifests.len()
-                ))?;
-                self.files.push((listed.path.clone(), bytes));
-                manifests.push(listed);
-            }
-        }
-        Ok(manifests)
+        let stem = format!("{}/{}-m", self.folder, self.change.commit);
+        let packed = pack(self.head.metadata(), entries, (self.snapshot_id, self.sequence), &stem)?;
+        self.files.extend(packed.iter().map(|(listed, bytes)| (listed.path.clone(), bytes.clone())));
+        Ok(packed.into_iter().map(|(listed, _)| listed).collect())
     }
 }
 

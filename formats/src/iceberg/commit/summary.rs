@@ -12,6 +12,7 @@ use crate::rewrites::{Proved, target_size};
 /// The key under which a summary has the size that its job aimed for.
 pub(crate) const TARGET_SIZE: &str = "sinter.target-size";
 pub(crate) const JOB_ID: &str = "sinter.job-id";
+pub(crate) const FINGERPRINT: &str = "sinter.proof.fingerprint";
 const TOTALS: [&str; 6] =
     ["records", "files-size", "data-files", "delete-files", "position-deletes", "equality-deletes"];
 
@@ -59,23 +60,28 @@ pub(super) fn to_json(operation: &str, summary: Properties) -> Json {
     std::iter::once(("operation".to_owned(), operation.to_owned())).chain(summary).collect()
 }
 
-/// Which job made the commit, and what it proved.
-pub(super) fn proof_notes(job: JobId, commit: Uuid, rewrites: &[Rewrite]) -> Properties {
-    let proved = Proved::of(rewrites);
-    [
+/// Which job made the commit, and `more`.
+pub(crate) fn job_notes<const N: usize>(job: JobId, commit: Uuid, more: [(&str, String); N]) -> Properties {
+    let notes = [
         ("engine-name", "sinter".to_owned()),
         ("engine-version", env!("CARGO_PKG_VERSION").to_owned()),
         (JOB_ID, job.to_string()),
         ("sinter.commit-id", commit.to_string()),
+    ];
+    notes.into_iter().chain(more).map(|(key, value)| (key.to_owned(), value)).collect()
+}
+
+/// With what the job proved.
+pub(super) fn proof_notes(job: JobId, commit: Uuid, rewrites: &[Rewrite]) -> Properties {
+    let proved = Proved::of(rewrites);
+    let proof = [
         (TARGET_SIZE, target_size(rewrites).to_string()),
         ("sinter.proof.rows-read", proved.rows_read.to_string()),
         ("sinter.proof.rows-deleted", proved.rows_deleted.to_string()),
         ("sinter.proof.rows-written", proved.rows_written.to_string()),
-        ("sinter.proof.fingerprint", proved.fingerprint),
-    ]
-    .into_iter()
-    .map(|(key, value)| (key.to_owned(), value))
-    .collect()
+        (FINGERPRINT, proved.fingerprint),
+    ];
+    job_notes(job, commit, proof)
 }
 
 /// Likewise for compacted deletes, whose proof counts positions.

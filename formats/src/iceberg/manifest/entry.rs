@@ -26,7 +26,7 @@ pub(crate) enum Content {
 }
 
 /// A live file, with all that it inherits from its manifest filled in.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Entry {
     /// The snapshot that added the file.
     pub(crate) snapshot_id: i64,
@@ -36,7 +36,7 @@ pub(crate) struct Entry {
     pub(crate) file: DataFile,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct DataFile {
     pub(crate) content: Content,
     pub(crate) path: String,
@@ -55,7 +55,7 @@ pub(crate) struct DataFile {
     pub(crate) content_size: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Metrics {
     pub(crate) column_sizes: Counts,
     pub(crate) values: Counts,
@@ -66,11 +66,11 @@ pub(crate) struct Metrics {
 }
 
 /// A number for each of some fields, in Avro's encoding. Most are copied without being looked at.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Counts(pub(super) Option<Bytes>);
 
 /// A value for each of some fields, likewise.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Bounds(pub(super) Option<Bytes>);
 
 fn encode<T>(pairs: &[(i32, T)], write: impl Fn(&mut Encoder, &T)) -> Option<Bytes> {

@@ -2,14 +2,16 @@
 
 mod entry;
 mod list;
+mod pack;
 mod read;
 mod write;
 
 pub(super) use entry::{Bounds, Content, Counts, DataFile, Entry, Metrics, Status};
 pub(super) use list::{ManifestFile, read_list, write_list};
-pub(super) use read::read_manifest;
+pub(super) use pack::{by_partition, pack, target_size};
+pub(super) use read::{NamedFile, read_files, read_manifest};
 use serde_json::{Value as Json, json};
-pub(super) use write::ManifestWriter;
+use write::ManifestWriter;
 
 fn required(id: i32, name: &str, kind: impl Into<Json>) -> Json {
     json!({"name": name, "type": kind.into(), "field-id": id})

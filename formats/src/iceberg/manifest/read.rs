@@ -24,12 +24,7 @@ pub(crate) fn read_manifest(
         files[*status as usize] += 1;
         rows[*status as usize] = rows[*status as usize].saturating_add_unsigned(entry.file.records);
     }
-    // A manifest that is cut between two blocks looks whole, but for its length and counts.
-    let is_short = listed.files.iter().flatten().sum::<i64>() > entries.len() as i64
-        && (bytes.len() as i64) < listed.length;
-    if is_short {
-        return Err(Error::invalid("it is truncated"));
-    }
+    check_whole(bytes, &listed, entries.len())?;
     for status in 0..3 {
         listed.files[status].get_or_insert(files[status]);
         listed.rows[status].get_or_insert(rows[status]);
@@ -48,6 +43,49 @@ pub(crate) fn read_manifest(
             .map(|(_, entry)| entry)
             .collect(),
     ))
+}
+
+/// A manifest that is cut between two blocks looks whole, but for its length and counts.
+fn check_whole(bytes: &Bytes, listed: &ManifestFile, entries: usize) -> Result<()> {
+    let has_fewer = listed.files.iter().all(Option::is_none)
+        || listed.files.iter().flatten().sum::<i64>() > entries as i64;
+    if has_fewer && (bytes.len() as i64) < listed.length {
+        Err(Error::invalid("it is truncated"))
+    } else {
+        Ok(())
+    }
+}
+
+/// A file as clean-up sees it.
+#[derive(Default)]
+pub(crate) struct NamedFile {
+    pub(crate) path: String,
+    pub(crate) size: u64,
+    pub(crate) holds_deletes: bool,
+}
+
+/// The live files alone, which takes no partition spec and little time.
+pub(crate) fn read_files(bytes: &Bytes, listed: &ManifestFile) -> Result<Vec<NamedFile>> {
+    let entries = Container::open(bytes)?.records(|decoder, schema| {
+        let (mut status, mut file) = (0, NamedFile::default());
+        decoder.record(schema, |decoder, _, id, schema| match id {
+            Some(0) => decoder.integer(schema).map(|found| status = found),
+            Some(2) => decoder.record(schema, |decoder, _, id, schema| match id {
+                Some(100) => decoder.string(schema).map(|path| file.path = path),
+                Some(104) => decoder.integer(schema).map(|size| file.size = size),
+                Some(134) => decoder.integer::<i32>(schema).map(|content| file.holds_deletes = content != 0),
+                _ => decoder.skip(schema),
+            }),
+            _ => decoder.skip(schema),
+        })?;
+        if file.path.is_empty() {
+            Err(malformed())
+        } else {
+            Ok((status != Status::Deleted as i32).then_some(file))
+        }
+    })?;
+    check_whole(bytes, listed, entries.len())?;
+    Ok(entries.into_iter().flatten().collect())
 }
 
 struct Reader<'a> {

@@ -10,6 +10,8 @@ use sinter_common::{Error, Properties, Result};
 use super::{Field, Schema, Spec};
 
 pub(crate) const MAIN: &str = "main";
+/// The lists of statistics files.
+pub(crate) const STATISTICS: [&str; 2] = ["statistics", "partition-statistics"];
 const NEWEST_FORMAT_VERSION: u8 = 3;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -53,12 +55,16 @@ fn list<'a>(json: &'a Json, key: &str) -> &'a [Json] {
 impl Metadata {
     /// Parses a metadata file, gzipped or not.
     pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
+        Self::new(Self::json_of(bytes)?)
+    }
+
+    pub(crate) fn json_of(bytes: &[u8]) -> Result<Json> {
         let mut plain = Vec::new();
         let is_gzipped = bytes.starts_with(&[0x1F, 0x8B]);
         if is_gzipped {
             flate2::bufread::MultiGzDecoder::new(bytes).read_to_end(&mut plain).map_err(malformed)?;
         }
-        Self::new(serde_json::from_slice(if is_gzipped { &plain } else { bytes }).map_err(malformed)?)
+        serde_json::from_slice(if is_gzipped { &plain } else { bytes }).map_err(malformed)
     }
 
     pub(crate) fn new(json: Json) -> Result<Self> {
@@ -114,6 +120,20 @@ impl Metadata {
     /// In no particular order.
     pub(crate) fn snapshots(&self) -> impl Iterator<Item = &Snapshot> {
         self.snapshots.values()
+    }
+
+    /// A top-level list, which may be missing.
+    pub(crate) fn list(&self, key: &str) -> &[Json] {
+        list(&self.json, key)
+    }
+
+    /// Each branch and tag with its record and its snapshot. Old metadata has no record of `main`.
+    pub(crate) fn refs(&self) -> impl Iterator<Item = (&str, &Json, i64)> {
+        let (refs, main) = (&self.json["refs"], self.tip(MAIN).ok().flatten());
+        let others = refs.as_object().into_iter().flatten().filter(|(name, _)| *name != MAIN);
+        let others =
+            others.filter_map(|(name, record)| Some((&name[..], record, record["snapshot-id"].as_i64()?)));
+        main.map(|tip| (MAIN, &refs[MAIN], tip.id)).into_iter().chain(others)
     }
 
     pub(crate) fn uuid(&self) -> Option<&str> {

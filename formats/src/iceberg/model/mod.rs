@@ -5,7 +5,7 @@ mod partition;
 mod schema;
 mod transform;
 
-pub(super) use metadata::{MAIN, Metadata, Snapshot};
+pub(super) use metadata::{MAIN, Metadata, STATISTICS, Snapshot};
 pub(super) use partition::{Partition, PartitionField, Spec};
 pub(super) use schema::{Field, Schema, Type};
 pub(super) use transform::Transform;

@@ -110,6 +110,12 @@ pub(crate) struct Partition {
     pub(crate) key: PartitionKey,
 }
 
+impl PartialEq for Partition {
+    fn eq(&self, other: &Self) -> bool {
+        self.key == other.key
+    }
+}
+
 impl Partition {
     pub(crate) fn new(spec_id: i32, values: Vec<Option<Value>>) -> Self {
         let mut key = spec_id.to_be_bytes().to_vec();

@@ -14,9 +14,9 @@ use sinter_common::storage::Storage;
 use sinter_common::{Error, Properties, Result};
 use url::Url;
 
-use super::{Catalog, Loaded, Update};
+use super::{Catalog, Edit, Expiry, Loaded, Update};
 use crate::CommitOutcome;
-use crate::iceberg::model::Metadata;
+use crate::iceberg::model::{Metadata, STATISTICS};
 
 /// What the tables of one catalog share.
 pub(super) struct Server {
@@ -112,12 +112,42 @@ impl Rest {
     }
 }
 
+fn is_at(name: &str, snapshot: Option<i64>) -> Json {
+    json!({"type": "assert-ref-snapshot-id", "ref": name, "snapshot-id": snapshot})
+}
+
+/// The requirements and the updates.
+fn addition(base: &Metadata, update: &Update) -> (Vec<Json>, Vec<Json>) {
+    let mut move_branch = update.reference(base);
+    move_branch["action"] = "set-snapshot-ref".into();
+    move_branch["ref-name"] = update.branch.clone().into();
+    let add = json!({"action": "add-snapshot", "snapshot": update.snapshot});
+    (vec![is_at(&update.branch, update.parent())], vec![add, move_branch])
+}
+
+/// Likewise. No branch or tag may have moved, since it could have moved to one of the snapshots.
+fn removal(base: &Metadata, expiry: &Expiry) -> (Vec<Json>, Vec<Json>) {
+    let mut updates: Vec<_> =
+        expiry.refs.iter().map(|name| json!({"action": "remove-snapshot-ref", "ref-name": name})).collect();
+    for key in STATISTICS {
+        let remove =
+            |item: &Json| json!({"action": format!("remove-{key}"), "snapshot-id": item["snapshot-id"]});
+        updates.extend(base.list(key).iter().filter(|item| expiry.covers(item)).map(remove));
+    }
+    if !expiry.snapshots.is_empty() {
+        updates.push(json!({"action": "remove-snapshots", "snapshot-ids": expiry.snapshots}));
+    }
+    (base.refs().map(|(name, _, id)| is_at(name, Some(id))).collect(), updates)
+}
+
 #[async_trait]
 impl Catalog for Rest {
     async fn load(&self) -> Result<Loaded> {
-        let metadata = Metadata::new(self.get(&self.table_url).await?["metadata"].take())
+        let mut body = self.get(&self.table_url).await?;
+        let metadata = Metadata::new(body["metadata"].take())
             .map_err(|error| error.context(format!("cannot use {}", self.name)))?;
-        Ok(Loaded { metadata: Arc::new(metadata), version: None })
+        let file = body["metadata-location"].as_str().map(str::to_owned);
+        Ok(Loaded { metadata: Arc::new(metadata), version: None, file })
     }
 
     async fn version(&self) -> Result<String> {
@@ -129,19 +159,15 @@ impl Catalog for Rest {
         Ok(json!([body["metadata-location"], facts]).to_string())
     }
 
-    async fn commit(&self, base: &Loaded, update: &Update) -> CommitOutcome {
-        let mut move_branch = update.reference(&base.metadata);
-        move_branch["action"] = "set-snapshot-ref".into();
-        move_branch["ref-name"] = update.branch.clone().into();
+    async fn commit(&self, base: &Loaded, edit: Edit<'_>) -> CommitOutcome {
         let same_table = base.metadata.uuid().map(|uuid| json!({"type": "assert-table-uuid", "uuid": uuid}));
-        let same_tip =
-            json!({"type": "assert-ref-snapshot-id", "ref": update.branch, "snapshot-id": update.parent()});
-        let request = json!({
-            "requirements": same_table.into_iter().chain([same_tip]).collect::<Json>(),
-            "updates": [{"action": "add-snapshot", "snapshot": update.snapshot}, move_branch],
-        });
+        let (same_refs, updates) = match edit {
+            Edit::Add(update) => addition(&base.metadata, update),
+            Edit::Expire(expiry) => removal(&base.metadata, expiry),
+        };
+        let request = json!({"requirements": same_table.into_iter().chain(same_refs).collect::<Json>(), "updates": updates});
         match self.server.client.post(&self.table_url, &request).await {
-            Ok(reply) => self.outcome(&reply, update).await,
+            Ok(reply) => self.outcome(&reply, edit).await,
             Err(Unanswered::NotSent(error)) => CommitOutcome::Rejected(error),
             Err(Unanswered::MaybeSent(error)) => CommitOutcome::Unknown(error),
         }
@@ -149,7 +175,7 @@ impl Catalog for Rest {
 }
 
 impl Rest {
-    async fn outcome(&self, reply: &Reply, update: &Update) -> CommitOutcome {
+    async fn outcome(&self, reply: &Reply, edit: Edit<'_>) -> CommitOutcome {
         let refusal = reply.refusal(&format!("commit to {}", self.name));
         match reply.status {
             // Anything on the way can answer 200, so only the catalog's own answer is believed.
@@ -157,13 +183,14 @@ impl Rest {
             StatusCode::CONFLICT | StatusCode::TOO_MANY_REQUESTS => CommitOutcome::Lost,
             StatusCode::REQUEST_TIMEOUT => CommitOutcome::Unknown(refusal),
             // Some servers call it a bad request when another branch took the sequence number.
-            StatusCode::BAD_REQUEST if self.is_sequence_taken(update).await => CommitOutcome::Lost,
+            StatusCode::BAD_REQUEST if self.is_sequence_taken(edit).await => CommitOutcome::Lost,
             status if status.is_client_error() || status.is_redirection() => CommitOutcome::Rejected(refusal),
             _ => CommitOutcome::Unknown(refusal),
         }
     }
 
-    async fn is_sequence_taken(&self, update: &Update) -> bool {
+    async fn is_sequence_taken(&self, edit: Edit<'_>) -> bool {
+        let Edit::Add(update) = edit else { return false };
         let Some(sequence) = update.snapshot["sequence-number"].as_i64() else { return false };
         self.load().await.is_ok_and(|now| now.metadata.number("last-sequence-number") >= sequence)
     }

@@ -1,4 +1,6 @@
-//! Replays a table's checkpoint and commits with `delta_kernel`. None of its types leaves this file.
+//! Replays a table's checkpoint and commits with `delta_kernel`. None of its types leaves this folder.
+
+mod upkeep;
 
 use std::num::NonZero;
 use std::sync::Arc;
@@ -16,6 +18,7 @@ use sinter_common::parquet::guarded;
 use sinter_common::storage::{Storage, failure};
 use sinter_common::{Error, ErrorKind, Result};
 use tokio::runtime::Handle;
+pub(super) use upkeep::{checkpoint, tombstones};
 
 use super::actions::{Add, Strings, Vector};
 use super::state::State;
@@ -27,19 +30,34 @@ use crate::footers;
 const ROOT: &str = "file:///";
 const FILES_IN_FLIGHT: NonZero<usize> = NonZero::new(32).unwrap();
 
-pub(super) async fn load(storage: &Storage, root: &str) -> Result<State> {
+/// Runs the kernel on a thread of its own.
+async fn with_engine<T: Send + 'static>(
+    storage: &Storage,
+    root: &str,
+    work: impl FnOnce(&dyn Engine) -> DeltaResult<T> + Send + 'static,
+) -> Result<T> {
     storage.locate(&format!("{root}/{LOG}"))?;
     let engine = DefaultEngineBuilder::new(storage.folder_store(root)?)
         .with_task_executor(Arc::new(TokioMultiThreadExecutor::new(Handle::current())))
         .with_buffer_size(FILES_IN_FLIGHT)
         .build();
-    let (log, root) = (format!("{root}/{LOG}"), root.to_owned());
+    let root = root.to_owned();
     let work = move || {
-        let replayed =
-            guarded(|| Ok(replay(&engine, &root))).unwrap_or_else(|error| Err(KernelError::generic(error)));
-        replayed.map_err(|cause| explain(cause, &root))
+        let result = guarded(|| Ok(work(&engine))).unwrap_or_else(|error| Err(KernelError::generic(error)));
+        result.map_err(|cause| explain(cause, &root))
     };
-    let loaded = tokio::task::spawn_blocking(work).await.map_err(Error::unavailable)?;
+    tokio::task::spawn_blocking(work).await.map_err(Error::unavailable)?
+}
+
+fn snapshot(engine: &dyn Engine, version: Option<i64>) -> DeltaResult<Arc<Snapshot>> {
+    let builder = Snapshot::builder_for(ROOT);
+    version.into_iter().fold(builder, |builder, version| builder.at_version(version as u64)).build(engine)
+}
+
+/// Without a version, the newest.
+pub(super) async fn load(storage: &Storage, root: &str, version: Option<i64>) -> Result<State> {
+    let (log, own_root) = (format!("{root}/{LOG}"), root.to_owned());
+    let loaded = with_engine(storage, root, move |engine| replay(engine, &own_root, version)).await;
     match &loaded {
         Err(error)
             if error.kind() == ErrorKind::Invalid
@@ -76,11 +94,12 @@ async fn damaged_file(storage: &Storage, log: &str) -> Result<Option<String>> {
     Ok(None)
 }
 
-fn replay(engine: &dyn Engine, root: &str) -> DeltaResult<State> {
-    let snapshot = Snapshot::builder_for(ROOT).build(engine)?;
+fn replay(engine: &dyn Engine, root: &str, version: Option<i64>) -> DeltaResult<State> {
+    let snapshot = snapshot(engine, version)?;
     let table = snapshot.table_configuration();
     let mut state =
         State::new(root, snapshot.version() as i64, plain(table.protocol())?, plain(table.metadata())?);
+    state.checkpoint = snapshot.log_segment().checkpoint_version.map(|version| version as i64);
     state.in_commit_timestamp = snapshot.get_in_commit_timestamp(engine)?;
     if state.protocol.has(features::ROW_TRACKING) {
         state.highest_row_id = snapshot.get_row_tracking_high_water_mark(engine)?;
@@ -169,9 +188,9 @@ impl<'a> Row<'a> {
     }
 }
 
-fn add(row: Row<'_>) -> Option<Add> {
-    let constants = row.inner("fileConstantValues")?;
-    let deletion_vector = match row.inner("deletionVector") {
+/// `None` if it is malformed.
+fn deletion_vector(row: Row<'_>) -> Option<Option<Vector>> {
+    Some(match row.inner("deletionVector") {
         None => None,
         Some(vector) => Some(Vector {
             storage_type: vector.string("storageType")?,
@@ -180,7 +199,11 @@ fn add(row: Row<'_>) -> Option<Add> {
             size_in_bytes: vector.number("sizeInBytes")?,
             cardinality: vector.number("cardinality")?,
         }),
-    };
+    })
+}
+
+fn add(row: Row<'_>) -> Option<Add> {
+    let constants = row.inner("fileConstantValues")?;
     Some(Add {
         changed_ms: None,
         path: row.string("path")?,
@@ -190,7 +213,7 @@ fn add(row: Row<'_>) -> Option<Add> {
         data_change: false,
         stats: row.string("stats"),
         tags: constants.strings("tags")?,
-        deletion_vector,
+        deletion_vector: deletion_vector(row)?,
         base_row_id: constants.number("baseRowId"),
         default_row_commit_version: constants.number("defaultRowCommitVersion"),
     })

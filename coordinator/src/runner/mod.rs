@@ -1,19 +1,26 @@
 //! Carries out one job's effects against its table and the work folder. It decides nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod recall;
+
+use std::collections::BTreeSet;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use sinter_common::{AttemptId, Error, ErrorKind, Group, GroupId, JobId, Result, Rewrite};
-use sinter_formats::{CommitOutcome, Conflict, Head, Intake, Intent, Preparation, Prepared, Proposal, Table};
-use sinter_proto::{AttemptState, JobRequest, Preview, ReportList, Rules};
+use sinter_common::{Error, ErrorKind, Group, GroupId, JobId, Result, Rewrite};
+use sinter_formats::{
+    Claim, CommitOutcome, Conflict, Head, Intake, Intent, Preparation, Prepared, Proposal, Settlement, Table,
+    commit_id,
+};
+use sinter_proto::{JobRequest, Rules};
 use tokio::sync::watch;
 use uuid::Uuid;
 
 use crate::planner::{Plan, replan};
-use crate::{Effect, Event, Files, Journal, Recalled, Source, Tables, WorkFolder, options};
+use crate::policy::Policies;
+use crate::request::{admit, plan, source_of};
+use crate::{Effect, Event, Source, Tables, WorkFolder, chore};
 
 const REQUESTS_IN_FLIGHT: usize = 32;
 
@@ -30,33 +37,11 @@ pub struct Runner {
     intake: Option<Intake>,
     /// Outputs that were seen in the store.
     seen: BTreeSet<String>,
-}
-
-/// The table that a request names.
-pub(crate) fn source_of(request: &JobRequest, tables: &dyn Tables) -> Result<Arc<dyn Source>> {
-    tables.find(request.table.as_ref().ok_or_else(|| Error::usage("the request names no table"))?)
-}
-
-/// What a job would do. It changes nothing.
-pub async fn preview(request: &JobRequest, tables: &dyn Tables) -> Result<Preview> {
-    let source = source_of(request, tables)?;
-    let table = source.open().await?;
-    let plan = plan(request, &*table.head().await?, source.files(), sinter_common::now_ms()).await?;
-    Ok(plan.preview(table.name().to_owned()))
-}
-
-async fn plan(request: &JobRequest, head: &dyn Head, files: &dyn Files, now_ms: i64) -> Result<Plan> {
-    let Some(stage) = &request.stage else {
-        return Err(Error::usage("the request names no known stage; upgrade the coordinator"));
-    };
-    options::check(stage.options())?;
-    let plan = Plan::new(head, stage, request.scope.as_ref(), now_ms).await?;
-    plan.groups.iter().try_for_each(|group| admit(group, files)).map(|()| plan)
-}
-
-/// Workers go wherever a task sends them, so a task must name nothing out of bounds.
-fn admit(Group { folder, task, .. }: &Group, files: &dyn Files) -> Result<()> {
-    task.paths().chain([&folder[..]]).try_for_each(|url| files.admit(url))
+    policies: Policies,
+    /// Keeps clean-up away from the job's files.
+    claim: Option<Claim>,
+    /// Whether a commit was sent, and is known neither to have landed nor to have failed.
+    is_in_doubt: bool,
 }
 
 fn intent_file(intent: &Intent) -> String {
@@ -83,6 +68,9 @@ impl Runner {
             prepared: None,
             intake: None,
             seen: BTreeSet::new(),
+            policies: tables.policies(),
+            claim: None,
+            is_in_doubt: false,
         }
     }
 
@@ -91,21 +79,34 @@ impl Runner {
         self.table = table;
     }
 
+    pub(crate) fn open_table(&self) -> Option<Arc<dyn Table>> {
+        self.table.clone()
+    }
+
     /// Returns the answer, for the effects that have one. `unique` must be new for each call.
     pub async fn perform(&mut self, effect: Effect, now_ms: i64, unique: Uuid) -> Option<Event> {
         // One odd table must not bring down this leader, and then each that takes its job over.
         let on_fault = effect.on_fault();
         let answer = AssertUnwindSafe(self.answer(effect, now_ms, unique)).catch_unwind().await;
-        answer.unwrap_or_else(|_| {
+        let event = answer.unwrap_or_else(|_| {
             on_fault(Error::proof("the coordinator met a fault of its own; report it with its log"))
-        })
+        });
+        match &event {
+            Some(Event::Sent(outcome)) => self.is_in_doubt |= matches!(outcome, CommitOutcome::Unknown(_)),
+            Some(Event::Settled(found)) => {
+                self.is_in_doubt = !matches!(found, Ok(Settlement::Committed | Settlement::Lost))
+            }
+            _ => {}
+        }
+        self.is_in_doubt &= !matches!(event, Some(Event::Sent(CommitOutcome::Committed)));
+        event
     }
 
     async fn answer(&mut self, effect: Effect, now_ms: i64, unique: Uuid) -> Option<Event> {
         let answer = match effect {
             Effect::Plan => self.plan(now_ms, unique).await,
             Effect::Resume(journal) => self.recall(&journal).await.map(Event::Resumed),
-            Effect::Prepare(rewrites) => self.prepare(&rewrites, unique).await,
+            Effect::Prepare(rewrites) => self.prepare(&rewrites, commit_id(self.id, unique)).await,
             Effect::Replan(groups, rules) => self.replan(&groups, rules, unique).await,
             Effect::Send(intent) => Ok(Event::Sent(match self.prepared(&intent).await {
                 Ok(prepared) => prepared.commit().await,
@@ -117,6 +118,7 @@ impl Runner {
             Effect::Derive => async { self.table().await?.derive().await }.await.map(Event::Derived),
             Effect::Sweep { folders, files } => {
                 self.discard(folders, files).await;
+                self.release().await;
                 Ok(Event::Swept)
             }
             other => {
@@ -127,7 +129,24 @@ impl Runner {
         Some(answer.unwrap_or_else(Event::Failed))
     }
 
+    async fn claim(&mut self, base: Option<i64>) -> Result<()> {
+        if let Some(upkeep) = self.table().await?.upkeep().filter(|_| self.claim.is_none()) {
+            self.claim = Some(upkeep.home().await?.claim(self.id, base).await?);
+        }
+        Ok(())
+    }
+
+    /// The marker of a commit in doubt is left to lapse.
+    async fn release(&mut self) {
+        if let Some(claim) = self.claim.take().filter(|_| !self.is_in_doubt) {
+            claim.release().await;
+        }
+    }
+
     async fn tidy(&mut self, effect: Effect) {
+        if matches!(effect, Effect::Close) {
+            self.release().await;
+        }
         match (effect, &self.work) {
             // Jitter keeps rival committers from meeting again.
             (Effect::Pause(most_ms), _) => {
@@ -198,10 +217,21 @@ impl Runner {
     }
 
     async fn plan(&mut self, now_ms: i64, unique: Uuid) -> Result<Event> {
+        if self.request.chore().is_some() || self.request.only_if_on {
+            let (table, job) = (self.table().await?, (self.id, &self.request));
+            if let Some(report) =
+                chore::run(job, &*table, &self.policies, false, self.interrupted.clone()).await?
+            {
+                return Ok(Event::Kept(Box::new(report)));
+            }
+        }
         let head = self.head().await?;
         head.check_writable()?;
         let Plan { mut record, groups, intake, .. } =
-            plan(&self.request, &*head, self.source.clone()?.files(), now_ms).await?;
+            plan(&self.request, &*head, self.source.clone()?.files(), &self.policies, now_ms).await?;
+        if !groups.is_empty() {
+            self.claim(head.snapshot()).await?;
+        }
         if let (Some(work), Some(record), Some(intake)) = (&self.work, &mut record.intake, &intake) {
             record.file = format!("run/intake-{}", unique.simple());
             work.put(self.id, &record.file, intake).await?;
@@ -281,61 +311,5 @@ impl Runner {
             conflicts.extend(rewrite.groups.iter().map(conflict));
         }
         Ok(conflicts)
-    }
-
-    async fn recall(&mut self, journal: &Journal) -> Result<Recalled> {
-        journal.damage.as_ref().map_or(Ok(()), |damage| Err(Error::proof(damage)))?;
-        let (id, mut recalled) = (self.id, Recalled::default());
-        let Some(work) = self.work.clone().filter(|_| journal.progress.ending.is_none()) else {
-            return Ok(recalled);
-        };
-
-        // State from a backup would take committed files for those of dead attempts.
-        let (intent, base) =
-            (journal.progress.intent.as_ref(), journal.plan.facts.as_ref().and_then(|facts| facts.snapshot));
-        let known: Vec<_> = journal
-            .commits
-            .iter()
-            .map(|commit| commit.snapshot)
-            .chain(intent.map(|intent| intent.snapshot))
-            .collect();
-        if let Some(snapshot) =
-            self.table().await?.commits_of(id, base).await?.iter().find(|id| !known.contains(id))
-        {
-            return Err(Error::proof(format!(
-                "the table has its commit {snapshot} and the stored state does not, as when etcd is restored from a backup"
-            )));
-        }
-
-        let mut by_file: BTreeMap<&str, BTreeMap<usize, GroupId>> = BTreeMap::new();
-        for (unit, record) in journal.units.iter().filter(|(_, record)| record.members.is_empty()) {
-            by_file.entry(&record.file).or_default().insert(record.index as usize, *unit);
-        }
-        for (file, units) in by_file {
-            let groups = work.get_groups(id, file).await?.into_iter().enumerate();
-            recalled.groups.extend(groups.filter_map(|(index, group)| Some((*units.get(&index)?, group))));
-        }
-        // An attempt that reported twice may be in two files, and only the accepted report counts.
-        let mut by_file: BTreeMap<String, Vec<AttemptId>> = BTreeMap::new();
-        for (attempt, record) in
-            journal.attempts.iter().filter(|(_, record)| record.state() == AttemptState::Accepted)
-        {
-            by_file.entry(record.reports.clone()).or_default().push(*attempt);
-        }
-        let work = &work;
-        let read = |(file, attempts): (String, Vec<AttemptId>)| async move {
-            let mut list: ReportList = work.get(id, &file).await?;
-            let found = |attempt: AttemptId| Some((attempt, list.by_attempt.remove(&attempt.to_string())?));
-            Ok::<_, Error>(attempts.into_iter().filter_map(found).collect::<Vec<_>>())
-        };
-        let reports = stream::iter(by_file).map(read).buffered(REQUESTS_IN_FLIGHT);
-        recalled.reports.extend(reports.try_concat().await?);
-        if let Some(intent) = intent {
-            recalled.intent = Some(work.get(id, &intent.file).await?);
-        }
-        if let Some(intake) = &journal.plan.intake {
-            self.intake = Some(work.get(id, &intake.file).await?);
-        }
-        Ok(recalled)
     }
 }

@@ -1,0 +1,166 @@
+//! What a chore did or would do, as text and as JSON.
+
+use serde_json::{Value, json};
+use sinter_common::units::{format_count, format_size};
+use sinter_proto::{Amount, Chore, Hold, JobRequest, JobStatus, Preview, UpkeepReport};
+
+use super::cluster::table;
+use super::text::{counted, join, left_alone};
+use super::{seconds, time};
+
+pub(super) struct Chored<'a> {
+    table: &'a str,
+    request: Option<&'a JobRequest>,
+    report: &'a UpkeepReport,
+    /// `None` in a dry run.
+    job: Option<&'a JobStatus>,
+}
+
+impl<'a> Chored<'a> {
+    pub(super) fn planned(preview: &'a Preview, request: &'a JobRequest, report: &'a UpkeepReport) -> Self {
+        Self { table: &preview.table, request: Some(request), report, job: None }
+    }
+
+    pub(super) fn of(job: &'a JobStatus) -> Option<Self> {
+        Some(Self {
+            table: &job.table,
+            request: job.request.as_ref(),
+            report: job.upkeep.as_ref()?,
+            job: Some(job),
+        })
+    }
+
+    fn stage(&self) -> &'static str {
+        self.request.map_or("", JobRequest::stage_name)
+    }
+
+    fn cutoff(&self) -> Option<String> {
+        self.report.cutoff_ms.map(|ms| time(ms.max(0) as u64))
+    }
+
+    pub(super) fn json(&self) -> Value {
+        let (report, total) = (self.report, self.report.total_deleted());
+        if report.is_off {
+            return json!({"table": self.table, "stage": self.stage(), "outcome": "off"});
+        }
+        let hold = |Hold { reason, snapshot, snapshots, writer }: &Hold| json!({"reason": reason, "snapshot": snapshot.to_string(), "snapshots": snapshots, "writer": writer});
+        json!({
+            "table": self.table,
+            "job": self.job.map(JobStatus::id),
+            "stage": self.stage(),
+            "outcome": self.job.map_or("dry-run", |job| job.state().name()),
+            "snapshot_before": report.snapshot_before.map(|id| id.to_string()),
+            "snapshot_after": report.snapshot_after.map(|id| id.to_string()),
+            "cutoff": self.cutoff(),
+            "expired_snapshots": report.expired_snapshots,
+            "removed_refs": report.removed_refs,
+            "holds": report.holds.iter().map(hold).collect::<Value>(),
+            "deleted": {"files": total.files, "bytes": total.bytes, "by_kind": report.deleted},
+            "files": report.files,
+            "spared": report.spared,
+            "record": report.record,
+            "refusal": report.refusal,
+            "manifests": {"before": report.manifests_before, "after": report.manifests_after},
+            "checkpoint": report.checkpoint,
+            "rolled_back": report.rolled_back,
+            "files_restored": report.files_restored,
+            "files_removed": report.files_removed,
+            "seconds": self.job.map(seconds),
+        })
+    }
+
+    fn verb(&self, done: &'static str, planned: &'static str) -> &'static str {
+        if self.job.is_some() { done } else { planned }
+    }
+
+    pub(super) fn text(&self) -> String {
+        let (report, name, stage) = (self.report, self.table, self.stage());
+        if report.is_off {
+            return format!("Switched off. To switch it on, set `{stage} = true` in the table's policy.");
+        }
+        let mut lines = vec![match self.job {
+            None => format!("Dry run of {stage} on {name}. Nothing was changed."),
+            Some(job) if report.has_work => format!("Ran {stage} on {name} in {:.1} s.", seconds(job)),
+            Some(_) => format!("Nothing to do on {name}."),
+        }];
+        match self.request.and_then(JobRequest::chore) {
+            Some(Chore::RewriteManifests) => lines.push(self.manifests()),
+            Some(Chore::Rollback) => lines.extend(self.rollback()),
+            _ => lines.extend(self.deletion()),
+        }
+        lines.extend(report.snapshot_after.map(|id| format!("Committed snapshot {id}.")));
+        join(lines)
+    }
+
+    fn manifests(&self) -> String {
+        let UpkeepReport { manifests_before, manifests_after, .. } = self.report;
+        match &self.report.checkpoint {
+            Some(path) => format!("{} the checkpoint {path}", self.verb("Wrote", "Would write")),
+            None if self.report.has_work => {
+                let (before, after) =
+                    (counted(*manifests_before, "manifest"), format_count(*manifests_after));
+                format!("{} {before} into {after}.", self.verb("Packed", "Would pack"))
+            }
+            None => "Its metadata cannot be made any quicker to read.".to_owned(),
+        }
+    }
+
+    fn rollback(&self) -> Vec<String> {
+        let (report, job) = (self.report, self.report.rolled_back());
+        if !report.has_work {
+            return vec![format!("The job {job} has been rolled back already.")];
+        }
+        let (restored, removed) =
+            (counted(report.files_restored, "file"), format_count(report.files_removed));
+        vec![
+            format!(
+                "{} the job {job}: {restored} in the place of {removed}.",
+                self.verb("Undid", "Would undo")
+            ),
+            format!("Policies {} the table alone until `sinter resume`.", self.verb("leave", "would leave")),
+        ]
+    }
+
+    fn deletion(&self) -> Vec<String> {
+        let (report, total) = (self.report, self.report.total_deleted());
+        let mut lines = Vec::from_iter(self.cutoff().map(|time| format!("The cut-off is {time}.")));
+        if report.expired_snapshots > 0 {
+            lines.push(format!(
+                "{} {}.",
+                self.verb("Expired", "Would expire"),
+                counted(report.expired_snapshots, "snapshot")
+            ));
+        }
+        if !report.removed_refs.is_empty() {
+            let names = report.removed_refs.join(", ");
+            lines.push(format!("{} these branches and tags: {names}", self.verb("Removed", "Would remove")));
+        }
+        if total.files > 0 {
+            let (files, size) = (counted(total.files, "file"), format_size(total.bytes));
+            lines.push(format!("{} {files} ({size}):", self.verb("Deleted", "Would delete")));
+            let row = |(kind, own): (&String, &Amount)| {
+                [kind.clone(), format_count(own.files), format_size(own.bytes)]
+            };
+            lines.extend(table(["kind", "files", "size"], report.deleted.iter().map(row), 1));
+        } else {
+            lines.push("No file is both old enough and unused.".to_owned());
+        }
+        lines.extend(report.record.as_ref().map(|path| format!("They are listed in {path}")));
+        if !report.holds.is_empty() {
+            let row =
+                |hold: &Hold| [hold.reason.clone(), hold.snapshot.to_string(), format_count(hold.snapshots)];
+            lines.push(String::new());
+            lines.extend(table(["kept for", "from snapshot", "snapshots"], report.holds.iter().map(row), 1));
+        }
+        let writer =
+            report.holds.iter().filter(|hold| hold.snapshots > 0).find_map(|hold| hold.writer.as_ref());
+        lines.extend(
+            writer.map(|writer| format!("If a writer has retired, release it, as in --release {writer}")),
+        );
+        lines.extend(report.spared.iter().map(|files| left_alone("Kept", files)));
+        lines.extend(report.files.first().map(|_| String::new()));
+        lines.extend(report.files.iter().map(|file| file.path.clone()));
+        lines.extend(report.refusal.as_ref().map(|reason| format!("A real run would refuse: {reason}")));
+        lines
+    }
+}

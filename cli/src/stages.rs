@@ -1,0 +1,101 @@
+//! The commands that run one stage, and `sinter maintain`, which runs them all.
+
+use clap::ArgMatches;
+use sinter_common::{Error, ErrorKind, Result};
+use sinter_proto::job_request::Stage;
+use sinter_proto::{Chore, JobRequest, TableName, UpkeepRequest};
+
+use crate::args::{ChoreArgs, CompactArgs, Global, JobArgs, MaintainArgs};
+use crate::config::Config;
+use crate::job::{self, Launcher};
+use crate::target::{Resolver, table_name};
+use crate::{EXIT_DONE, EXIT_FAILED, output};
+
+/// Without `compact`, the job compacts deletes.
+pub async fn compact(
+    args: &JobArgs,
+    compact: Option<&CompactArgs>,
+    matches: &ArgMatches,
+    global: &Global,
+) -> Result<u8> {
+    let config = Config::load(global.config.as_deref())?;
+    let (options, memory_limit) = args.request(matches, &config)?;
+    let stage = match compact {
+        Some(compact) => Stage::Compact(compact.complete(options, matches, &config)?),
+        None => Stage::CompactDeletes(options),
+    };
+    let request = job::request(table_name(&args.table, global)?, stage, args.submission.job_id);
+    Launcher { submission: &args.submission, memory_limit, matches, global }
+        .run(request)
+        .await?
+        .conclude(global.json)
+}
+
+pub async fn chore(
+    args: &ChoreArgs,
+    request: UpkeepRequest,
+    matches: &ArgMatches,
+    global: &Global,
+) -> Result<u8> {
+    let request =
+        job::request(table_name(&args.table, global)?, Stage::Upkeep(request), args.submission.job_id);
+    Launcher { submission: &args.submission, memory_limit: None, matches, global }
+        .run(request)
+        .await?
+        .conclude(global.json)
+}
+
+pub async fn maintain(args: &MaintainArgs, matches: &ArgMatches, global: &Global) -> Result<u8> {
+    let (config, common) = (Config::load(global.config.as_deref())?, &args.compact.job);
+    let (table, submission) = (table_name(&common.table, global)?, &common.submission);
+    if submission.detach || submission.job_id.is_some() {
+        return Err(Error::usage(
+            "--detach and --job-id are for one job, and maintain runs several; leave them out",
+        ));
+    }
+    let (options, memory_limit) = common.request(matches, &config)?;
+    let chore =
+        |chore: Chore| Stage::Upkeep(UpkeepRequest { allow_recent: args.allow_recent, ..chore.into() });
+    let stages = [
+        (Stage::Compact(args.compact.complete(options.clone(), matches, &config)?), false),
+        (Stage::CompactDeletes(options), false),
+        (chore(Chore::RewriteManifests), false),
+        (chore(Chore::Expire), args.expire),
+        (chore(Chore::RemoveOrphans), args.remove_orphans),
+    ];
+    // A table that cannot be found would fail each stage alike.
+    if !submission.cluster.is_given() {
+        sinter_coordinator::Source::open(&Resolver::new(global, config)?.resolve(&table)?)
+            .await?
+            .version(None)
+            .await?;
+    }
+    let (launcher, mut report, mut code) = (
+        Launcher { submission, memory_limit, matches, global },
+        output::Maintenance::new(&table, global.json),
+        EXIT_DONE,
+    );
+    for (place, (stage, is_forced)) in stages.into_iter().enumerate() {
+        let name = stage.name();
+        let branch = table
+            .branch
+            .clone()
+            .filter(|_| ![Chore::Expire, Chore::RemoveOrphans].iter().any(|own| own.name() == name));
+        let request = job::request(TableName { branch, ..table.clone() }, stage, None);
+        let outcome = launcher.run(JobRequest { only_if_on: !is_forced, ..request }).await;
+        let result =
+            outcome.as_ref().map_err(Error::clone).and_then(|outcome| Ok((outcome.verdict()?, outcome)));
+        // Without a dry run, an error here means that the cluster is out of reach or a job was left running.
+        let is_last = outcome.as_ref().map_or(!submission.dry_run, job::Outcome::was_interrupted);
+        code = match &result {
+            Err(error) if place == 0 && error.kind() == ErrorKind::Usage => return Err(error.clone()),
+            Ok((own, _)) if code != EXIT_FAILED && !is_last => code.max(*own),
+            _ => EXIT_FAILED,
+        };
+        report.add(name, result.map(|(_, outcome)| outcome))?;
+        if is_last {
+            break;
+        }
+    }
+    report.finish(code == EXIT_FAILED, submission.dry_run).map(|()| code)
+}

@@ -1,0 +1,54 @@
+//! The stages that need no workers. Such a job has no journal: a new leader runs it again from the start.
+
+use sinter_common::{Error, JobId, Result};
+use sinter_formats::{Errand, Table};
+use sinter_proto::job_request::Stage;
+use sinter_proto::{Chore, JobRequest, UpkeepReport, UpkeepRequest};
+use tokio::sync::watch;
+
+use crate::policy::Policies;
+
+/// Of a job's id. Fewer could name another job in a long history.
+const LEAST_DIGITS: usize = 8;
+
+pub(crate) fn check(request: &UpkeepRequest, has_branch: bool) -> Result<()> {
+    let is_id = |job: &String| {
+        let digits = job.trim().replace('-', "");
+        (LEAST_DIGITS..=32).contains(&digits.len()) && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
+    };
+    Err(Error::usage(match request.chore() {
+        Chore::Unknown => "the request names no known stage; upgrade the coordinator",
+        Chore::Expire | Chore::RemoveOrphans if has_branch => {
+            "this stage works on all branches; leave --branch out"
+        }
+        _ if request.retain_last == Some(0) => "--retain-last must be 1 or more",
+        _ if request.max_delete_share.is_some_and(|share| !(share > 0.0 && share <= 1.0)) => {
+            "--max-delete-share must be above 0 and at most 1"
+        }
+        _ if !request.job.iter().all(is_id) => "--job takes a job's id, or at least its first 8 characters",
+        _ => return Ok(()),
+    }))
+}
+
+/// `None` for a stage that workers are to carry out.
+pub(crate) async fn run(
+    (id, request): (JobId, &JobRequest),
+    table: &dyn Table,
+    policies: &Policies,
+    is_dry_run: bool,
+    interrupted: watch::Receiver<bool>,
+) -> Result<Option<UpkeepReport>> {
+    let name = request.table.clone().unwrap_or_default();
+    let mut chore = if let Some(Stage::Upkeep(chore)) = &request.stage { Some(chore.clone()) } else { None };
+    // A mistake in the table's settings must not stand in the way of an undo.
+    if request.only_if_on || request.chore().is_some_and(|chore| chore != Chore::Rollback) {
+        let stages = policies.stages(&name, &table.properties().await?)?;
+        if request.only_if_on && !stages.is_on(request.stage_name()) {
+            return Ok(Some(UpkeepReport { is_off: true, ..UpkeepReport::default() }));
+        }
+        chore = chore.map(|chore| stages.complete(chore));
+    }
+    let Some(chore) = chore else { return Ok(None) };
+    let upkeep = table.upkeep().ok_or_else(|| Error::usage("the table has no such stage"))?;
+    Errand::new(id, chore, is_dry_run, interrupted).run(upkeep).await.map(Some)
+}

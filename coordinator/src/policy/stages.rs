@@ -1,0 +1,110 @@
+//! The switch and the schedule of each stage, and the settings of the chores.
+
+use sinter_common::values::{count, share};
+use sinter_common::{Error, Properties, Result};
+use sinter_formats::ROLLBACK_WINDOW_MS;
+use sinter_proto::upkeep_request::OlderThan;
+use sinter_proto::{Chore, StageRecord, TableName, UpkeepRequest};
+
+use super::Policies;
+use super::settings::{items, ms, switch};
+
+/// In the order in which they run.
+pub(super) const STAGES: [&str; 5] =
+    ["compact", "compact-deletes", "rewrite-manifests", "expire", "remove-orphans"];
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Schedule {
+    is_on: bool,
+    every_ms: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Stages {
+    schedules: [Schedule; STAGES.len()],
+    pub(super) spare_manifests: u64,
+    expire_age_ms: Option<u64>,
+    orphan_age_ms: Option<u64>,
+    /// All but the ages. Only a policy's own jobs take the two flags that it has.
+    request: UpkeepRequest,
+}
+
+fn place(stage: &str) -> Option<usize> {
+    STAGES.iter().position(|own| *own == stage)
+}
+
+impl Stages {
+    /// `false` if the key is none of its own.
+    pub(super) fn read(&mut self, key: &str, text: &str) -> Result<bool> {
+        let id =
+            |id: &str| id.parse().map_err(|_| Error::usage(format!("`{id}` is not the id of a snapshot")));
+        match key {
+            _ if let Some(place) = place(key) => self.schedules[place].is_on = switch(text)?,
+            _ if let Some(place) = key.strip_suffix("-every").and_then(place) => {
+                self.schedules[place].every_ms = ms(text)?
+            }
+            "spare-manifests" => self.spare_manifests = count(text)?,
+            "expire-older-than" => self.expire_age_ms = Some(ms(text)?),
+            "orphans-older-than" => self.orphan_age_ms = Some(ms(text)?),
+            "retain-last" => self.request.retain_last = Some(count(text)?),
+            "max-delete-share" => self.request.max_delete_share = Some(share(text)?),
+            "rollback-window" => self.request.rollback_window_ms = Some(ms(text)?),
+            "pinned-snapshots" => {
+                self.request.pins.extend(items(text).map(id).collect::<Result<Vec<i64>>>()?)
+            }
+            "released-writers" => self.request.released_writers.extend(items(text).map(str::to_owned)),
+            "allow-recent" => self.request.allow_recent = switch(text)?,
+            "delete-sources" => self.request.delete_sources = switch(text)?,
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    pub(crate) fn is_on(&self, stage: &str) -> bool {
+        place(stage).is_none_or(|place| self.schedules[place].is_on)
+    }
+
+    /// Whether the stage may have a job now, after its `last` one.
+    pub(super) fn has_its_turn(&self, stage: &str, last: Option<&StageRecord>, now_ms: u64) -> bool {
+        let every_ms = place(stage).map_or(0, |place| self.schedules[place].every_ms);
+        let next_ms =
+            |last: &StageRecord| if last.error.is_some() { last.retry_ms } else { last.ended_ms + every_ms };
+        self.is_on(stage)
+            && last.is_none_or(|last| every_ms == 0 && last.error.is_none() || next_ms(last) <= now_ms)
+    }
+
+    /// What a policy asks for. Like any request, it is completed when it runs.
+    pub(super) fn request(&self, chore: Chore) -> UpkeepRequest {
+        let UpkeepRequest { allow_recent, delete_sources, .. } = self.request;
+        UpkeepRequest { allow_recent, delete_sources, ..chore.into() }
+    }
+
+    /// Fills in what was not asked for.
+    pub(crate) fn complete(&self, asked: UpkeepRequest) -> UpkeepRequest {
+        let (own, age_ms) = (
+            &self.request,
+            if asked.chore() == Chore::Expire { self.expire_age_ms } else { self.orphan_age_ms },
+        );
+        UpkeepRequest {
+            older_than: asked.older_than.or(age_ms.map(OlderThan::AgeMs)),
+            rollback_window_ms: asked.rollback_window_ms.or(own.rollback_window_ms),
+            retain_last: asked.retain_last.or(own.retain_last),
+            max_delete_share: asked.max_delete_share.or(own.max_delete_share),
+            pins: [&asked.pins[..], &own.pins].concat(),
+            released_writers: [&asked.released_writers[..], &own.released_writers].concat(),
+            ..asked
+        }
+    }
+}
+
+impl Policies {
+    /// A property that cannot be read is an error, since it may have been meant to protect something.
+    pub(crate) fn stages(&self, name: &TableName, properties: &Properties) -> Result<Stages> {
+        Ok(self.settings(name).with_properties(properties).map_err(Error::invalid)?.stages)
+    }
+
+    pub(crate) fn rollback_window_ms(&self, name: &TableName, properties: &Properties) -> u64 {
+        let stages = self.stages(name, properties).unwrap_or_else(|_| self.settings(name).stages);
+        stages.request.rollback_window_ms.unwrap_or(ROLLBACK_WINDOW_MS)
+    }
+}

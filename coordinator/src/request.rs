@@ -1,0 +1,51 @@
+//! From a request to its table and its plan.
+
+use std::sync::Arc;
+
+use sinter_common::{Error, Group, JobId, Result};
+use sinter_formats::Head;
+use sinter_proto::{JobRequest, Preview};
+use tokio::sync::watch;
+use uuid::Uuid;
+
+use crate::planner::Plan;
+use crate::policy::Policies;
+use crate::{Files, Source, Tables, chore, options};
+
+/// The table that a request names.
+pub(crate) fn source_of(request: &JobRequest, tables: &dyn Tables) -> Result<Arc<dyn Source>> {
+    let name = request.table.as_ref().ok_or_else(|| Error::usage("the request names no table"))?;
+    tables.find_for(name, request.stage_name())
+}
+
+/// What a job would do. It changes nothing.
+pub async fn preview(request: &JobRequest, tables: &dyn Tables) -> Result<Preview> {
+    options::check_job(request)?;
+    let (source, policies) = (source_of(request, tables)?, tables.policies());
+    let (table, job) = (source.open().await?, (JobId(Uuid::new_v4()), request));
+    if let Some(report) = chore::run(job, &*table, &policies, true, watch::channel(false).1).await? {
+        return Ok(Preview { table: table.name().to_owned(), upkeep: Some(report), ..Preview::default() });
+    }
+    let plan =
+        plan(request, &*table.head().await?, source.files(), &policies, sinter_common::now_ms()).await?;
+    Ok(plan.preview(table.name().to_owned()))
+}
+
+pub(crate) async fn plan(
+    request: &JobRequest,
+    head: &dyn Head,
+    files: &dyn Files,
+    policies: &Policies,
+    now_ms: i64,
+) -> Result<Plan> {
+    let mut plan = Plan::new(head, options::check_job(request)?, request.scope.as_ref(), now_ms).await?;
+    if let Some((facts, name)) = plan.record.facts.as_mut().zip(request.table.as_ref()) {
+        facts.rollback_window_ms = policies.rollback_window_ms(name, &head.properties());
+    }
+    plan.groups.iter().try_for_each(|group| admit(group, files)).map(|()| plan)
+}
+
+/// Workers go wherever a task sends them, so a task must name nothing out of bounds.
+pub(crate) fn admit(Group { folder, task, .. }: &Group, files: &dyn Files) -> Result<()> {
+    task.paths().chain([&folder[..]]).try_for_each(|url| files.admit(url))
+}

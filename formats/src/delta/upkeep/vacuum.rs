@@ -1,0 +1,212 @@
+//! `VACUUM` in two halves: the files whose removal the log records, and those that it does not name.
+
+use std::collections::HashMap;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use sinter_common::storage::Listed;
+use sinter_common::units::parse_duration;
+use sinter_common::{Error, Result};
+use sinter_proto::{Hold, UpkeepReport};
+
+use super::actions;
+use crate::delta::actions::{Remove, Vector};
+use crate::delta::schema::Schema;
+use crate::delta::state::State;
+use crate::delta::{DeltaTable, kernel, paths};
+use crate::detect::Format;
+use crate::numbered::READS_IN_FLIGHT;
+use crate::settings::unusable;
+use crate::upkeep::{Claims, Cutoff, DAY_MS, Orphans, PathSet, Sweep, dead, unknown_pin};
+use crate::{Errand, Upkeep};
+
+const RETENTION: &str = "delta.deletedFileRetentionDuration";
+
+/// The last time that a file was needed.
+#[derive(Clone, Copy)]
+struct Tombstone {
+    ms: i64,
+    /// The version that removed it, or a later one.
+    version: i64,
+    kind: &'static str,
+}
+
+/// Every file that the log names.
+struct Named<'a> {
+    table: &'a DeltaTable,
+    live: PathSet,
+    removed: HashMap<u64, Tombstone>,
+    /// Up to which the commits have been read.
+    version: i64,
+}
+
+/// Takes `interval 1 week` and `7 days`.
+fn retention_ms(state: &State) -> Result<i64> {
+    let Some(text) = state.metadata.configuration.get(RETENTION) else { return Ok(7 * DAY_MS) };
+    let age = parse_duration(text.trim().to_ascii_lowercase().trim_start_matches("interval"));
+    let age = age.map_err(|_| unusable(RETENTION, text, "an interval such as `interval 7 days`"))?;
+    Ok(age.as_millis().min(i64::MAX as u128 / 4) as i64)
+}
+
+/// A data file's path, and its deletion vector's, each with its kind.
+fn files_of(root: &str, uri: &str, vector: Option<&Vector>) -> Result<Vec<(String, &'static str)>> {
+    let path = paths::absolute(root, uri);
+    let vector = vector.map(|vector| paths::vector(root, &path, vector)).transpose()?;
+    let vector = vector.filter(|vector| !vector.path.is_empty()).map(|vector| (vector.path, "delete"));
+    Ok(vector.into_iter().chain([(path, "data")]).collect())
+}
+
+impl<'a> Named<'a> {
+    async fn read(table: &'a DeltaTable, state: &State) -> Result<Self> {
+        let mut named = Self { table, live: PathSet::new(&state.root), removed: HashMap::new(), version: -1 };
+        named.catch_up(state).await?;
+        Ok(named)
+    }
+
+    fn bury(&mut self, path: &str, new: Tombstone) {
+        let known = self.removed.entry(self.live.key(path)).or_insert(new);
+        (known.ms, known.version) = (known.ms.max(new.ms), known.version.max(new.version));
+    }
+
+    /// One without a time is judged by the age of its file, as `VACUUM` does.
+    fn remove(&mut self, remove: &Remove, version: i64) -> Result<()> {
+        for (path, kind) in files_of(&self.table.0.root, &remove.path, remove.deletion_vector.as_ref())? {
+            self.bury(&path, Tombstone { ms: remove.deletion_timestamp.unwrap_or(0), version, kind });
+        }
+        Ok(())
+    }
+
+    /// What was live at an earlier call stays so.
+    async fn catch_up(&mut self, state: &State) -> Result<()> {
+        let (log, root) = (&self.table.0.log, &state.root);
+        state.check_supported()?;
+        if self.version == state.version {
+            return Ok(());
+        }
+        for (_, add) in state.live() {
+            files_of(root, &add.path, add.deletion_vector.as_ref())?
+                .iter()
+                .for_each(|(path, _)| _ = self.live.insert(path));
+        }
+        // A checkpoint drops tombstones that the rollback window may still need, so all commits are read.
+        let listed = log.since(self.version + 1).await?.commits;
+        let versions: Vec<_> = listed.into_keys().filter(|version| *version <= state.version).collect();
+        let read = |version: i64| async move { Ok::<_, Error>((version, log.get(version).await?)) };
+        let mut commits = stream::iter(versions).map(read).buffered(READS_IN_FLIGHT);
+        // The newest version whose commit is gone.
+        let (mut lost, mut next) = (None, self.version + 1);
+        while let Some((version, content)) = commits.try_next().await? {
+            let Some(content) = content else { continue };
+            (lost, next) = (if version > next { Some(version - 1) } else { lost }, version + 1);
+            for action in actions(&log.path(version), &content)? {
+                action.remove.iter().try_for_each(|remove| self.remove(remove, version))?;
+                if let Some(file) = action.cdc {
+                    self.bury(
+                        &paths::absolute(root, &file.path),
+                        Tombstone { ms: 0, version: version + 1, kind: "data" },
+                    );
+                }
+            }
+        }
+        if let Some(lost) = if next <= state.version { Some(state.version) } else { lost } {
+            let tombstones = kernel::tombstones(&log.storage, root, state.version).await?;
+            tombstones.iter().try_for_each(|remove| self.remove(remove, lost))?;
+        }
+        self.version = state.version;
+        Ok(())
+    }
+
+    fn has(&mut self, path: &str) -> bool {
+        self.live.may_contain(path) || self.removed.contains_key(&self.live.key(path))
+    }
+
+    fn tombstone(&mut self, path: &str) -> Option<Tombstone> {
+        let key = self.live.key(path);
+        self.removed.get(&key).copied().filter(|_| !self.live.may_contain(path))
+    }
+}
+
+/// What the two halves start with.
+async fn begin<'a>(
+    table: &'a DeltaTable,
+    errand: &'a Errand,
+) -> Result<(Cutoff, Named<'a>, Sweep<'a>, UpkeepReport)> {
+    let state = table.newest().await?;
+    state.check_supported()?;
+    let retention_ms = retention_ms(&state)?;
+    let cutoff = errand.cutoff(retention_ms, retention_ms)?;
+    let leaves = Schema::of(&state)?.partition;
+    let names = leaves.iter().flat_map(|leaf| [&leaf.logical[0], &leaf.physical[0]]).cloned().collect();
+    let sweep = Sweep::new(errand, &table.0.log.storage, (&table.0.root, Format::Delta), names)?;
+    let report = UpkeepReport {
+        snapshot_before: Some(state.version),
+        cutoff_ms: Some(cutoff.ms),
+        ..UpkeepReport::default()
+    };
+    Ok((cutoff, Named::read(table, &state).await?, sweep, report))
+}
+
+/// The versions from which on all must stay readable, each with the reason.
+fn pins(errand: &Errand, claims: &Claims, newest: i64) -> Result<Vec<(i64, String)>> {
+    if let Some(pin) = errand.request.pins.iter().find(|pin| !(0..=newest).contains(pin)) {
+        return Err(unknown_pin(*pin));
+    }
+    let last = errand.request.retain_last.map(|count| {
+        ((newest + 1).saturating_sub_unsigned(count).max(0), format!("the last {count} versions"))
+    });
+    let pins = errand.request.pins.iter().map(|pin| (*pin, "a pin".to_owned()));
+    Ok(pins.chain(last).chain(claims.bases()).collect())
+}
+
+pub(super) async fn expire(table: &DeltaTable, errand: &Errand) -> Result<UpkeepReport> {
+    let ((cutoff, mut named, mut sweep, mut report), home) =
+        (begin(table, errand).await?, table.home().await?);
+    pins(errand, &Claims::default(), named.version)?;
+    let mut due: Vec<Listed> = Vec::new();
+    let is_due = |tombstone: &Tombstone| tombstone.ms < cutoff.ms;
+    while let Some(file) = sweep.next().await? {
+        if file.modified_ms < cutoff.ms && named.tombstone(&file.path).filter(is_due).is_some() {
+            due.push(file);
+        }
+    }
+    if due.is_empty() {
+        return Ok(report);
+    }
+    let claims = errand.claim_to_delete(&home).await?;
+    named.catch_up(&*table.newest().await?).await?;
+    let judge = |file: Listed| Some((named.tombstone(&file.path).filter(is_due)?, file));
+    let mut due: Vec<_> = due.into_iter().filter_map(judge).collect();
+    let mut holds = pins(errand, &claims, named.version)?;
+    let recent = due.iter().filter(|(tombstone, _)| tombstone.ms >= cutoff.superseded_ms());
+    holds.extend(
+        recent
+            .map(|(tombstone, _)| tombstone.version - 1)
+            .min()
+            .map(|first| (first, "the rollback window".to_owned())),
+    );
+    let last_needed = due.iter().map(|(tombstone, _)| tombstone.version - 1).max().unwrap_or(0);
+    for (snapshot, reason) in holds.into_iter().filter(|(first, _)| *first <= last_needed) {
+        due.retain(|(tombstone, _)| tombstone.version <= snapshot);
+        report.holds.push(Hold {
+            reason,
+            snapshot,
+            snapshots: (last_needed - snapshot + 1) as u64,
+            writer: None,
+        });
+    }
+    let mut files: Vec<_> =
+        due.into_iter().map(|(tombstone, file)| dead(file.path, file.size, tombstone.kind)).collect();
+    files.sort_by(|a, b| (&a.kind, &a.path).cmp(&(&b.kind, &b.path)));
+    errand.delete(&home, files, &[], report).await
+}
+
+pub(super) async fn remove_orphans(table: &DeltaTable, errand: &Errand) -> Result<UpkeepReport> {
+    let ((cutoff, mut named, mut sweep, report), home) = (begin(table, errand).await?, table.home().await?);
+    let mut orphans = Orphans::default();
+    while let Some(file) = sweep.next().await? {
+        orphans.seen += 1;
+        orphans.files.extend((file.modified_ms < cutoff.ms && !named.has(&file.path)).then_some(file));
+    }
+    let claims = home.claims().await?;
+    named.catch_up(&*table.newest().await?).await?;
+    orphans.delete((errand, &home), claims, |path| named.has(path), report).await
+}

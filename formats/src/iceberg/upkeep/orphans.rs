@@ -1,0 +1,137 @@
+//! Finds the files in a table's location that nothing reaches.
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value as Json;
+use sinter_common::storage::{Listed, Storage};
+use sinter_common::{Error, ErrorKind, Result};
+use sinter_proto::{Skipped, UpkeepReport};
+
+use super::reach::Reach;
+use super::{neighbours, writers};
+use crate::detect::Format;
+use crate::iceberg::catalog::Loaded;
+use crate::iceberg::manifest::{ManifestFile, read_files};
+use crate::iceberg::model::{MAIN, Metadata};
+use crate::iceberg::properties::metadata_folder;
+use crate::iceberg::{IcebergTable, is_metadata_file};
+use crate::upkeep::{DAY_MS, Orphans, PathSet, Sweep};
+use crate::{Errand, Upkeep};
+
+const READS_IN_FLIGHT: usize = 32;
+/// Writers put the table's id near the start of a metadata file.
+const HEAD_BYTES: u64 = 4096;
+
+pub(super) async fn remove(table: &IcebergTable, errand: &Errand) -> Result<UpkeepReport> {
+    let (storage, cutoff) = (&table.0.storage, errand.cutoff(3 * DAY_MS, 0)?);
+    let (loaded, home) = (table.load_to_delete().await?, table.home().await?);
+    let metadata = &*loaded.metadata;
+    let fields = metadata.specs().iter().flat_map(|spec| &spec.fields);
+    let names = fields.map(|field| field.name.clone()).collect();
+    let mut sweep = Sweep::new(errand, storage, (&metadata.location, Format::Iceberg), names)?;
+    neighbours::check_alone(table, metadata).await?;
+    let mut reach = Reach::new(storage, errand, metadata);
+    reach.add(&loaded, |_| true).await?;
+    reach.open_manifests().await?;
+
+    let mut report = UpkeepReport {
+        snapshot_before: metadata.tip(MAIN)?.map(|tip| tip.id),
+        cutoff_ms: Some(cutoff.ms),
+        ..UpkeepReport::default()
+    };
+    let markers = metadata.snapshots().flat_map(writers::markers);
+    let known: BTreeSet<_> = markers.map(|marker| marker.writer).collect();
+    let (mut orphans, mut versions, mut pending) = (Orphans::default(), Vec::new(), Vec::new());
+    while let Some(file) = sweep.next().await? {
+        let name = file.path.rsplit('/').next().unwrap_or_default();
+        if is_metadata_file(name) && !reach.paths.contains(&file.path) {
+            versions.push(file);
+            continue;
+        }
+        orphans.seen += 1;
+        if reach.paths.may_contain(&file.path) {
+            continue;
+        }
+        match writers::pending_for(name, known.iter()).filter(|writer| !writers::is_released(errand, writer))
+        {
+            Some(writer) => pending.push((writer, file)),
+            None => orphans.files.extend((file.modified_ms < cutoff.ms).then_some(file)),
+        }
+    }
+    check_own(storage, &loaded, &versions).await?;
+    // A catalog that does not name the current file leaves no way to tell it from the others.
+    versions
+        .retain(|file| loaded.file.is_some() && file.modified_ms < cutoff.ms && !sweep.is_hidden(&file.path));
+    orphans.old_metadata = versions;
+    spare_pending(storage, metadata, pending, &mut orphans.files, &mut report.spared).await?;
+
+    // A writer may have committed old files meanwhile.
+    let (claims, now) = (home.claims().await?, table.load_to_delete().await?);
+    reach.add(&now, |_| true).await?;
+    reach.open_manifests().await?;
+    orphans.delete((errand, &home), claims, |path| reach.paths.may_contain(path), report).await
+}
+
+/// Takes the files that streaming writers are yet to commit off the list.
+async fn spare_pending(
+    storage: &Storage,
+    metadata: &Metadata,
+    manifests: Vec<(String, Listed)>,
+    orphans: &mut Vec<Listed>,
+    spared: &mut Vec<Skipped>,
+) -> Result<()> {
+    let mut named = PathSet::new(&metadata.location);
+    for (writer, manifest) in manifests {
+        let bytes = match storage.get(&manifest.path).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => continue,
+            bytes => bytes?,
+        };
+        Skipped::add(spared, &format!("it is a pending manifest of {writer}"), &manifest.path, manifest.size);
+        // One that was not written to its end is in no checkpoint.
+        let files = read_files(&bytes, &ManifestFile::default()).unwrap_or_default();
+        files.iter().for_each(|file| _ = named.insert(&file.path));
+    }
+    for file in orphans.extract_if(.., |file| named.may_contain(&file.path)) {
+        Skipped::add(spared, "a pending manifest names it", &file.path, file.size);
+    }
+    Ok(())
+}
+
+/// Refuses unless each of these metadata files is an earlier or a failed version of this table.
+async fn check_own(storage: &Storage, loaded: &Loaded, files: &[Listed]) -> Result<()> {
+    let metadata = &*loaded.metadata;
+    let in_folder_of = |path: &str| format!("{}/any", path.rsplit_once('/').unwrap_or_default().0);
+    let mut folders = PathSet::new(&metadata.location);
+    let logged = metadata.list("metadata-log").iter().filter_map(|entry| entry["metadata-file"].as_str());
+    let usual = [format!("{}/", metadata_folder(metadata)), format!("{}/metadata/", metadata.location)];
+    for path in logged.chain(loaded.file.as_deref()).chain(usual.iter().map(String::as_str)) {
+        folders.insert(&in_folder_of(path));
+    }
+    let foreign =
+        |file: &Listed| Sweep::shared(&metadata.location, format!("{} is not this table's", file.path));
+    if let Some(file) = files.iter().find(|file| !folders.contains(&in_folder_of(&file.path))) {
+        return Err(foreign(file));
+    }
+    let check = |file: Listed| async move {
+        match is_own(storage, metadata, &file).await {
+            Ok(false) => Err(foreign(&file)),
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+            _ => Ok::<_, Error>(()),
+        }
+    };
+    stream::iter(files.to_vec()).map(check).buffer_unordered(READS_IN_FLIGHT).try_collect().await
+}
+
+async fn is_own(storage: &Storage, metadata: &Metadata, file: &Listed) -> Result<bool> {
+    let head = storage.get_range(&file.path, 0..file.size.min(HEAD_BYTES)).await?;
+    let head = String::from_utf8_lossy(&head);
+    let stated = head.split_once(r#""table-uuid""#).and_then(|(_, rest)| rest.split('"').nth(1));
+    if stated.is_some() && stated == metadata.uuid() {
+        return Ok(true);
+    }
+    // What is not even JSON was left half written, and is no table's.
+    let Ok(json) = Metadata::json_of(&storage.get(&file.path).await?) else { return Ok(stated.is_none()) };
+    let id = [&json["table-uuid"], &json["view-uuid"]].into_iter().find_map(Json::as_str);
+    Ok(id.is_none() || id == metadata.uuid())
+}

@@ -1,0 +1,182 @@
+//! The files that some snapshots need. It only grows, and reads each manifest once.
+
+use std::collections::HashSet;
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use sinter_common::storage::Storage;
+use sinter_common::{Error, ErrorKind, Result};
+use sinter_proto::DeadFile;
+
+use crate::iceberg::catalog::Loaded;
+use crate::iceberg::manifest::{ManifestFile, NamedFile, read_files, read_list};
+use crate::iceberg::model::{Metadata, STATISTICS, Snapshot};
+use crate::iceberg::properties::metadata_folder;
+use crate::iceberg::snapshot::fetch;
+use crate::upkeep::{Errand, PathSet, dead};
+
+const READS_IN_FLIGHT: usize = 32;
+
+pub(super) struct Reach<'a> {
+    storage: &'a Storage,
+    errand: &'a Errand,
+    pub(super) paths: PathSet,
+    /// The lists and manifests that have been met, as they were spelled.
+    met: HashSet<String>,
+    unopened: Vec<ManifestFile>,
+}
+
+/// Reads and parses files in parallel. Each comes with what the caller knows of it, and is `None` if missing.
+fn read_each<K: Send + 'static, T: Send + 'static>(
+    storage: &Storage,
+    files: Vec<(String, K)>,
+    parse: fn(&Bytes, &K) -> Result<T>,
+) -> impl Stream<Item = Result<(String, Option<(u64, T)>)>> + Send + use<K, T> {
+    let storage = storage.clone();
+    let read = move |(path, known): (String, K)| {
+        let storage = storage.clone();
+        async move {
+            let bytes = match fetch(&storage, &path).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => return Ok((path, None)),
+                bytes => bytes?,
+            };
+            let parsed =
+                tokio::task::spawn_blocking(move || Ok((bytes.len() as u64, parse(&bytes, &known)?))).await;
+            match parsed.map_err(Error::invalid).flatten() {
+                Ok(parsed) => Ok((path, Some(parsed))),
+                Err(error) => Err(unreadable(&path, error)),
+            }
+        }
+    };
+    stream::iter(files).map(read).buffered(READS_IN_FLIGHT)
+}
+
+fn unreadable(path: &str, cause: Error) -> Error {
+    cause
+        .context(format!("cannot read {path}"))
+        .remedy("nothing was deleted. Unless another expiry was at work, restore it or expire its snapshots")
+}
+
+fn missing(path: &str) -> Error {
+    unreadable(path, Error::not_found("it does not exist"))
+}
+
+/// A list that is cut after its header looks like that of an empty table.
+fn read_whole_list(bytes: &Bytes, has_files: &bool) -> Result<Vec<ManifestFile>> {
+    let list = read_list(bytes)?;
+    if list.is_empty() && *has_files { Err(Error::invalid("it is truncated")) } else { Ok(list) }
+}
+
+fn list_of(snapshot: &Snapshot) -> Result<(String, bool)> {
+    let has_files = snapshot.summary["total-data-files"].as_str().is_some_and(|count| count != "0");
+    Ok((snapshot.list_path()?.to_owned(), has_files))
+}
+
+/// The statistics files, each with its snapshot.
+fn statistics(metadata: &Metadata) -> impl Iterator<Item = (i64, DeadFile)> {
+    STATISTICS.into_iter().flat_map(|key| metadata.list(key)).filter_map(|item| {
+        let (path, size) =
+            (item["statistics-path"].as_str()?, item["file-size-in-bytes"].as_u64().unwrap_or(0));
+        Some((item["snapshot-id"].as_i64().unwrap_or(-1), dead(path.to_owned(), size, "statistics")))
+    })
+}
+
+impl<'a> Reach<'a> {
+    pub(super) fn new(storage: &'a Storage, errand: &'a Errand, metadata: &Metadata) -> Self {
+        Self {
+            storage,
+            errand,
+            paths: PathSet::new(&metadata.location),
+            met: HashSet::new(),
+            unopened: Vec::new(),
+        }
+    }
+
+    /// Takes in the metadata files and the kept snapshots, as far as their manifests' names.
+    pub(super) async fn add(&mut self, loaded: &Loaded, is_kept: impl Fn(i64) -> bool + Send) -> Result<()> {
+        let metadata = &loaded.metadata;
+        let logged = metadata.list("metadata-log").iter().filter_map(|entry| entry["metadata-file"].as_str());
+        let hints = [format!("{}/metadata", metadata.location), metadata_folder(metadata)];
+        let hints = hints.map(|folder| format!("{folder}/version-hint.text"));
+        for path in logged.chain(loaded.file.as_deref()).chain(hints.iter().map(String::as_str)) {
+            self.paths.insert(path);
+        }
+        statistics(metadata)
+            .filter(|(id, _)| is_kept(*id))
+            .for_each(|(_, file)| _ = self.paths.insert(&file.path));
+        let mut lists =
+            metadata.snapshots().filter(|own| is_kept(own.id)).map(list_of).collect::<Result<Vec<_>>>()?;
+        lists.retain(|(path, _)| self.met.insert(path.clone()));
+        let mut lists = read_each(self.storage, lists, read_whole_list);
+        while let Some((path, list)) = lists.try_next().await? {
+            self.errand.check_wanted()?;
+            self.paths.insert(&path);
+            for listed in list.ok_or_else(|| missing(&path))?.1 {
+                if !self.met.contains(&listed.path) {
+                    self.met.insert(listed.path.clone());
+                    self.paths.insert(&listed.path);
+                    self.unopened.push(listed);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes in the live files of the manifests.
+    pub(super) async fn open_manifests(&mut self) -> Result<()> {
+        let manifests = self.unopened.drain(..).map(|listed| (listed.path.clone(), listed)).collect();
+        let mut manifests = read_each(self.storage, manifests, read_files);
+        while let Some((path, files)) = manifests.try_next().await? {
+            self.errand.check_wanted()?;
+            files.ok_or_else(|| missing(&path))?.1.iter().for_each(|file| _ = self.paths.insert(&file.path));
+        }
+        Ok(())
+    }
+
+    /// The files of the other snapshots that it lacks, with each before the one that names it. What is
+    /// missing or damaged of those snapshots is left to the removal of orphans.
+    pub(super) async fn only_in(&mut self, metadata: &Metadata, ids: &[i64]) -> Result<Vec<DeadFile>> {
+        let (mut found, mut new) = (Vec::new(), PathSet::new(&metadata.location));
+        let lists = ids.iter().filter_map(|id| list_of(metadata.snapshot(*id)?).ok()).collect();
+        let mut lists = read_each(self.storage, lists, |bytes, _| Ok(read_list(bytes).unwrap_or_default()));
+        let (mut met, mut manifests) = (HashSet::new(), Vec::new());
+        while let Some((path, list)) = lists.try_next().await? {
+            self.errand.check_wanted()?;
+            let Some((size, list)) = list else { continue };
+            found.push(dead(path, size, "manifest-list"));
+            for listed in list.into_iter().filter(|listed| !self.met.contains(&listed.path)) {
+                if !met.contains(&listed.path) {
+                    met.insert(listed.path.clone());
+                    manifests.push((listed.path.clone(), listed));
+                }
+            }
+        }
+        if !manifests.is_empty() {
+            self.open_manifests().await?;
+        }
+        let parse = |bytes: &Bytes, listed: &_| Ok(read_files(bytes, listed).unwrap_or_default());
+        let mut manifests = read_each(self.storage, manifests, parse);
+        while let Some((path, files)) = manifests.try_next().await? {
+            self.errand.check_wanted()?;
+            let Some((size, files)) = files else { continue };
+            for NamedFile { path, size, holds_deletes } in files {
+                if !self.paths.contains(&path) && new.insert(&path) {
+                    found.push(dead(path, size, if holds_deletes { "delete" } else { "data" }));
+                }
+            }
+            found.push(dead(path, size, "manifest"));
+        }
+        found.extend(
+            statistics(metadata).filter(|(id, _)| ids.binary_search(id).is_ok()).map(|(_, file)| file),
+        );
+        Ok(self.without_reached(found, metadata))
+    }
+
+    /// Each once, and in order.
+    pub(super) fn without_reached(&mut self, mut files: Vec<DeadFile>, metadata: &Metadata) -> Vec<DeadFile> {
+        let mut new = PathSet::new(&metadata.location);
+        files.retain(|file| !self.paths.contains(&file.path) && new.insert(&file.path));
+        files.sort_by(|a, b| (&a.kind, &a.path).cmp(&(&b.kind, &b.path)));
+        files
+    }
+}

@@ -1,0 +1,182 @@
+//! Removes old versions with what only they list and, on request, the sources that were merged long ago.
+//!
+//! A version's own file goes last, so an interrupted run leaves all that the next needs to finish.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use sinter_common::{Error, Result};
+use sinter_proto::{DeadFile, Hold, Skipped, UpkeepReport};
+
+use crate::parquet::derive::derive;
+use crate::parquet::drift::lost_output;
+use crate::parquet::listing::Listing;
+use crate::parquet::version::{Source, Version};
+use crate::parquet::{Folder, Shared, VERSIONS};
+use crate::upkeep::{Claims, Cutoff, DAY_MS, dead, unknown_pin};
+use crate::{Errand, Home, Upkeep};
+
+/// What the versions say together.
+#[derive(Default)]
+struct Lineage {
+    /// When each was published, by its number.
+    times: BTreeMap<i64, i64>,
+    /// Each output's size, and the newest version that lists it.
+    outputs: HashMap<String, (u64, i64)>,
+    /// The version since which each source has been merged.
+    merged: HashMap<String, i64>,
+}
+
+impl Lineage {
+    async fn catch_up(&mut self, folder: &Folder) -> Result<()> {
+        let known = self.times.last_key_value().map_or(0, |(number, _)| *number);
+        for number in folder.numbers().await?.into_iter().filter(|number| *number > known) {
+            let Some(version) = folder.0.history.get(number).await? else { continue };
+            self.times.insert(number, version.published_ms());
+            let since = |path: &String| self.merged.get(path).copied().unwrap_or(number);
+            let merged = version.present_sources().filter(|source| source.is_merged);
+            self.merged = merged.map(|source| (source.path.clone(), since(&source.path))).collect();
+            let outputs = version.files.into_iter().filter(|file| file.is_output);
+            self.outputs.extend(outputs.map(|file| (file.path, (file.size, number))));
+        }
+        Ok(())
+    }
+
+    /// The version that was current at that time, or the oldest.
+    fn current_at(&self, ms: i64) -> i64 {
+        let old = self.times.iter().take_while(|(_, published_ms)| **published_ms < ms).last();
+        old.or(self.times.first_key_value()).map_or(0, |(number, _)| *number)
+    }
+
+    /// The oldest version that must stay, which may be gone already, and what holds it.
+    fn first_kept(&self, errand: &Errand, cutoff: Cutoff, claims: &Claims) -> Result<(i64, Vec<Hold>)> {
+        if let Some(pin) = errand.request.pins.iter().find(|pin| !self.times.contains_key(pin)) {
+            return Err(unknown_pin(*pin));
+        }
+        let last = self
+            .times
+            .keys()
+            .rev()
+            .take(errand.request.retain_last.unwrap_or(1).max(1) as usize)
+            .min()
+            .copied()
+            .unwrap_or(0);
+        let due = self.current_at(cutoff.ms).min(last);
+        let window = (self.current_at(cutoff.superseded_ms()), "the rollback window".to_owned());
+        let pins = errand.request.pins.iter().map(|pin| (*pin, "a pin".to_owned()));
+        let hold =
+            |(snapshot, reason)| Hold { reason, snapshot, snapshots: (due - snapshot) as u64, writer: None };
+        let holds: Vec<_> =
+            pins.chain([window]).chain(claims.bases()).filter(|(first, _)| *first < due).map(hold).collect();
+        Ok((holds.iter().map(|hold| hold.snapshot).fold(due, i64::min), holds))
+    }
+}
+
+pub(super) async fn expire(folder: &Folder, errand: &Errand) -> Result<UpkeepReport> {
+    let (cutoff, home, mut lineage) =
+        (errand.cutoff(7 * DAY_MS, 0)?, folder.home().await?, Lineage::default());
+    lineage.catch_up(folder).await?;
+    let (first, holds) = lineage.first_kept(errand, cutoff, &home.claims().await?)?;
+    let snapshot_before = lineage.times.keys().next_back().copied();
+    let mut report =
+        UpkeepReport { snapshot_before, cutoff_ms: Some(cutoff.ms), holds, ..UpkeepReport::default() };
+    if snapshot_before.is_none()
+        || (lineage.times.range(..first).next().is_none() && !errand.request.delete_sources)
+    {
+        return Ok(report);
+    }
+    let claims = errand.claim_to_delete(&home).await?;
+    lineage.catch_up(folder).await?;
+    let (first, holds) = lineage.first_kept(errand, cutoff, &claims)?;
+    report.holds = holds;
+    let mut files = Vec::new();
+    if errand.request.delete_sources {
+        let is_old = |since: &i64| *since <= first && lineage.times[since] < cutoff.superseded_ms();
+        let old =
+            lineage.merged.iter().filter(|(_, since)| is_old(since)).map(|(path, _)| &path[..]).collect();
+        files = give_up_sources(folder, errand, &home, &old, &mut report).await?;
+    }
+    // The files that readers use may still name an old version.
+    if !errand.is_dry_run {
+        derive(&folder.0).await?;
+    }
+    let Shared { storage, place, history, .. } = &*folder.0;
+    let outputs = lineage.outputs.iter().filter(|(_, (_, last))| *last < first);
+    let mut outputs: Vec<_> =
+        outputs.map(|(path, (size, _))| dead(place.url(true, path), *size, "data")).collect();
+    outputs.sort_by(|a, b| a.path.cmp(&b.path));
+    let are_there = home.are_there(outputs.iter().map(|file| (file.path.clone(), None)).collect()).await?;
+    files.extend(outputs.into_iter().zip(are_there).filter(|(_, is_there)| *is_there).map(|(file, _)| file));
+    files.extend(old_folders(&folder.0, first).await?);
+    let expired: Vec<_> = lineage.times.range(..first).map(|(number, _)| *number).collect();
+    let listed = storage.list(&place.url(true, VERSIONS), None).await?;
+    let sizes: HashMap<_, _> =
+        listed.into_iter().map(|file| (format!("{}/{}", history.log.folder, file.path), file.size)).collect();
+    let versions = expired.iter().map(|number| history.log.path(*number));
+    files.extend(
+        versions
+            .filter_map(|path| Some((*sizes.get(&path)?, path)))
+            .map(|(size, path)| dead(path, size, "version")),
+    );
+    errand.delete(&home, files, &expired, report).await
+}
+
+/// The files of the folders of versions before `first`, but for the newest complete one.
+async fn old_folders(Shared { storage, place, .. }: &Shared, first: i64) -> Result<Vec<DeadFile>> {
+    let root = place.url(true, "folders");
+    let number = |path: &str| path.split_once('/')?.0.parse::<i64>().ok();
+    let mut files = storage.list(&root, None).await?;
+    let is_marker = |path: &str| path.split_once('/').is_some_and(|(_, name)| name == "_SUCCESS");
+    let newest =
+        files.iter().filter(|file| is_marker(&file.path)).filter_map(|file| number(&file.path)).max();
+    files.retain(|file| number(&file.path).is_some_and(|own| own < first && Some(own) != newest));
+    files.sort_by(|a, b| (!is_marker(&a.path), &a.path).cmp(&(!is_marker(&b.path), &b.path)));
+    Ok(files.into_iter().map(|file| dead(format!("{root}/{}", file.path), file.size, "data")).collect())
+}
+
+/// Publishes a version that no longer expects those of the `old` sources that are unchanged, and returns them.
+async fn give_up_sources(
+    folder: &Folder,
+    errand: &Errand,
+    home: &Home,
+    old: &HashSet<&str>,
+    report: &mut UpkeepReport,
+) -> Result<Vec<DeadFile>> {
+    let (Shared { storage, place, .. }, mut tries) = (&*folder.0, 0);
+    loop {
+        let Some((base, etag)) = folder.0.newest().await? else { return Ok(Vec::new()) };
+        let (listing, commit) = (Listing::of(storage, &place.source).await?, errand.commit_id());
+        let mut next = Version {
+            files: base.files.clone(),
+            sources: base.sources.clone(),
+            ..base.successor(errand.job, commit)
+        };
+        let is_due =
+            |source: &&mut Source| source.is_merged && !source.is_gone && old.contains(&source.path[..]);
+        let mut files = Vec::new();
+        report.spared.clear();
+        for source in
+            next.sources.iter_mut().filter(is_due).filter(|source| listing.files.contains_key(&source.path))
+        {
+            let url = place.url(false, &source.path);
+            if listing.unchanged(&source.path, source.size, &source.etag).is_some() {
+                source.is_deleted = true;
+                files.push(dead(url, source.size, "source"));
+            } else {
+                Skipped::add(&mut report.spared, "it has changed since it was merged", &url, source.size);
+            }
+        }
+        let outputs = base.files.iter().filter(|file| file.is_output && !files.is_empty());
+        let outputs = outputs.map(|file| (place.url(true, &file.path), Some(file.size))).collect();
+        if let Some(url) = home.first_missing(outputs).await? {
+            return Err(Error::invalid(format!("nothing was deleted: {}", lost_output(&url))));
+        }
+        if errand.is_dry_run || next.sources == base.sources {
+            return Ok(files);
+        }
+        match folder.publish(errand, commit, etag, &next).await? {
+            // Once more, so that the list comes from a listing that is newer than the commit.
+            true => (report.snapshot_after, report.has_work) = (Some(next.version), true),
+            false => errand.try_again(&mut tries).await?,
+        }
+    }
+}

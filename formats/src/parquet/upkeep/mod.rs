@@ -1,0 +1,98 @@
+//! A plain folder's chores.
+
+mod expire;
+mod rollback;
+
+use async_trait::async_trait;
+use sinter_common::{Error, Result};
+use sinter_proto::UpkeepReport;
+use uuid::Uuid;
+
+use super::Folder;
+use super::place::DATA;
+use super::version::Version;
+use crate::detect::Format;
+use crate::upkeep::{DAY_MS, Orphans, PathSet, Sweep};
+use crate::{Errand, Home, Proposal, Upkeep};
+
+impl Folder {
+    /// The numbers of the versions that are kept, oldest first.
+    async fn numbers(&self) -> Result<Vec<i64>> {
+        let Some((newest, _)) = self.0.newest().await? else {
+            let is_there = self.0.storage.has_folder(&self.0.place.source).await?;
+            let missing =
+                || Error::not_found(format!("there is no table at {}; check the path", self.0.name));
+            return is_there.then(Vec::new).ok_or_else(missing);
+        };
+        Ok(self
+            .0
+            .history
+            .log
+            .since(0)
+            .await?
+            .commits
+            .into_keys()
+            .filter(|number| *number <= newest.version)
+            .collect())
+    }
+
+    /// `false` if another version took its number.
+    async fn publish(
+        &self,
+        errand: &Errand,
+        commit: Uuid,
+        base_etag: String,
+        next: &Version,
+    ) -> Result<bool> {
+        let (log, content) = (&self.0.history.log, serde_json::to_vec(next).map_err(Error::invalid)?);
+        self.0.probed.get_or_try_init(|| self.0.storage.check_create(&self.0.place.output)).await?;
+        let proposal = Proposal { job: errand.job, commit, rewrites: &[], intake: None };
+        let intent = log.intent((Some(next.version - 1), Some(base_etag)), proposal, content, next.totals());
+        errand.land(self, &*log.resume(intent)).await
+    }
+}
+
+#[async_trait]
+impl Upkeep for Folder {
+    async fn home(&self) -> Result<Home> {
+        Ok(Home::new(&self.0.storage, &self.0.place.output))
+    }
+
+    async fn rewrite_manifests(&self, _: &Errand) -> Result<UpkeepReport> {
+        Ok(UpkeepReport { snapshot_before: self.numbers().await?.last().copied(), ..UpkeepReport::default() })
+    }
+
+    async fn expire(&self, errand: &Errand) -> Result<UpkeepReport> {
+        expire::expire(self, errand).await
+    }
+
+    async fn remove_orphans(&self, errand: &Errand) -> Result<UpkeepReport> {
+        let (cutoff, home, place) = (errand.cutoff(3 * DAY_MS, 0)?, self.home().await?, &self.0.place);
+        let (root, mut orphans) = (place.url(true, DATA), Orphans::default());
+        let mut sweep = Sweep::new(errand, &self.0.storage, (&root, Format::Parquet), Vec::new())?;
+        while let Some(file) = sweep.next().await? {
+            orphans.seen += 1;
+            let is_output = file.path[root.len()..].contains("/sinter-");
+            orphans.files.extend((is_output && file.modified_ms < cutoff.ms).then_some(file));
+        }
+        let (claims, numbers, mut listed) =
+            (home.claims().await?, self.numbers().await?, PathSet::new(&root));
+        for number in &numbers {
+            let files = self.0.history.get(*number).await?.map(|version| version.files).unwrap_or_default();
+            files
+                .iter()
+                .filter(|file| file.is_output)
+                .for_each(|file| _ = listed.insert(&place.url(true, &file.path)));
+        }
+        let report = UpkeepReport {
+            snapshot_before: numbers.last().copied(),
+            cutoff_ms: Some(cutoff.ms),
+            ..UpkeepReport::default()
+        };
+        orphans.delete((errand, &home), claims, |path| listed.may_contain(path), report).await
+    }
+
+    async fn rollback(&self, errand: &Errand) -> Result<UpkeepReport> {
+        rollback::rollback(self, errand).await
+    }
+}

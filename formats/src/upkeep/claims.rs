@@ -1,0 +1,181 @@
+//! The markers by which running jobs keep clean-up, in any process, away from what they need.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use sinter_common::{JobId, Result, now_ms};
+use sinter_proto::DeadFile;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use uuid::Uuid;
+
+use super::{Errand, Home, dead, refusal};
+
+const JOBS: &str = "jobs";
+const RENEW_EVERY: Duration = Duration::from_secs(60);
+const LAPSE_MS: i64 = 15 * 60_000;
+/// The bytes of a job's id with which the ids of its commits start, and their length as text.
+const TAG_BYTES: usize = 6;
+const TAG_LENGTH: usize = 13;
+
+#[derive(Clone, Deserialize, Serialize)]
+struct Marker {
+    job: String,
+    base: Option<i64>,
+    /// Whether the job deletes files that a rollback could name again.
+    #[serde(default)]
+    deletes: bool,
+    renewed_ms: i64,
+}
+
+/// A job's marker. Dropping it stops the renewal, and leaves the marker to lapse.
+pub struct Claim {
+    release: oneshot::Sender<()>,
+    task: JoinHandle<()>,
+}
+
+/// An id for one try at a commit. The files that are named after it can be told to be the job's.
+pub fn commit_id(job: JobId, unique: Uuid) -> Uuid {
+    let mut bytes = unique.into_bytes();
+    bytes[..TAG_BYTES].copy_from_slice(&job.0.as_bytes()[..TAG_BYTES]);
+    Uuid::from_bytes(bytes)
+}
+
+impl Claim {
+    /// Removes the marker.
+    pub async fn release(self) {
+        if self.release.send(()).is_ok() {
+            let _ = self.task.await;
+        }
+    }
+}
+
+/// The markers that were found.
+#[derive(Default)]
+pub(crate) struct Claims {
+    running: Vec<Marker>,
+    /// Each with the time of its file.
+    pub(super) lapsed: Vec<(DeadFile, i64)>,
+}
+
+impl Claims {
+    pub(crate) fn owns(&self, path: &str) -> bool {
+        self.running.iter().any(|marker| path.contains(marker.job.get(..TAG_LENGTH).unwrap_or(&marker.job)))
+    }
+
+    /// Each job's base snapshot, with the reason to keep it.
+    pub(crate) fn bases(&self) -> impl Iterator<Item = (i64, String)> {
+        self.running
+            .iter()
+            .filter_map(|marker| Some((marker.base?, format!("the running job {}", marker.job))))
+    }
+}
+
+impl Home {
+    /// Keeps the job's files, and the history from `base` on.
+    pub async fn claim(&self, job: JobId, base: Option<i64>) -> Result<Claim> {
+        self.mark(Marker { job: job.to_string(), base, deletes: false, renewed_ms: now_ms() }).await
+    }
+
+    async fn mark(&self, marker: Marker) -> Result<Claim> {
+        let name = format!("{JOBS}/{}.json", marker.job);
+        let url = self.write(&name, &marker).await?;
+        let (home, (release, mut released)) = (self.clone(), oneshot::channel());
+        let keep = async move {
+            let end = loop {
+                if let Ok(end) = tokio::time::timeout(RENEW_EVERY, &mut released).await {
+                    break end;
+                }
+                if let Err(cause) =
+                    home.write(&name, &Marker { renewed_ms: now_ms(), ..marker.clone() }).await
+                {
+                    tracing::warn!(job = marker.job, %cause, "the job's marker was not renewed");
+                }
+            };
+            // Without the right to delete it, the marker is made to hold nothing.
+            if end.is_ok() && home.storage.delete_all(&[&url]).await.1.is_some() {
+                let _ = home.write(&name, &Marker { renewed_ms: 0, ..marker }).await;
+            }
+        };
+        Ok(Claim { release, task: tokio::spawn(keep) })
+    }
+
+    /// Read them before the table: a job that ends in between has then committed what it keeps.
+    pub(crate) async fn claims(&self) -> Result<Claims> {
+        let (mut claims, now_ms) = (Claims::default(), now_ms());
+        for note in self.read_all::<Marker>(JOBS).await? {
+            // Either clock may be behind.
+            let (renewed_ms, stored_ms) = (note.content.renewed_ms, note.file.modified_ms);
+            match renewed_ms > 0 && renewed_ms.max(stored_ms) > now_ms - LAPSE_MS {
+                true => claims.running.push(note.content),
+                false => claims.lapsed.push((dead(note.url, note.file.size, "orphan"), stored_ms)),
+            }
+        }
+        Ok(claims)
+    }
+}
+
+impl Errand {
+    async fn mark(&self, home: &Home, base: Option<i64>, deletes: bool) -> Result<()> {
+        let mut claim = self.claim.lock().await;
+        if !self.is_dry_run && claim.is_none() {
+            let marker = Marker { job: self.job.to_string(), base, deletes, renewed_ms: now_ms() };
+            *claim = Some(home.mark(marker).await?);
+        }
+        Ok(())
+    }
+
+    /// Holds until the chore ends.
+    pub(crate) async fn claim(&self, home: &Home, base: Option<i64>) -> Result<()> {
+        self.mark(home, base, false).await
+    }
+
+    /// Where a rollback names old files again, it and a deletion each leave a marker and then read
+    /// the others. So at least one of them sees the other.
+    pub(crate) async fn claim_to_delete(&self, home: &Home) -> Result<Claims> {
+        self.mark(home, None, true).await?;
+        home.claims().await
+    }
+
+    /// The other half of [`Errand::claim_to_delete`].
+    pub(crate) async fn claim_to_restore(&self, home: &Home, job: &str, base: i64) -> Result<()> {
+        self.claim(home, Some(base)).await?;
+        match home.claims().await?.running.iter().find(|marker| marker.deletes) {
+            Some(Marker { job: other, .. }) => Err(refusal(
+                job,
+                format!(
+                    "the job {other} is deleting files; try again once it ends, or 15 minutes after it was killed"
+                ),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn commit_id(&self) -> Uuid {
+        commit_id(self.job, Uuid::new_v4())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sinter_common::storage::Storage;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_claim_owns_the_files_of_its_job_and_commits_until_it_is_released() {
+        let folder = tempfile::tempdir().unwrap();
+        let (home, job) =
+            (Home::new(&Storage::default(), folder.path().to_str().unwrap()), JobId(Uuid::new_v4()));
+        let paths = [
+            format!("data/sinter-{job}/a/f"),
+            format!("metadata/{}-m0.avro", commit_id(job, Uuid::new_v4())),
+        ];
+        let claim = home.claim(job, Some(7)).await.unwrap();
+        let claims = home.claims().await.unwrap();
+        assert!(paths.iter().all(|path| claims.owns(path)) && !claims.owns(&Uuid::new_v4().to_string()));
+        assert_eq!(Vec::from_iter(claims.bases().map(|(base, _)| base)), [7]);
+        claim.release().await;
+        assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 0);
+    }
+}

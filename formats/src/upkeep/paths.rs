@@ -1,0 +1,118 @@
+//! A set of files in which every spelling of a path is the same. Where it errs, it has too many.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+
+use percent_encoding::percent_decode_str;
+use sinter_common::storage::Location;
+use twox_hash::XxHash3_64;
+
+/// Bounds the memory for a layout that gives each file a folder of its own.
+const MOST_FOLDERS: usize = 100_000;
+
+pub(crate) struct PathSet {
+    /// The table's folder in its plain form, with a closing slash.
+    root: String,
+    paths: HashSet<u64>,
+    /// Of the files that lie outside the root.
+    names_elsewhere: HashSet<u64>,
+    /// The hash of each folder's plain form, and whether it is within the root.
+    folders: HashMap<String, (u64, bool)>,
+}
+
+/// Writers escape a path once, twice or not at all.
+fn decoded(text: &str) -> Cow<'_, str> {
+    match percent_decode_str(text).decode_utf8_lossy() {
+        Cow::Owned(once) if once != text => decoded(&once).into_owned().into(),
+        _ => text.into(),
+    }
+}
+
+/// Without scheme, authority, escapes and symbolic links, and with a closing slash.
+fn plain(folder: &str) -> String {
+    let key = match (Location::parse(&format!("{folder}/")), folder.split_once("://")) {
+        (Ok(location), _) => location.resolved().key().to_owned(),
+        (_, Some((_, rest))) => rest.split_once('/').unwrap_or_default().1.to_owned(),
+        _ => folder.to_owned(),
+    };
+    decoded(&key).split('/').filter(|part| !part.is_empty()).flat_map(|part| [part, "/"]).collect()
+}
+
+impl PathSet {
+    pub(crate) fn new(root: &str) -> Self {
+        Self {
+            root: plain(root),
+            paths: HashSet::new(),
+            names_elsewhere: HashSet::new(),
+            folders: HashMap::new(),
+        }
+    }
+
+    /// The hashes of the path and of the name alone, and whether the file is within the root.
+    fn hashes(&mut self, path: &str) -> (u64, u64, bool) {
+        let (folder, name) = path.rsplit_once('/').unwrap_or((".", path));
+        let (seed, is_within) = self.folders.get(folder).copied().unwrap_or_else(|| {
+            if self.folders.len() >= MOST_FOLDERS {
+                self.folders.clear();
+            }
+            let plain = plain(folder);
+            let found = (XxHash3_64::oneshot(plain.as_bytes()), plain.starts_with(&self.root));
+            *self.folders.entry(folder.to_owned()).or_insert(found)
+        });
+        let name = XxHash3_64::oneshot(decoded(name).as_bytes());
+        (XxHash3_64::oneshot_with_seed(seed, &name.to_le_bytes()), name, is_within)
+    }
+
+    /// The same for all spellings of a path.
+    pub(crate) fn key(&mut self, path: &str) -> u64 {
+        self.hashes(path).0
+    }
+
+    /// Whether it is new.
+    pub(crate) fn insert(&mut self, path: &str) -> bool {
+        let (path, name, is_within) = self.hashes(path);
+        self.names_elsewhere.extend((!is_within).then_some(name));
+        self.paths.insert(path)
+    }
+
+    pub(crate) fn contains(&mut self, path: &str) -> bool {
+        let key = self.key(path);
+        self.paths.contains(&key)
+    }
+
+    /// Also true if a file of that name lies outside the root, which may be another way to the same place.
+    pub(crate) fn may_contain(&mut self, path: &str) -> bool {
+        let (path, name, _) = self.hashes(path);
+        self.paths.contains(&path) || self.names_elsewhere.contains(&name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn every_spelling_of_a_path_is_found(value in "[a :%3A+=~é#?]{1,6}", escapes in 0..3, prefix in 0..7_usize) {
+            let prefix = ["s3a://b/", "s3://other/", "hdfs://node:1/", "s3://b//", "file:/", "file:///", "/"][prefix];
+            let escape = |text: String, _| utf8_percent_encode(&text, NON_ALPHANUMERIC).to_string();
+            let (spelled, mut set) = ((0..escapes).fold(value.clone(), escape), PathSet::new("s3://b/t"));
+            set.insert(&format!("{prefix}t/p={spelled}/f{spelled}"));
+            let [same, other] = ["p", "q"].map(|key| format!("s3://b/t/{key}={value}/f{value}"));
+            prop_assert!(set.contains(&same) && !set.may_contain(&other));
+        }
+    }
+
+    #[test]
+    fn a_file_that_is_named_by_another_way_may_be_the_same() {
+        let mut set = PathSet::new("/lake/t");
+        set.insert("/mnt/lake/t/data/f");
+        assert!(set.may_contain("/lake/t/data/f") && !set.contains("/lake/t/data/f"));
+    }
+}
