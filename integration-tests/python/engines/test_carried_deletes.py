@@ -4,8 +4,6 @@ Load 2 is the check before the commit. A write before commit 1 makes that try lo
 """
 
 import random
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -13,7 +11,7 @@ from py4j.protocol import Py4JJavaError
 
 from harness.audit import audit
 from harness.live_table import SHARED_FILES, TIGHT_SIZES, LiveTable
-from harness.waiting import wait_for
+from harness.steady_deleter import deleting_every_second
 
 
 def no_rework(report):
@@ -150,33 +148,18 @@ def test_random_writes_during_both_kinds_of_job(table, catalog, sinter):
 
 def test_a_slow_rewrite_finishes_beside_a_writer_that_deletes_every_second(table, catalog, sinter):
     live = LiveTable(table, 3, {"commit.retry.num-retries": 30})
-    ended = threading.Event()
 
-    def keep_deleting():
-        for key in range(50):
-            try:
-                live.delete_by_position(key)
-            except Py4JJavaError as error:
-                # It read a file that the rewrite has since replaced.
-                if "missing data files" not in str(error):
-                    raise
-            if ended.wait(1):
-                return
-
-    with ThreadPoolExecutor() as pool:
-        writer = pool.submit(keep_deleting)
-
-        def take_two_deletes_long():
-            rows = len(live.model)
-            wait_for("two more deletes", lambda: writer.done() or len(live.model) <= rows - 2)
-
-        catalog.before("load", 2, take_two_deletes_long)
+    def delete(key):
         try:
-            report = sinter.compact(*catalog.arguments).report()
-            assert not writer.done()
-        finally:
-            ended.set()
-        writer.result()
+            live.delete_by_position(key)
+        except Py4JJavaError as error:
+            # It read a file that the rewrite has since replaced.
+            if "missing data files" not in str(error):
+                raise
+
+    with deleting_every_second(delete, lambda: len(live.model)) as take_two_deletes_long:
+        catalog.before("load", 2, take_two_deletes_long)
+        report = sinter.compact(*catalog.arguments).report()
 
     assert no_rework(report)
     live.check_rows()

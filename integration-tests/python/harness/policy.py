@@ -2,13 +2,11 @@
 
 import json
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from datetime import datetime
 from functools import partial
 from http.server import ThreadingHTTPServer
 from pathlib import Path
-from threading import Thread
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -21,7 +19,7 @@ from harness.cluster import Cluster
 from harness.gate import Gate, Hold
 from harness.node import Node
 from harness.policy_table import PolicyTable
-from harness.rest_catalog import Reply, error, handler_for
+from harness.rest_catalog import Reply, error
 from harness.servers import BUCKET, S3
 from harness.sinter import Report
 from harness.waiting import wait_for
@@ -170,19 +168,9 @@ class Front(ThreadingHTTPServer):
     request_queue_size = 128
 
 
-@contextmanager
-def listing_front(catalog: Catalog) -> Iterator[str]:
+def listing_front(catalog: Catalog) -> AbstractContextManager[str]:
     """A REST catalog that also lists namespaces and tables. Yields the address."""
-    quiet = {"log_message": lambda *_: None}
-    handler = type("Handler", (handler_for(partial(respond, catalog)),), quiet)
-    with Front(("127.0.0.1", 0), handler) as server:
-        thread = Thread(target=server.serve_forever, args=[0.02])
-        thread.start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
-            thread.join()
+    return rest_front.served(partial(respond, catalog), Front, quiet=True)
 
 
 def respond(catalog: Catalog, method: str, target: str, headers: object, body: str) -> Reply:

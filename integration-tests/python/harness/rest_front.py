@@ -1,11 +1,12 @@
 """Serves a PyIceberg catalog's tables over REST. PyIceberg checks and applies each commit."""
 
 import json
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from email.message import Message
 from functools import partial
 from http.server import HTTPServer
+from threading import Thread
 from urllib.parse import urlsplit
 
 from pyiceberg.catalog import Catalog
@@ -15,11 +16,21 @@ from pyiceberg.table import CommitTableRequest
 from harness.rest_catalog import Reply, error, handler_for
 
 
+def rest_front(catalog: Catalog) -> AbstractContextManager[str]:
+    """Answers one request at a time. Yields the address."""
+    return served(partial(respond, catalog))
+
+
 @contextmanager
-def rest_front(catalog: Catalog) -> Iterator[str]:
+def served(
+    respond: Callable[[str, str, Message, str], Reply],
+    listener: type[HTTPServer] = HTTPServer,
+    quiet: bool = False,
+) -> Iterator[str]:
     """Yields the address."""
-    with HTTPServer(("127.0.0.1", 0), handler_for(partial(respond, catalog))) as server:
-        thread = threading.Thread(target=server.serve_forever, args=[0.1])
+    silence = {"log_message": lambda *_: None} if quiet else {}
+    with listener(("127.0.0.1", 0), type("Handler", (handler_for(respond),), silence)) as server:
+        thread = Thread(target=server.serve_forever, args=[0.02])
         thread.start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"

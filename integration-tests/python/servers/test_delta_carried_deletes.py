@@ -4,9 +4,7 @@ The tables are on S3, where a gate can hold the job.
 """
 
 import random
-import threading
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -15,7 +13,7 @@ from harness.live_delta import LiveDelta, WriteOnceBucket
 from harness.live_table import TIGHT_SIZES
 from harness.servers import BUCKET, S3
 from harness.sinter import compact_arguments, finish
-from harness.waiting import wait_for
+from harness.steady_deleter import deleting_every_second
 
 OUTPUT = r"^PUT .*/sinter-.*\.parquet"
 COMMIT = r"^PUT .*/_delta_log/\d+\.json"
@@ -145,27 +143,10 @@ def test_random_deletes_during_rewrites_of_random_shapes(store, race):
 
 
 def test_a_slow_rewrite_finishes_beside_a_writer_that_deletes_every_second(store, race):
-    live, ended = LiveDelta(store), threading.Event()
+    live = LiveDelta(store)
 
-    def keep_deleting():
-        for key in range(50):
-            live.delete(key)
-            if ended.wait(1):
-                return
-
-    with ThreadPoolExecutor() as pool:
-        writer = pool.submit(keep_deleting)
-
-        def take_two_deletes_long():
-            rows = len(live.model)
-            wait_for("two more deletes", lambda: writer.done() or len(live.model) <= rows - 2)
-
-        try:
-            report = race(take_two_deletes_long)
-            assert not writer.done()
-        finally:
-            ended.set()
-        writer.result()
+    with deleting_every_second(live.delete, lambda: len(live.model)) as take_two_deletes_long:
+        report = race(take_two_deletes_long)
 
     live.check()
     assert (report["attempts"], report["groups"]["replanned"]) == (2, 0)
