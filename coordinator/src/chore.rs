@@ -38,17 +38,16 @@ pub(crate) async fn run(
     is_dry_run: bool,
     interrupted: watch::Receiver<bool>,
 ) -> Result<Option<UpkeepReport>> {
-    let name = request.table.clone().unwrap_or_default();
-    let mut chore = if let Some(Stage::Upkeep(chore)) = &request.stage { Some(chore.clone()) } else { None };
     // A mistake in the table's settings must not stand in the way of an undo.
-    if request.only_if_on || request.chore().is_some_and(|chore| chore != Chore::Rollback) {
-        let stages = policies.stages(&name, &table.properties().await?)?;
-        if request.only_if_on && !stages.is_on(request.stage_name()) {
-            return Ok(Some(UpkeepReport { is_off: true, ..UpkeepReport::default() }));
-        }
-        chore = chore.map(|chore| stages.complete(chore));
-    }
-    let Some(chore) = chore else { return Ok(None) };
+    let stage = match request.chore().map_or(request.only_if_on, |chore| chore != Chore::Rollback) {
+        true => policies.complete(request, &table.properties().await?)?,
+        false => request.stage.clone(),
+    };
+    let chore = match stage {
+        Some(Stage::Upkeep(chore)) => chore,
+        Some(_) => return Ok(None),
+        None => return Ok(Some(UpkeepReport { is_off: true, ..UpkeepReport::default() })),
+    };
     let upkeep = table.upkeep().ok_or_else(|| Error::usage("the table has no such stage"))?;
     Errand::new(id, chore, is_dry_run, interrupted).run(upkeep).await.map(Some)
 }

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use crate::leader::Leader;
 use crate::policy::Guard;
-use crate::{Effect, Runner, Scheduler};
+use crate::{Effect, Event, Runner, Scheduler};
 
 /// The task ends once this is dropped and its effects are done.
 pub(crate) struct Lane {
@@ -31,13 +31,14 @@ impl Lane {
             let mut runner = Runner::new(job, request, &*leader.tables, work, interrupted);
             runner.share(shared);
             while let Some(effect) = queue.recv().await {
-                if let Some(guard) = &mut guard {
-                    guard.before(&effect, runner.open_table()).await;
-                }
-                let Some(event) = runner.perform(effect, sinter_common::now_ms(), Uuid::new_v4()).await
-                else {
-                    continue;
+                let event = if let Some(guard) = &mut guard
+                    && let Err(error) = guard.before(&effect, runner.open_table()).await
+                {
+                    Some(Event::Failed(error))
+                } else {
+                    runner.perform(effect, sinter_common::now_ms(), Uuid::new_v4()).await
                 };
+                let Some(event) = event else { continue };
                 if let Some(guard) = &mut guard {
                     guard.note(&event, runner.open_table()).await;
                 }

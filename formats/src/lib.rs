@@ -23,6 +23,7 @@ use std::sync::Arc;
 use detect::Format;
 pub use discover::{Discovered, Finder, folders};
 pub use filter::Filter;
+pub use parquet::SIBLING_SUFFIX as OUTPUT_SUFFIX;
 use sinter_common::storage::Storage;
 use sinter_common::{Error, Properties, Result};
 pub use table::*;

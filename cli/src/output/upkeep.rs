@@ -59,6 +59,7 @@ impl<'a> Chored<'a> {
             "files": report.files,
             "spared": report.spared,
             "record": report.record,
+            "warnings": report.warnings,
             "refusal": report.refusal,
             "manifests": {"before": report.manifests_before, "after": report.manifests_after},
             "checkpoint": report.checkpoint,
@@ -158,6 +159,7 @@ impl<'a> Chored<'a> {
             writer.map(|writer| format!("If a writer has retired, release it, as in --release {writer}")),
         );
         lines.extend(report.spared.iter().map(|files| left_alone("Kept", files)));
+        lines.extend(report.warnings.iter().map(|warning| format!("Warning: {warning}")));
         lines.extend(report.files.first().map(|_| String::new()));
         lines.extend(report.files.iter().map(|file| file.path.clone()));
         lines.extend(report.refusal.as_ref().map(|reason| format!("A real run would refuse: {reason}")));

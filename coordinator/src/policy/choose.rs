@@ -225,7 +225,7 @@ impl Next {
         Some(JobRequest {
             id: Uuid::new_v4().to_string(),
             table: Some(watched.name.clone()),
-            stage: Some(Asked::Upkeep(settings.stages.request(chore))),
+            stage: Some(Asked::Upkeep(chore.into())),
             scope: Some(Scope { back_off_ms: settings.back_off_ms, ..Scope::default() }),
             // It may be switched off before a new leader runs it.
             only_if_on: true,

@@ -62,7 +62,7 @@ impl Policies {
         self.patterns.iter().map(|(pattern, _)| pattern)
     }
 
-    fn settings_of(&self, applies: impl Fn(&Pattern) -> bool) -> Settings {
+    pub(super) fn settings_of(&self, applies: impl Fn(&Pattern) -> bool) -> Settings {
         let own = self.patterns.iter().filter(|(pattern, _)| applies(pattern)).flat_map(|(_, given)| given);
         let mut settings = Settings::usual();
         // Each was read once when it was added.

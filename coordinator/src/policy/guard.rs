@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sinter_common::{JobId, Result, now_ms};
+use sinter_common::{Error, JobId, Result, now_ms};
 use sinter_formats::{CommitOutcome, Settlement, Table};
 use sinter_proto::JobRequest;
 use tokio::sync::watch;
@@ -26,6 +26,7 @@ pub(crate) struct Guard<'a> {
     key: String,
     name: String,
     settings: Settings,
+    is_chore: bool,
     table: Option<Arc<dyn Table>>,
     interrupted: watch::Receiver<bool>,
     /// When the try at a commit began.
@@ -53,6 +54,7 @@ impl<'a> Guard<'a> {
             settings: settings.or_else(|| Some(state.setup.as_ref()?.policies.settings(name)))?,
             table: watched.and_then(|watched| watched.table.clone()),
             name: name.to_string(),
+            is_chore: request.chore().is_some(),
             leader,
             job,
             key,
@@ -75,8 +77,15 @@ impl<'a> Guard<'a> {
         content.is_none_or(|content| !content.activity.row_changes_ms.is_empty())
     }
 
-    pub(crate) async fn before(&mut self, effect: &Effect, table: Option<Arc<dyn Table>>) {
+    /// An error takes the place of the effect's answer.
+    pub(crate) async fn before(&mut self, effect: &Effect, table: Option<Arc<dyn Table>>) -> Result<()> {
         match effect {
+            Effect::Plan if self.is_chore => {
+                self.heed_rollback(self.table.clone()).await;
+                if self.leader.peek(|scheduler, now_ms| scheduler.is_stopped(now_ms, &self.key)) {
+                    return Err(Error::invalid("the table was paused"));
+                }
+            }
             Effect::Prepare(_) => {
                 if let Some(table) =
                     table.as_deref().filter(|_| !self.is_retry && self.may_have_row_changes())
@@ -94,6 +103,7 @@ impl<'a> Guard<'a> {
             Effect::Resume(journal) => self.unchecked = journal.commits.last().map(|commit| commit.snapshot),
             _ => {}
         }
+        Ok(())
     }
 
     /// Call it before the scheduler hears of the event.
@@ -167,8 +177,7 @@ impl<'a> Guard<'a> {
 
 /// Returns just after a regular writer's next commit, or once that is overdue.
 async fn wait_for_row_change(table: &dyn Table) -> Result<()> {
-    let row_changes =
-        async || Ok::<_, sinter_common::Error>(table.head().await?.activity().await?.row_changes_ms);
+    let row_changes = async || Ok::<_, Error>(table.head().await?.activity().await?.row_changes_ms);
     let (mut version, mut times) = (table.version(None).await?, row_changes().await?);
     times.retain(|then| now_ms() - then < RECENT_MS);
     let Some(longest_gap_ms) = times.windows(2).map(|pair| pair[0] - pair[1]).max() else { return Ok(()) };

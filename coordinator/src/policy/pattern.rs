@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use sinter_common::storage::Location;
 use sinter_common::{Error, Result};
+use sinter_formats::OUTPUT_SUFFIX;
 use sinter_proto::TableName;
 
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -80,6 +81,19 @@ impl Pattern {
         }
     }
 
+    /// Like [`Pattern::matches`], however a person spelled the table's place. It looks at the local disk.
+    pub(super) fn matches_place(&self, name: &TableName) -> bool {
+        let plain = |text: &str| Some(Location::parse(text).ok()?.resolved().to_string());
+        let (Self::Path { root, levels }, false) = (self, name.location.is_empty()) else {
+            return self.matches(name);
+        };
+        let Some((root, location)) = plain(root).zip(plain(&name.location)) else { return false };
+        let pattern = Self::Path { root: root.trim_end_matches('/').to_owned(), levels: levels.clone() };
+        let places = [Some(&location[..]), location.strip_suffix(OUTPUT_SUFFIX)].into_iter().flatten();
+        let mut names = places.map(|place| TableName { location: place.to_owned(), ..TableName::default() });
+        self.matches(name) || names.any(|name| pattern.matches(&name))
+    }
+
     /// Whether it could match a table in this namespace or under it.
     pub(super) fn may_reach(&self, namespace: &[String]) -> bool {
         let Self::Name { rest, .. } = self else { return false };
@@ -124,5 +138,17 @@ mod tests {
         for text in ["lake", "lake.t", "*.db.t", "/*", "s3://*/t", "data/*.d"] {
             assert!(text.parse::<Pattern>().is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_place_is_matched_in_every_spelling() {
+        let pattern: Pattern = "s3://b/t*".parse().unwrap();
+        let matches = |location: &str| {
+            pattern.matches_place(&TableName { location: location.into(), ..TableName::default() })
+        };
+        assert_eq!(
+            ["s3://b/t/", "s3a://b/t", "s3://b/t_sinter", "s3://b/u", "s3://c/t"].map(matches),
+            [true, true, true, false, false]
+        );
     }
 }

@@ -3,11 +3,12 @@
 use sinter_common::values::{count, share};
 use sinter_common::{Error, Properties, Result};
 use sinter_formats::ROLLBACK_WINDOW_MS;
+use sinter_proto::job_request::Stage;
 use sinter_proto::upkeep_request::OlderThan;
-use sinter_proto::{Chore, StageRecord, TableName, UpkeepRequest};
+use sinter_proto::{Chore, JobRequest, StageRecord, TableName, UpkeepRequest};
 
 use super::Policies;
-use super::settings::{items, ms, switch};
+use super::settings::{Mode, Settings, items, ms, switch};
 
 /// In the order in which they run.
 pub(super) const STAGES: [&str; 5] =
@@ -20,7 +21,7 @@ struct Schedule {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Stages {
+pub(super) struct Stages {
     schedules: [Schedule; STAGES.len()],
     pub(super) spare_manifests: u64,
     expire_age_ms: Option<u64>,
@@ -60,7 +61,7 @@ impl Stages {
         Ok(true)
     }
 
-    pub(crate) fn is_on(&self, stage: &str) -> bool {
+    pub(super) fn is_on(&self, stage: &str) -> bool {
         place(stage).is_none_or(|place| self.schedules[place].is_on)
     }
 
@@ -73,14 +74,8 @@ impl Stages {
             && last.is_none_or(|last| every_ms == 0 && last.error.is_none() || next_ms(last) <= now_ms)
     }
 
-    /// What a policy asks for. Like any request, it is completed when it runs.
-    pub(super) fn request(&self, chore: Chore) -> UpkeepRequest {
-        let UpkeepRequest { allow_recent, delete_sources, .. } = self.request;
-        UpkeepRequest { allow_recent, delete_sources, ..chore.into() }
-    }
-
     /// Fills in what was not asked for.
-    pub(crate) fn complete(&self, asked: UpkeepRequest) -> UpkeepRequest {
+    fn complete(&self, asked: UpkeepRequest) -> UpkeepRequest {
         let (own, age_ms) = (
             &self.request,
             if asked.chore() == Chore::Expire { self.expire_age_ms } else { self.orphan_age_ms },
@@ -98,13 +93,33 @@ impl Stages {
 }
 
 impl Policies {
-    /// A property that cannot be read is an error, since it may have been meant to protect something.
-    pub(crate) fn stages(&self, name: &TableName, properties: &Properties) -> Result<Stages> {
-        Ok(self.settings(name).with_properties(properties).map_err(Error::invalid)?.stages)
+    fn settings_with(&self, name: &TableName, properties: &Properties) -> Result<Settings> {
+        self.settings_of(|pattern| pattern.matches_place(name)).with_properties(properties)
+    }
+
+    /// The request as the table's settings complete it, or `None` if they have it skipped. A property
+    /// that cannot be read is an error, since it may have been meant to protect something.
+    pub(crate) fn complete(&self, request: &JobRequest, properties: &Properties) -> Result<Option<Stage>> {
+        let name = request.table.clone().unwrap_or_default();
+        let Settings { stages, mode, .. } = self.settings_with(&name, properties).map_err(Error::invalid)?;
+        let is_policys = request.scope.is_some();
+        if request.only_if_on && (!stages.is_on(request.stage_name()) || (is_policys && mode != Mode::On)) {
+            return Ok(None);
+        }
+        let Some(Stage::Upkeep(mut asked)) = request.stage.clone() else { return Ok(request.stage.clone()) };
+        if is_policys {
+            (asked.allow_recent, asked.delete_sources) =
+                (stages.request.allow_recent, stages.request.delete_sources);
+        }
+        Ok(Some(Stage::Upkeep(stages.complete(asked))))
     }
 
     pub(crate) fn rollback_window_ms(&self, name: &TableName, properties: &Properties) -> u64 {
-        let stages = self.stages(name, properties).unwrap_or_else(|_| self.settings(name).stages);
-        stages.request.rollback_window_ms.unwrap_or(ROLLBACK_WINDOW_MS)
+        let settings =
+            self.settings_with(name, properties).or_else(|_| self.settings_with(name, &Properties::new()));
+        settings
+            .ok()
+            .and_then(|settings| settings.stages.request.rollback_window_ms)
+            .unwrap_or(ROLLBACK_WINDOW_MS)
     }
 }

@@ -108,7 +108,7 @@ impl Runner {
             Effect::Resume(journal) => self.recall(&journal).await.map(Event::Resumed),
             Effect::Prepare(rewrites) => self.prepare(&rewrites, commit_id(self.id, unique)).await,
             Effect::Replan(groups, rules) => self.replan(&groups, rules, unique).await,
-            Effect::Send(intent) => Ok(Event::Sent(match self.prepared(&intent).await {
+            Effect::Send(intent) => Ok(Event::Sent(match self.sendable(&intent).await {
                 Ok(prepared) => prepared.commit().await,
                 Err(error) => CommitOutcome::Unknown(error),
             })),
@@ -207,6 +207,16 @@ impl Runner {
         }
     }
 
+    /// While no marker kept them, the files of a commit may have been removed as orphans.
+    async fn sendable(&mut self, intent: &Intent) -> Result<Arc<dyn Prepared>> {
+        if self.claim.as_ref().is_some_and(|claim| self.prepared.is_none() || claim.may_have_lapsed()) {
+            let (source, paths) = (&self.source.clone()?, [&intent.outputs[..], &intent.staged].concat());
+            let look = |path: String| async move { source.files().size(&path).await.map(drop) };
+            stream::iter(paths).map(look).buffered(REQUESTS_IN_FLIGHT).try_collect::<()>().await?;
+        }
+        self.prepared(intent).await
+    }
+
     /// Returns the file's name.
     async fn store_groups(&self, groups: Vec<&Group>, unique: Uuid) -> Result<String> {
         let file = format!("run/groups-{}", unique.simple());
@@ -283,6 +293,9 @@ impl Runner {
 
     /// A report can be hours old, or come from a worker that has another disk at the same path.
     async fn missing_outputs(&mut self, rewrites: &[Rewrite]) -> Result<Vec<Conflict>> {
+        if self.claim.as_ref().is_some_and(Claim::may_have_lapsed) {
+            self.seen.clear();
+        }
         let source = &self.source.clone()?;
         let outputs = rewrites.iter().flat_map(|rewrite| &rewrite.outputs);
         let unseen: Vec<_> = outputs

@@ -29,6 +29,7 @@ use async_trait::async_trait;
 use head::FolderHead;
 use inspect::Inspector;
 use place::Place;
+pub use place::SIBLING_SUFFIX;
 use sinter_common::storage::{Listed, Storage};
 use sinter_common::{JobId, Properties, Result};
 use tokio::sync::OnceCell;

@@ -7,7 +7,8 @@ use super::VERSIONS;
 use super::listing::is_hidden;
 use crate::detect;
 
-pub(super) const SIBLING_SUFFIX: &str = "_sinter";
+/// What a plain folder's name gets to name its output folder.
+pub const SIBLING_SUFFIX: &str = "_sinter";
 pub(super) const DATA: &str = "data";
 
 /// Both are without a closing slash.

@@ -67,6 +67,7 @@ pub(super) async fn prepare(
     let version = Version {
         source: place.recorded_source(),
         as_folder: publishing.as_folder,
+        is_rebuild,
         files,
         sources: next.sources.into_values().chain(next.gone).collect(),
         ..base.successor(proposal.job, proposal.commit)

@@ -115,7 +115,8 @@ impl<'a> Rescue<'a> {
                 });
             }
         }
-        let unchanged = sources.iter().filter(|source| !source.is_gone && held.iter().any(Option::is_some));
+        let is_there = |source: &Source| !source.is_gone && !source.is_deleted;
+        let unchanged = sources.iter().filter(|source| is_there(source) && held.iter().any(Option::is_some));
         let files: Vec<_> = unchanged.map(|source| (place.url(false, &source.path), source.size)).collect();
         for ((path, size), found) in
             files.clone().into_iter().zip(self.folder.inspector.inspect(files).await?)

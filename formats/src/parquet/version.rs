@@ -28,6 +28,9 @@ pub(super) struct Version {
     /// `None` if the output folder is the source's sibling.
     pub(super) source: Option<String>,
     pub(super) as_folder: bool,
+    /// Whether its job made up for sources that others had changed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_rebuild: bool,
     /// The job that this version undoes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) rolled_back: Option<String>,

@@ -1,5 +1,7 @@
 //! The markers by which running jobs keep clean-up, in any process, away from what they need.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -14,6 +16,8 @@ use super::{Errand, Home, dead, refusal};
 const JOBS: &str = "jobs";
 const RENEW_EVERY: Duration = Duration::from_secs(60);
 const LAPSE_MS: i64 = 15 * 60_000;
+/// Its own job stops relying on a marker well before others take it to have lapsed.
+const TRUST_MS: i64 = 10 * 60_000;
 /// The bytes of a job's id with which the ids of its commits start, and their length as text.
 const TAG_BYTES: usize = 6;
 const TAG_LENGTH: usize = 13;
@@ -32,6 +36,8 @@ struct Marker {
 pub struct Claim {
     release: oneshot::Sender<()>,
     task: JoinHandle<()>,
+    /// Up to when it has been renewed without a gap.
+    renewed_ms: Arc<AtomicI64>,
 }
 
 /// An id for one try at a commit. The files that are named after it can be told to be the job's.
@@ -42,6 +48,11 @@ pub fn commit_id(job: JobId, unique: Uuid) -> Uuid {
 }
 
 impl Claim {
+    /// Whether clean-up may at some time have ignored it, as after an outage or a frozen process.
+    pub fn may_have_lapsed(&self) -> bool {
+        now_ms() - self.renewed_ms.load(Ordering::Relaxed) > TRUST_MS
+    }
+
     /// Removes the marker.
     pub async fn release(self) {
         if self.release.send(()).is_ok() {
@@ -74,11 +85,16 @@ impl Claims {
 impl Home {
     /// Keeps the job's files, and the history from `base` on.
     pub async fn claim(&self, job: JobId, base: Option<i64>) -> Result<Claim> {
-        self.mark(Marker { job: job.to_string(), base, deletes: false, renewed_ms: now_ms() }).await
+        self.mark(
+            &job.to_string(),
+            Marker { job: job.to_string(), base, deletes: false, renewed_ms: now_ms() },
+        )
+        .await
     }
 
-    async fn mark(&self, marker: Marker) -> Result<Claim> {
-        let name = format!("{JOBS}/{}.json", marker.job);
+    async fn mark(&self, stem: &str, marker: Marker) -> Result<Claim> {
+        let (name, renewed_ms) = (format!("{JOBS}/{stem}.json"), Arc::new(AtomicI64::new(marker.renewed_ms)));
+        let last_ms = renewed_ms.clone();
         let url = self.write(&name, &marker).await?;
         let (home, (release, mut released)) = (self.clone(), oneshot::channel());
         let keep = async move {
@@ -86,10 +102,13 @@ impl Home {
                 if let Ok(end) = tokio::time::timeout(RENEW_EVERY, &mut released).await {
                     break end;
                 }
-                if let Err(cause) =
-                    home.write(&name, &Marker { renewed_ms: now_ms(), ..marker.clone() }).await
-                {
-                    tracing::warn!(job = marker.job, %cause, "the job's marker was not renewed");
+                let renewal = Marker { renewed_ms: now_ms(), ..marker.clone() };
+                match home.write(&name, &renewal).await {
+                    Ok(_) if now_ms() - last_ms.load(Ordering::Relaxed) > TRUST_MS => {}
+                    Ok(_) => last_ms.store(renewal.renewed_ms, Ordering::Relaxed),
+                    Err(cause) => {
+                        tracing::warn!(job = marker.job, %cause, "the job's marker was not renewed")
+                    }
                 }
             };
             // Without the right to delete it, the marker is made to hold nothing.
@@ -97,7 +116,7 @@ impl Home {
                 let _ = home.write(&name, &Marker { renewed_ms: 0, ..marker }).await;
             }
         };
-        Ok(Claim { release, task: tokio::spawn(keep) })
+        Ok(Claim { release, task: tokio::spawn(keep), renewed_ms })
     }
 
     /// Read them before the table: a job that ends in between has then committed what it keeps.
@@ -117,10 +136,11 @@ impl Home {
 
 impl Errand {
     async fn mark(&self, home: &Home, base: Option<i64>, deletes: bool) -> Result<()> {
-        let mut claim = self.claim.lock().await;
-        if !self.is_dry_run && claim.is_none() {
+        if !self.is_dry_run && self.claim.get().is_none() {
             let marker = Marker { job: self.job.to_string(), base, deletes, renewed_ms: now_ms() };
-            *claim = Some(home.mark(marker).await?);
+            // A deposed leader may be running the same job, and must not lose its marker to this run's end.
+            let stem = format!("{}-{:08x}", self.job, Uuid::new_v4().as_fields().0);
+            let _ = self.claim.set(home.mark(&stem, marker).await?);
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ mod paths;
 mod removal;
 mod sweep;
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use ages::ROLLBACK_WINDOW_MS;
@@ -23,7 +24,7 @@ pub(crate) use removal::dead;
 use sinter_common::{Error, JobId, Result};
 use sinter_proto::{Chore, UpkeepReport, UpkeepRequest};
 pub(crate) use sweep::{Orphans, Sweep};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::watch;
 
 /// What a format does for each chore.
 #[async_trait]
@@ -52,7 +53,7 @@ pub struct Errand {
     /// From before anything is read, so that no file of a job which starts later is old enough to go.
     pub(crate) now_ms: i64,
     interrupted: watch::Receiver<bool>,
-    claim: Mutex<Option<Claim>>,
+    claim: OnceLock<Claim>,
     is_in_doubt: AtomicBool,
 }
 
@@ -71,7 +72,7 @@ impl Errand {
             is_dry_run,
             now_ms,
             interrupted,
-            claim: Mutex::default(),
+            claim: OnceLock::new(),
             is_in_doubt: false.into(),
         }
     }
@@ -92,6 +93,11 @@ impl Errand {
     }
 
     pub(crate) fn check_wanted(&self) -> Result<()> {
+        if self.claim.get().is_some_and(Claim::may_have_lapsed) {
+            return Err(Error::invalid(
+                "the job's marker was not renewed for 10 minutes, so it stopped; run it again",
+            ));
+        }
         if *self.interrupted.borrow() { Err(Error::invalid("the job was cancelled")) } else { Ok(()) }
     }
 

@@ -68,8 +68,15 @@ impl PathSet {
         self.hashes(path).0
     }
 
-    /// Whether it is new.
+    /// Whether it is new. If it is a symbolic link, its target is added too.
     pub(crate) fn insert(&mut self, path: &str) -> bool {
+        let local = (path.starts_with("file:") || !path.contains("://"))
+            .then(|| Location::parse(path).ok())
+            .flatten();
+        if let Some(link) = local.filter(|file| file.local_path().is_some_and(|path| path.is_symlink())) {
+            let target = self.key(&link.resolved().to_string());
+            self.paths.insert(target);
+        }
         let (path, name, is_within) = self.hashes(path);
         self.names_elsewhere.extend((!is_within).then_some(name));
         self.paths.insert(path)
@@ -106,6 +113,20 @@ mod tests {
             set.insert(&format!("{prefix}t/p={spelled}/f{spelled}"));
             let [same, other] = ["p", "q"].map(|key| format!("s3://b/t/{key}={value}/f{value}"));
             prop_assert!(set.contains(&same) && !set.may_contain(&other));
+        }
+    }
+
+    #[test]
+    fn links_to_files_and_to_folders_lead_to_the_same_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().to_str().unwrap();
+        std::fs::create_dir(format!("{root}/real")).unwrap();
+        std::fs::write(format!("{root}/real/f"), "").unwrap();
+        for (target, link, name) in [("real", "other", "other/f"), ("real/f", "g", "g")] {
+            std::os::unix::fs::symlink(target, format!("{root}/{link}")).unwrap();
+            let mut set = PathSet::new(root);
+            set.insert(&format!("file:{root}/{name}"));
+            assert!(set.contains(&format!("{root}/real/f")), "{name}");
         }
     }
 

@@ -34,7 +34,13 @@ pub(super) async fn write(table: &DeltaTable, errand: &Errand) -> Result<UpkeepR
     }
     let is_same =
         kernel::load(storage, &state.root, Some(version)).await.map(|stored| is_same(&stored, &state));
-    if is_same != Ok(true) {
+    if let Err(error) = &is_same
+        && error.is_retryable()
+    {
+        return Err(error.clone());
+    }
+    // Another writer may have put its own checkpoint in the place of this one.
+    if is_same != Ok(true) && storage.get(&path).await? == checkpoint.content {
         storage.discard(&path).await;
         let cause =
             is_same.err().map_or("its files or settings differ".to_owned(), |error| error.to_string());

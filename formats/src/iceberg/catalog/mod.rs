@@ -52,6 +52,15 @@ pub(super) struct Loaded {
     pub(super) file: Option<String>,
 }
 
+impl Loaded {
+    /// The metadata files that its log names, and its own.
+    pub(super) fn files(&self) -> impl Iterator<Item = &str> {
+        let logged =
+            self.metadata.list("metadata-log").iter().filter_map(|entry| entry["metadata-file"].as_str());
+        logged.chain(self.file.as_deref())
+    }
+}
+
 /// What a commit does to the metadata.
 #[derive(Clone, Copy)]
 pub(super) enum Edit<'a> {

@@ -6,15 +6,15 @@ use sinter_common::{Error, Result, now_ms};
 use sinter_proto::{DeadFile, Skipped, UpkeepReport};
 use uuid::Uuid;
 
-use super::neighbours;
 use super::reach::Reach;
 use super::retention::{Verdict, decide};
+use super::{forks, neighbours};
 use crate::iceberg::IcebergTable;
 use crate::iceberg::catalog::{Edit, Expiry, Loaded};
 use crate::iceberg::model::{MAIN, Metadata};
 use crate::iceberg::properties::{data_path, metadata_folder};
 use crate::upkeep::{DAY_MS, Note};
-use crate::{CommitOutcome, Errand, Home, Upkeep};
+use crate::{Address, CommitOutcome, Errand, Home, Upkeep};
 
 const EXPIRING: &str = "expiring";
 const MOST_UNANSWERED: u32 = 3;
@@ -42,7 +42,14 @@ pub(super) async fn expire(table: &IcebergTable, errand: &Errand) -> Result<Upke
     if snapshots.is_empty() && refs.is_empty() && earlier.is_empty() {
         return Ok(report);
     }
-    neighbours::check_registered_once(table, &metadata).await?;
+    neighbours::check_registered_once(table, &metadata, &mut report.warnings).await?;
+    // A file-system table has one line of names, and is refused if a catalog has written there.
+    if matches!(table.0.address, Address::Catalog { .. }) {
+        let folder = metadata_folder(&metadata);
+        let paths =
+            storage.list_names(&folder).await?.iter().map(|name| format!("{folder}/{name}")).collect();
+        forks::check(storage, &table.load().await?, paths).await?;
+    }
     let (mut reach, mut ids) = (Reach::new(storage, errand, &metadata), Vec::from_iter(snapshots.clone()));
     reach.add(&loaded, |id| !snapshots.contains(&id)).await?;
     let mut files = reach.only_in(&metadata, &ids).await?;

@@ -1,6 +1,7 @@
 //! Iceberg's chores.
 
 mod expire;
+mod forks;
 mod manifests;
 mod neighbours;
 mod orphans;

@@ -28,14 +28,14 @@ struct Neighbour {
 static KNOWN: Mutex<BTreeMap<String, Neighbour>> = Mutex::new(BTreeMap::new());
 
 /// Those that can be loaded. An outage is an error, since it hides them all.
-async fn neighbours(table: &IcebergTable) -> Result<Vec<Neighbour>> {
+async fn neighbours(table: &IcebergTable, warnings: &mut Vec<String>) -> Result<Vec<Neighbour>> {
     let Address::Catalog { catalog, properties, namespace, table: own } = &table.0.address else {
         return Ok(Vec::new());
     };
     let lister = Lister::connect(catalog, properties, &table.0.storage).await?;
     let mut tables = match lister.list(&|_| true).await {
         Err(cause) if cause.kind() != ErrorKind::Unavailable => {
-            tracing::warn!(%cause, "the catalog's other tables were not checked");
+            warnings.push(format!("the catalog's other tables were not checked for shared files: {cause}"));
             Vec::new()
         }
         tables => tables?,
@@ -55,22 +55,30 @@ async fn neighbours(table: &IcebergTable) -> Result<Vec<Neighbour>> {
         let name = full_name(&other.namespace, &other.table);
         let key = format!("{:?}", (properties.get("uri"), properties.get("warehouse"), &name));
         if let Some(neighbour) = known().get(&key).cloned() {
-            return Ok(vec![neighbour]);
+            return Ok(Ok(neighbour));
         }
         let metadata = match lister.load(&other).await {
             Ok(loaded) => loaded.metadata,
             Err(cause) if cause.kind() == ErrorKind::Unavailable => {
                 return Err(cause.context(format!("cannot check {name}")));
             }
-            Err(_) => return Ok(Vec::new()),
+            Err(_) => return Ok(Err(name)),
         };
         let folders = [metadata.location.clone(), data_path(&metadata).value, metadata_folder(&metadata)];
         let neighbour =
             Neighbour { name, uuid: metadata.uuid().map(str::to_owned), folders, loaded_ms: now_ms() };
         known().insert(key, neighbour.clone());
-        Ok(vec![neighbour])
+        Ok(Ok(neighbour))
     };
-    stream::iter(tables).map(load).buffered(LOADS_IN_FLIGHT).try_concat().await
+    let found: Vec<_> = stream::iter(tables).map(load).buffered(LOADS_IN_FLIGHT).try_collect().await?;
+    let unread: Vec<_> = found.iter().filter_map(|neighbour| neighbour.as_ref().err()).collect();
+    warnings.extend(unread.first().map(|name| {
+        format!(
+            "{} of the catalog's tables, such as {name}, could not be loaded and checked for shared files",
+            unread.len()
+        )
+    }));
+    Ok(found.into_iter().flatten().collect())
 }
 
 /// What stands in the way is not remembered, so that a remedy works at once.
@@ -92,13 +100,21 @@ fn check_no_twin(neighbours: &[Neighbour], metadata: &Metadata) -> Result<()> {
     }
 }
 
-pub(super) async fn check_registered_once(table: &IcebergTable, metadata: &Metadata) -> Result<()> {
-    check_no_twin(&neighbours(table).await?, metadata)
+pub(super) async fn check_registered_once(
+    table: &IcebergTable,
+    metadata: &Metadata,
+    warnings: &mut Vec<String>,
+) -> Result<()> {
+    check_no_twin(&neighbours(table, warnings).await?, metadata)
 }
 
 /// Also refuses if another table writes into this one's location.
-pub(super) async fn check_alone(table: &IcebergTable, metadata: &Metadata) -> Result<()> {
-    let neighbours = neighbours(table).await?;
+pub(super) async fn check_alone(
+    table: &IcebergTable,
+    metadata: &Metadata,
+    warnings: &mut Vec<String>,
+) -> Result<()> {
+    let neighbours = neighbours(table, warnings).await?;
     check_no_twin(&neighbours, metadata)?;
     let place = |folder: &str| Location::parse(&format!("{folder}/")).map(|folder| folder.resolved());
     let root = place(&metadata.location)?;

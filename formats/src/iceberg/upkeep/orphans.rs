@@ -9,8 +9,9 @@ use sinter_common::{Error, ErrorKind, Result};
 use sinter_proto::{Skipped, UpkeepReport};
 
 use super::reach::Reach;
-use super::{neighbours, writers};
+use super::{forks, neighbours, writers};
 use crate::detect::Format;
+use crate::iceberg::avro::{Container, malformed};
 use crate::iceberg::catalog::Loaded;
 use crate::iceberg::manifest::{ManifestFile, read_files};
 use crate::iceberg::model::{MAIN, Metadata};
@@ -30,7 +31,8 @@ pub(super) async fn remove(table: &IcebergTable, errand: &Errand) -> Result<Upke
     let fields = metadata.specs().iter().flat_map(|spec| &spec.fields);
     let names = fields.map(|field| field.name.clone()).collect();
     let mut sweep = Sweep::new(errand, storage, (&metadata.location, Format::Iceberg), names)?;
-    neighbours::check_alone(table, metadata).await?;
+    let mut warnings = Vec::new();
+    neighbours::check_alone(table, metadata, &mut warnings).await?;
     let mut reach = Reach::new(storage, errand, metadata);
     reach.add(&loaded, |_| true).await?;
     reach.open_manifests().await?;
@@ -38,6 +40,7 @@ pub(super) async fn remove(table: &IcebergTable, errand: &Errand) -> Result<Upke
     let mut report = UpkeepReport {
         snapshot_before: metadata.tip(MAIN)?.map(|tip| tip.id),
         cutoff_ms: Some(cutoff.ms),
+        warnings,
         ..UpkeepReport::default()
     };
     let markers = metadata.snapshots().flat_map(writers::markers);
@@ -60,6 +63,7 @@ pub(super) async fn remove(table: &IcebergTable, errand: &Errand) -> Result<Upke
         }
     }
     check_own(storage, &loaded, &versions).await?;
+    let unknown = versions.iter().map(|file| file.path.clone()).collect();
     // A catalog that does not name the current file leaves no way to tell it from the others.
     versions
         .retain(|file| loaded.file.is_some() && file.modified_ms < cutoff.ms && !sweep.is_hidden(&file.path));
@@ -68,6 +72,7 @@ pub(super) async fn remove(table: &IcebergTable, errand: &Errand) -> Result<Upke
 
     // A writer may have committed old files meanwhile.
     let (claims, now) = (home.claims().await?, table.load_to_delete().await?);
+    forks::check(storage, &now, unknown).await?;
     reach.add(&now, |_| true).await?;
     reach.open_manifests().await?;
     orphans.delete((errand, &home), claims, |path| reach.paths.may_contain(path), report).await
@@ -88,8 +93,13 @@ async fn spare_pending(
             bytes => bytes?,
         };
         Skipped::add(spared, &format!("it is a pending manifest of {writer}"), &manifest.path, manifest.size);
-        // One that was not written to its end is in no checkpoint.
-        let files = read_files(&bytes, &ManifestFile::default()).unwrap_or_default();
+        let files = match read_files(&bytes, &ManifestFile::default()) {
+            // One that was not written to its end is in no checkpoint.
+            Err(error) if error == malformed() || Container::open(&bytes).is_err() => Vec::new(),
+            files => files.map_err(|error| {
+                error.context(format!("nothing was deleted: cannot read {}", manifest.path))
+            })?,
+        };
         files.iter().for_each(|file| _ = named.insert(&file.path));
     }
     for file in orphans.extract_if(.., |file| named.may_contain(&file.path)) {
@@ -103,9 +113,8 @@ async fn check_own(storage: &Storage, loaded: &Loaded, files: &[Listed]) -> Resu
     let metadata = &*loaded.metadata;
     let in_folder_of = |path: &str| format!("{}/any", path.rsplit_once('/').unwrap_or_default().0);
     let mut folders = PathSet::new(&metadata.location);
-    let logged = metadata.list("metadata-log").iter().filter_map(|entry| entry["metadata-file"].as_str());
     let usual = [format!("{}/", metadata_folder(metadata)), format!("{}/metadata/", metadata.location)];
-    for path in logged.chain(loaded.file.as_deref()).chain(usual.iter().map(String::as_str)) {
+    for path in loaded.files().chain(usual.iter().map(String::as_str)) {
         folders.insert(&in_folder_of(path));
     }
     let foreign =

@@ -95,10 +95,9 @@ impl<'a> Reach<'a> {
     /// Takes in the metadata files and the kept snapshots, as far as their manifests' names.
     pub(super) async fn add(&mut self, loaded: &Loaded, is_kept: impl Fn(i64) -> bool + Send) -> Result<()> {
         let metadata = &loaded.metadata;
-        let logged = metadata.list("metadata-log").iter().filter_map(|entry| entry["metadata-file"].as_str());
         let hints = [format!("{}/metadata", metadata.location), metadata_folder(metadata)];
         let hints = hints.map(|folder| format!("{folder}/version-hint.text"));
-        for path in logged.chain(loaded.file.as_deref()).chain(hints.iter().map(String::as_str)) {
+        for path in loaded.files().chain(hints.iter().map(String::as_str)) {
             self.paths.insert(path);
         }
         statistics(metadata)

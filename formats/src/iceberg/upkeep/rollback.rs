@@ -155,6 +155,12 @@ impl Rollback<'_> {
         if head.metadata().version >= 3 && inputs.values().any(|input| input.file.first_row_id.is_none()) {
             return Err(refusal(job, "the table's rows have been given ids since, which the inputs lack"));
         }
+        // A vector in the place of a position file would hide the later ones of its data file.
+        let is_position_file =
+            |file: &DataFile| file.content == Content::PositionDeletes && !file.is_deletion_vector();
+        if head.metadata().version >= 3 && outputs.values().any(|output| is_position_file(&output.file)) {
+            return Err(refusal(job, "the table has been upgraded to deletion vectors since"));
+        }
         outputs.values().map(|output| find(output).map(|entry| identity(entry))).collect()
     }
 

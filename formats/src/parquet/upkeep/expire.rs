@@ -22,8 +22,12 @@ struct Lineage {
     times: BTreeMap<i64, i64>,
     /// Each output's size, and the newest version that lists it.
     outputs: HashMap<String, (u64, i64)>,
-    /// The version since which each source has been merged.
-    merged: HashMap<String, i64>,
+    /// The version since which each source has been merged, by its path and ETag.
+    merged: HashMap<(String, String), i64>,
+}
+
+fn identity(source: &Source) -> (String, String) {
+    (source.path.clone(), source.etag.clone())
 }
 
 impl Lineage {
@@ -32,9 +36,10 @@ impl Lineage {
         for number in folder.numbers().await?.into_iter().filter(|number| *number > known) {
             let Some(version) = folder.0.history.get(number).await? else { continue };
             self.times.insert(number, version.published_ms());
-            let since = |path: &String| self.merged.get(path).copied().unwrap_or(number);
+            let since = |id| (self.merged.get(&id).copied().unwrap_or(number), id);
             let merged = version.present_sources().filter(|source| source.is_merged);
-            self.merged = merged.map(|source| (source.path.clone(), since(&source.path))).collect();
+            self.merged =
+                merged.map(|source| since(identity(source))).map(|(since, id)| (id, since)).collect();
             let outputs = version.files.into_iter().filter(|file| file.is_output);
             self.outputs.extend(outputs.map(|file| (file.path, (file.size, number))));
         }
@@ -89,12 +94,6 @@ pub(super) async fn expire(folder: &Folder, errand: &Errand) -> Result<UpkeepRep
     let (first, holds) = lineage.first_kept(errand, cutoff, &claims)?;
     report.holds = holds;
     let mut files = Vec::new();
-    if errand.request.delete_sources {
-        let is_old = |since: &i64| *since <= first && lineage.times[since] < cutoff.superseded_ms();
-        let old =
-            lineage.merged.iter().filter(|(_, since)| is_old(since)).map(|(path, _)| &path[..]).collect();
-        files = give_up_sources(folder, errand, &home, &old, &mut report).await?;
-    }
     // The files that readers use may still name an old version.
     if !errand.is_dry_run {
         derive(&folder.0).await?;
@@ -117,6 +116,13 @@ pub(super) async fn expire(folder: &Folder, errand: &Errand) -> Result<UpkeepRep
             .filter_map(|path| Some((*sizes.get(&path)?, path)))
             .map(|(size, path)| dead(path, size, "version")),
     );
+    let is_old = |since: &i64| *since <= first && lineage.times[since] < cutoff.superseded_ms();
+    let old: HashSet<_> =
+        lineage.merged.iter().filter(|(_, since)| is_old(since)).map(|(id, _)| id).collect();
+    // They are listed last and deleted first, which leaves a writer the least time to replace one.
+    if errand.request.delete_sources && !old.is_empty() {
+        files.splice(..0, give_up_sources(folder, errand, &home, &old, &mut report).await?);
+    }
     errand.delete(&home, files, &expired, report).await
 }
 
@@ -138,12 +144,17 @@ async fn give_up_sources(
     folder: &Folder,
     errand: &Errand,
     home: &Home,
-    old: &HashSet<&str>,
+    old: &HashSet<&(String, String)>,
     report: &mut UpkeepReport,
 ) -> Result<Vec<DeadFile>> {
     let (Shared { storage, place, .. }, mut tries) = (&*folder.0, 0);
     loop {
         let Some((base, etag)) = folder.0.newest().await? else { return Ok(Vec::new()) };
+        let outputs = base.files.iter().filter(|file| file.is_output);
+        let outputs = outputs.map(|file| (place.url(true, &file.path), Some(file.size))).collect();
+        if let Some(url) = home.first_missing(outputs).await? {
+            return Err(Error::invalid(format!("nothing was deleted: {}", lost_output(&url))));
+        }
         let (listing, commit) = (Listing::of(storage, &place.source).await?, errand.commit_id());
         let mut next = Version {
             files: base.files.clone(),
@@ -151,31 +162,31 @@ async fn give_up_sources(
             ..base.successor(errand.job, commit)
         };
         let is_due =
-            |source: &&mut Source| source.is_merged && !source.is_gone && old.contains(&source.path[..]);
+            |source: &&mut Source| source.is_merged && !source.is_gone && old.contains(&identity(source));
         let mut files = Vec::new();
         report.spared.clear();
         for source in
             next.sources.iter_mut().filter(is_due).filter(|source| listing.files.contains_key(&source.path))
         {
             let url = place.url(false, &source.path);
-            if listing.unchanged(&source.path, source.size, &source.etag).is_some() {
+            if listing.unchanged(&source.path, source.size, &source.etag).is_none() {
+                Skipped::add(&mut report.spared, "it has changed since it was merged", &url, source.size);
+            } else if storage.locate(&url).map(|file| file.resolved() != file)? {
+                Skipped::add(&mut report.spared, "it lies behind a symbolic link", &url, source.size);
+            } else {
                 source.is_deleted = true;
                 files.push(dead(url, source.size, "source"));
-            } else {
-                Skipped::add(&mut report.spared, "it has changed since it was merged", &url, source.size);
             }
-        }
-        let outputs = base.files.iter().filter(|file| file.is_output && !files.is_empty());
-        let outputs = outputs.map(|file| (place.url(true, &file.path), Some(file.size))).collect();
-        if let Some(url) = home.first_missing(outputs).await? {
-            return Err(Error::invalid(format!("nothing was deleted: {}", lost_output(&url))));
         }
         if errand.is_dry_run || next.sources == base.sources {
             return Ok(files);
         }
         match folder.publish(errand, commit, etag, &next).await? {
             // Once more, so that the list comes from a listing that is newer than the commit.
-            true => (report.snapshot_after, report.has_work) = (Some(next.version), true),
+            true => {
+                (report.snapshot_after, report.has_work) = (Some(next.version), true);
+                derive(&folder.0).await?;
+            }
             false => errand.try_again(&mut tries).await?,
         }
     }

@@ -77,8 +77,20 @@ impl Upkeep for Folder {
         }
         let (claims, numbers, mut listed) =
             (home.claims().await?, self.numbers().await?, PathSet::new(&root));
+        if numbers.is_empty()
+            && home.are_there(vec![(place.url(true, "current.json"), None)]).await? == [true]
+        {
+            return Err(Error::invalid(format!(
+                "{} has lost its versions, so nothing was deleted; restore them from a backup",
+                self.0.history.log.folder
+            )));
+        }
         for number in &numbers {
-            let files = self.0.history.get(*number).await?.map(|version| version.files).unwrap_or_default();
+            let files = match self.0.history.get(*number).await? {
+                Some(version) => version.files,
+                None if Some(number) != numbers.last() => continue,
+                None => return Err(Error::unavailable("the newest version expired while it was read")),
+            };
             files
                 .iter()
                 .filter(|file| file.is_output)

@@ -55,16 +55,13 @@ impl Undo {
         self.old_outputs.extend(merged.map(|file| (file.path.clone(), file.clone())));
         let earlier: HashMap<_, _> =
             before.present_sources().map(|source| ((&source.path, &source.etag), source)).collect();
-        let mut still_there = 0;
         for source in after.present_sources() {
             let earlier = earlier.get(&(&source.path, &source.etag));
-            still_there += usize::from(earlier.is_some());
             if source.is_merged && earlier.is_none_or(|earlier| !earlier.is_merged) {
                 self.sources.insert(source.path.clone(), source.clone());
             }
         }
-        let gone = |version: &Version| version.sources.iter().filter(|source| source.is_gone).count();
-        self.is_rebuild |= still_there < earlier.len() || gone(after) != gone(&before);
+        self.is_rebuild |= after.is_rebuild;
         self.before = before;
     }
 
