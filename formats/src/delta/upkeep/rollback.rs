@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
+use sinter_common::deletes::vector;
 use sinter_common::{Error, Result, now_ms};
 use sinter_proto::UpkeepReport;
 
 use super::actions;
-use crate::delta::actions::{Add, Protocol};
+use crate::delta::actions::{Add, Protocol, Vector};
 use crate::delta::commit::{VERSION_TAG, commit_info, encode, notes_of};
 use crate::delta::state::State;
 use crate::delta::{DeltaTable, kernel, paths};
@@ -125,16 +126,19 @@ impl Undo {
         }
     }
 
-    /// The inputs and their deletion vectors, with their sizes where the log has them.
-    fn needed_files(&self, root: &str) -> Result<Vec<(String, Option<u64>)>> {
-        let mut files = BTreeMap::new();
-        for (path, add) in &self.inputs {
-            let vector =
-                add.deletion_vector.as_ref().map(|vector| paths::vector(root, path, vector)).transpose()?;
-            files.extend(vector.filter(|vector| !vector.path.is_empty()).map(|vector| (vector.path, None)));
-            files.insert(path.clone(), Some(add.size));
-        }
-        Ok(files.into_iter().collect())
+    /// Refuses unless the inputs' deletion vectors can be read.
+    async fn check_vectors(&self, table: &DeltaTable, job: &str) -> Result<()> {
+        let with_vector = |(path, add): (&String, &Add)| Some((path.clone(), add.deletion_vector.clone()?));
+        let read = |(path, own): (String, Vector)| async move {
+            let read =
+                vector::read(&table.0.log.storage, &path, &paths::vector(&table.0.root, &path, &own)?).await;
+            read.map(drop).map_err(|error| match error.is_retryable() {
+                true => error,
+                false => refusal(job, format!("a deletion vector is missing or damaged: {error}")),
+            })
+        };
+        let vectors: Vec<_> = self.inputs.iter().filter_map(with_vector).collect();
+        stream::iter(vectors).map(read).buffered(READS_IN_FLIGHT).try_collect().await
     }
 }
 
@@ -154,7 +158,9 @@ pub(super) async fn rollback(table: &DeltaTable, errand: &Errand) -> Result<Upke
     errand.claim_to_restore(&home, job, found.commits.last().map_or(0, |(first, _)| first - 1)).await?;
     let undo = Undo::of(table, &found).await?;
     undo.check(job, &state)?;
-    errand.check_restorable(&home, job, undo.needed_files(&state.root)?).await?;
+    let sized = undo.inputs.iter().map(|(path, add)| (path.clone(), Some(add.size))).collect();
+    errand.check_restorable(&home, job, sized).await?;
+    undo.check_vectors(table, job).await?;
     let added: Vec<_> = undo.inputs.values().cloned().collect();
     (report.has_work, report.files_restored, report.files_removed) =
         (true, added.len() as u64, undo.outputs.len() as u64);

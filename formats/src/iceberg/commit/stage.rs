@@ -96,7 +96,12 @@ impl Stager<'_> {
             .iter()
             .filter(|manifest| !old.contains(&manifest.listed.path))
             .partition(|manifest| manifest.entries.iter().any(|entry| self.is_removed(entry)));
+        // Java's incremental expiry deletes the file of every removed entry, even one that holds live vectors.
+        let live_vectors =
+            head.entries().filter(|entry| entry.file.is_deletion_vector() && !self.is_removed(entry));
+        let shared: HashSet<_> = live_vectors.map(|entry| &entry.file.path).collect();
         let carried = touched.iter().flat_map(|manifest| &manifest.entries);
+        let carried = carried.filter(|entry| !self.is_removed(entry) || !shared.contains(&entry.file.path));
         let carried = carried
             .map(|entry| (if self.is_removed(entry) { Status::Deleted } else { Status::Existing }, &**entry));
         let fresh = added.iter().map(|entry| (Status::Added, entry));
