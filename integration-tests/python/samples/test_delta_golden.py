@@ -4,6 +4,7 @@ DELTA_GOLDEN_TABLES names a folder that has each table as `NAME.tar.gz`.
 """
 
 import os
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from deltalake.exceptions import DeltaError
 from harness.delta import Delta
 from harness.delta_judge import DeltaJudge
 from harness.delta_store import Disk
+from harness.delta_upkeep import DeltaUpkeep, as_delta_rs_sees, drop_commits
 
 VARIABLE = "DELTA_GOLDEN_TABLES"
 ARCHIVES = sorted(Path(os.environ[VARIABLE]).glob("*.tar.gz")) if os.environ.get(VARIABLE) else []
@@ -42,6 +44,20 @@ def append_a_row_again(table):
     table.append(table.arrow()[:1])
 
 
+def check_rollback_and_checkpoint(upkeep, job, rows, readable):
+    table = upkeep.table
+    upkeep.roll_back(job)
+    seen = as_delta_rs_sees(table) if readable else None
+    files = upkeep.sinter.files(table.location)
+
+    upkeep.checkpoint()
+
+    drop_commits(table, before=table.log.version())
+    assert upkeep.sinter.files(table.location) == files
+    if readable:
+        assert (as_delta_rs_sees(table), table.rows()) == (seen, rows)
+
+
 @pytest.mark.parametrize(
     "archive",
     ARCHIVES or [None],
@@ -59,11 +75,13 @@ def test_a_golden_table(archive, tmp_path, sinter):
     read, versions = table.rows if readable else table.replayed, table.log.versions()
     history = [read(version) for version in versions]
 
-    judge.compact(table, "--rewrite-all", delta_rs_reads=readable)
+    job = judge.compact(table, "--rewrite-all", delta_rs_reads=readable)["job"]
 
     assert table.outputs() == table.adds()
     assert [read(version) for version in versions] == history
     judge.leaves_alone(table)
+    copy = Delta(Disk(shutil.copytree(table.location, tmp_path / "undone")))
+    check_rollback_and_checkpoint(DeltaUpkeep(sinter, copy), job, history[-1], readable)
     if writable:
         append_a_row_again(table)
         table.load().create_checkpoint()

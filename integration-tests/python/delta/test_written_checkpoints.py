@@ -1,0 +1,199 @@
+"""The checkpoints of `rewrite-manifests` must stand in for all the commits before them."""
+
+import json
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from deltalake import CommitProperties, Transaction
+
+from harness.delta import events
+from harness.delta_craft import domain, features, now_ms, removal, versions
+from harness.delta_log import identity
+from harness.delta_replay import rows_of
+from harness.delta_upkeep import DeltaUpkeep, as_delta_rs_sees, drop_commits, let_pass, names
+from harness.live_delta import ROW_TRACKING
+from harness.sweeper import days
+
+HINT = "_delta_log/_last_checkpoint"
+STRUCT_ONLY = {
+    "delta.checkpoint.writeStatsAsJson": "false",
+    "delta.checkpoint.writeStatsAsStruct": "true",
+}
+
+
+@pytest.fixture
+def upkeep(sinter, table):
+    return DeltaUpkeep(sinter, table)
+
+
+def actions_in(path):
+    """Those of a checkpoint and of its sidecars, by their kind."""
+    found = {}
+    for row in pq.read_table(path).to_pylist(maps_as_pydicts="strict"):
+        [(kind, body)] = [(kind, body) for kind, body in row.items() if body is not None]
+        found.setdefault(kind, []).append(body)
+    for sidecar in found.get("sidecar", []):
+        for kind, bodies in actions_in(path.parent / "_sidecars" / sidecar["path"]).items():
+            found.setdefault(kind, []).extend(bodies)
+    return found
+
+
+@pytest.fixture
+def replace_log(table, upkeep, folder):
+    """Checkpoints, drops the earlier commits, and returns the checkpoint's actions."""
+
+    def run():
+        version, seen, rows = table.log.version(), as_delta_rs_sees(table), table.rows()
+
+        path = folder / upkeep.name_of(upkeep.checkpoint()["checkpoint"])
+
+        drop_commits(table, before=version)
+        assert json.loads(table.store.read(HINT))["version"] == version
+        assert as_delta_rs_sees(table) == seen
+        assert table.rows() == rows
+        return actions_in(path)
+
+    return run
+
+
+def check_append(table):
+    rows = table.rows()
+    table.append(events([100]))
+    assert sorted(table.rows()) == sorted(rows + rows_of(events([100])))
+
+
+def test_a_plain_table_with_application_transactions(table, upkeep, replace_log):
+    table.append(events([30]), partition_by=["part"], name="events", description="All of them")
+    for key, (application, number) in enumerate([("loader", 7), ("other", 1), ("loader", 8)]):
+        marks = CommitProperties(app_transactions=[Transaction(application, number)])
+        table.append(events([key]), commit_properties=marks)
+    upkeep.compact()
+    stamps = table.store.stamps()
+    assert upkeep.run("rewrite-manifests", "--dry-run")["outcome"] == "dry-run"
+    assert table.store.stamps() == stamps
+
+    actions = replace_log()
+
+    assert [*map(table.load().transaction_version, ["loader", "other"])] == [8, 1]
+    assert json.loads(table.store.read(HINT))["size"] == sum(map(len, actions.values()))
+    upkeep.keeps_all("rewrite-manifests")
+    check_append(table)
+    upkeep.compact()
+    replace_log()
+    assert table.load().transaction_version("loader") == 8
+
+
+def test_a_legacy_table_with_a_change_feed_and_a_constraint(table, replace_log):
+    table.fill({"delta.enableChangeDataFeed": "true"})
+    table.load().alter.add_constraint({"natural": "id >= 0"})
+    table.load().delete("id = 1")
+
+    actions = replace_log()
+
+    assert actions.keys() == {"protocol", "metaData", "add", "remove"}
+    [protocol] = actions["protocol"]
+    assert protocol == versions(1, 4) | {"readerFeatures": None, "writerFeatures": None}
+    check_append(table)
+    with pytest.raises(Exception, match=r"(?i)invalid data"):
+        table.append(events([-1]))
+
+
+@pytest.mark.parametrize(
+    ("protocol", "properties"),
+    [
+        (versions(1, 1), {}),
+        (versions(2, 5), {"delta.columnMapping.mode": "name"}),
+        (versions(2, 6), {"delta.columnMapping.mode": "id"}),
+        (features("v2Checkpoint"), {"delta.checkpointPolicy": "v2"}),
+    ],
+    ids=["writer-1", "mapped-by-name", "mapped-by-id", "v2"],
+)
+def test_a_protocol(table, craft, upkeep, replace_log, protocol, properties):
+    craft.commit(removal(craft.fill(protocol, properties)[0]))
+    upkeep.compact("--where=part = 1")
+
+    actions = replace_log()
+
+    marks = [mark["version"] for mark in actions.get("checkpointMetadata", [])]
+    assert marks == ([3] if "delta.checkpointPolicy" in properties else [])
+    # delta-rs writes to no table with identity columns, which that version implies.
+    if protocol["minWriterVersion"] != 6:
+        check_append(table)
+
+
+def test_vectors_row_ids_tags_and_domains(table, craft, upkeep, replace_log):
+    protocol = features("deletionVectors", "rowTracking", "domainMetadata", "inCommitTimestamp")
+    files = craft.fill(protocol, ROW_TRACKING | {"delta.enableInCommitTimestamps": "true"})
+    [first] = craft.delete((files[0], [0]))
+    craft.delete((first, [0, 1]), (files[1], [0]), prefix="ab")
+    craft.delete((files[2], [0]), kind="i")
+    craft.add(craft.file({"id": [30]}, part=None) | {"tags": {"INSERTION_TIME": "1"}})
+    craft.commit(domain("com.example.kept", {"offset": 7}), gone := domain("com.example.gone", {}))
+    tomorrow = now_ms() + 86_400_000
+    craft.commit({"domainMetadata": gone["domainMetadata"] | {"removed": True}}, timestamp=tomorrow)
+    state = table.log.state()
+
+    actions = replace_log()
+
+    assert {identity(add) for add in actions["add"]} == state.files.keys()
+    for add in actions["add"]:
+        logged = state.files[identity(add)]
+        for key in ("baseRowId", "defaultRowCommitVersion", "tags", "partitionValues", "stats"):
+            assert add[key] == logged.get(key)
+    assert {*map(identity, actions["remove"])} == {*map(identity, [first, *files[:3]])}
+    live = {each["domain"]: each for each in actions["domainMetadata"] if not each["removed"]}
+    assert live == {name: state.domains[name] for name in ("delta.rowTracking", "com.example.kept")}
+    upkeep.compact()
+    commit = table.log.commit(8)
+    assert min(add["baseRowId"] for add in commit.all("add")) == state.high_water_mark + 1
+    assert commit.info["inCommitTimestamp"] == tomorrow + 1
+
+
+@pytest.mark.parametrize("properties", [{}, STRUCT_ONLY], ids=["as-json", "as-struct"])
+def test_statistics_come_through_another_writers_checkpoint(table, replace_log, properties):
+    def append(key):
+        columns = {
+            "id": [key, None],
+            "text": [f"é{key}", "z" * 50],
+            "amount": [Decimal("1234567890.12"), Decimal(key)],
+            "ts": [datetime(2025, 1, 2, 3, 4, key, 6000, UTC), None],
+            "nested": [{"ratio": key / 3}, None],
+            "day": pa.array([date(2025, 1, key), None]),
+        }
+        table.append(columns, partition_by=["day"], configuration=properties)
+
+    append(1)
+    table.load().create_checkpoint()
+    append(2)
+
+    replace_log()
+
+    least = [file["min.id"] for file in as_delta_rs_sees(table)["files"]]
+    assert sorted(filter(None, least)) == [1, 2]
+    assert len(table.rows(where="id = 1")) == 1
+
+
+def test_tombstones_stay_for_the_retention(table, craft, replace_log):
+    old, young, *_ = craft.fill(versions(1, 2))
+    craft.commit(removal(old))
+    let_pass(table, days(2))
+    craft.commit(removal(young))
+    craft.commit()
+    let_pass(table, days(6))
+
+    actions = replace_log()
+
+    assert names(actions["remove"]) == names([young])
+    assert set(table.load().vacuum(full=True)) == names([old])
+
+
+def test_a_table_without_files(table, craft, replace_log):
+    craft.create(versions(1, 2))
+    craft.commit()
+
+    assert replace_log().keys() == {"protocol", "metaData"}
+
+    check_append(table)

@@ -1,0 +1,319 @@
+"""Rollback, expiry and orphan removal on plain Parquet folders."""
+
+import json
+import shutil
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+
+from harness.delta_store import Disk
+from harness.folder import state
+from harness.folder_readers import bag, check_complete_folder, check_readers, in_pyarrow
+from harness.sweeper import Sweeper, age_files, days, up_to_now
+
+
+@pytest.fixture
+def upkeep(sinter, folder):
+    return Sweeper(sinter, Disk(folder.path.parent), str(folder.path))
+
+
+def let_pass(folder, age):
+    """Makes all that was published that much older. A source's time is part of its identity."""
+    for number in folder.versions():
+        version = folder.version(number)
+        earlier = datetime.fromisoformat(version["published_at"]) - age
+        folder.version_file(number).write_text(
+            json.dumps(version | {"published_at": earlier.isoformat()})
+        )
+    age_files(folder.output.rglob("*"), age)
+
+
+def merge(folder, *flags):
+    """The id of a job that must publish."""
+    report = folder.compact(*flags).report()
+    assert report["outcome"] == "committed"
+    return report["job"]
+
+
+def grow(folder, versions, *flags):
+    """Each version has one output, which replaces that of the last. Returns their paths."""
+    outputs = []
+    for _ in range(versions):
+        folder.add("part=a", files=2)
+        merge(folder, *flags)
+        outputs += folder.outputs()
+    return outputs
+
+
+def roll_back(folder, upkeep, job, *flags):
+    sources, versions = state(folder.path), folder.versions()
+    report = upkeep.run("rollback", *flags)
+    assert (report["outcome"], report["rolled_back"]) == ("done", job)
+    assert folder.versions() == [*versions, versions[-1] + 1]
+    assert state(folder.path) == sources
+
+
+def names(upkeep, *paths):
+    return {upkeep.name_of(str(path)) for path in paths}
+
+
+def test_rolling_back_the_first_version_lists_the_sources(folder, upkeep):
+    sources = folder.add("part=a", "part=b")
+    job = merge(folder)
+    before = state(folder.output)
+    assert upkeep.run("rollback", "--dry-run")["outcome"] == "dry-run"
+    assert state(folder.output) == before
+
+    roll_back(folder, upkeep, job)
+
+    assert (upkeep.report["files_restored"], upkeep.report["files_removed"]) == (6, 2)
+    assert folder.files() == sorted(map(str, sources))
+    check_readers(folder)
+    upkeep.keeps_all("rollback")
+    merge(folder)
+    check_readers(folder)
+
+
+def test_a_rollback_keeps_later_arrivals(folder, upkeep):
+    [output] = grow(folder, 1)
+    sources = folder.add("part=a", "part=b", files=2)
+    job = merge(folder, "--commit-every=1")
+    folder.add("part=c")
+    lone = folder.add("part=d", files=1)
+    merge(folder, "--as-folder")
+    [later] = [path for path in folder.outputs() if "/part=c/" in path]
+
+    roll_back(folder, upkeep, job, "--job", job[:8])
+
+    assert folder.files() == sorted([output, later, *map(str, sources + lone)])
+    check_readers(folder)
+
+
+def test_rolling_back_a_rebuild_brings_dropped_rows_back(folder, upkeep):
+    sources = folder.add("part=a")
+    merge(folder)
+    sources[0].unlink()
+    job = merge(folder, "--rebuild", "--drop-missing")
+
+    roll_back(folder, upkeep, job)
+
+    assert folder.version(3)["files"] == folder.version(1)["files"]
+    check_readers(folder)
+    assert sources[0].name in folder.refusal()
+
+
+def test_a_rebuild_that_another_version_follows_stays(folder, upkeep):
+    sources = folder.add("part=a")
+    merge(folder)
+    sources[0].unlink()
+    job = merge(folder, "--rebuild", "--drop-missing")
+    folder.add("part=b")
+    merge(folder)
+
+    assert "rebuil" in upkeep.refusal("rollback", "--job", job)
+
+
+def test_undoing_the_rebuild_that_took_a_restored_source_in_doubles_nothing(folder, upkeep):
+    source, _ = folder.add("part=a", files=2)
+    merge(folder)
+    content = source.read_bytes()
+    source.unlink()
+    merge(folder, "--rebuild")
+    source.write_bytes(content)
+    job = merge(folder, "--rebuild")
+
+    roll_back(folder, upkeep, job, "--job", job)
+
+    assert bag(in_pyarrow(folder.files()).to_pylist()) == bag(folder.rows)
+
+
+def test_a_rollback_needs_its_inputs_and_its_outputs(folder, upkeep):
+    folder.add("part=a")
+    first = merge(folder)
+    [output] = map(Path, folder.outputs())
+    source, _ = folder.add("part=a", files=2)
+    merge(folder)
+
+    assert "live" in upkeep.refusal("rollback", "--job", first)
+    for path in (source, output):
+        aside = path.rename(folder.path.with_name("aside"))
+        assert path.name in upkeep.refusal("rollback")
+        aside.rename(path)
+    source.write_bytes(source.read_bytes()[::-1])
+    assert source.name in upkeep.refusal("rollback")
+
+
+def test_versions_expire_a_week_after_they_were_superseded(folder, upkeep):
+    first, _ = grow(folder, 2, "--as-folder")
+    rows = list(folder.rows)
+    let_pass(folder, days(2))
+    grow(folder, 1, "--as-folder")
+    upkeep.keeps_all("expire")
+    let_pass(folder, days(6))
+    complete = [path for path in (folder.output / "folders/1").rglob("*") if path.is_file()]
+
+    assert upkeep.sweep("expire") == names(upkeep, folder.version_file(1), first, *complete)
+
+    assert upkeep.report["expired_snapshots"] == 1
+    check_readers(folder)
+    assert bag(in_pyarrow(folder.paths_in(folder.version(2))).to_pylist()) == bag(rows)
+    check_complete_folder(folder.output / "folders/2", bag(rows))
+    upkeep.keeps_all("expire")
+    upkeep.keeps_all("rewrite-manifests")
+    assert "--allow-recent" in upkeep.refusal("expire", "--older-than=2d", code=2)
+
+
+def test_the_newest_complete_folder_and_shared_outputs_stay(folder, upkeep):
+    folder.add("part=b")
+    grow(folder, 1, "--as-folder")
+    rows = list(folder.rows)
+    grow(folder, 2)
+    let_pass(folder, days(30))
+
+    assert names(upkeep, folder.version_file(2)) < upkeep.sweep("expire")
+
+    upkeep.keeps_all("remove-orphans")
+    check_complete_folder(folder.output / "folders/1", bag(rows))
+    assert "expired" in upkeep.refusal("rollback")
+    grow(folder, 1)
+    assert folder.versions()[-1] == 4
+    check_readers(folder)
+
+
+def test_pinned_and_retained_versions_stay(folder, upkeep):
+    outputs = grow(folder, 4)
+    let_pass(folder, days(30))
+
+    assert "99" in upkeep.refusal("expire", "--pin=99")
+    assert upkeep.sweep("expire", "--pin=2") == names(upkeep, folder.version_file(1), outputs[0])
+    gone = upkeep.sweep("expire", "--retain-last=2")
+
+    assert gone == names(upkeep, folder.version_file(2), outputs[1])
+
+
+def test_expiry_keeps_what_a_rollback_has_listed_again(folder, upkeep):
+    _, undone = grow(folder, 2)
+    upkeep.run("rollback")
+    let_pass(folder, days(30))
+
+    gone = upkeep.sweep("expire")
+
+    assert gone == names(upkeep, folder.version_file(1), folder.version_file(2), undone)
+    check_readers(folder)
+
+
+def test_orphans_are_old_outputs_that_no_version_lists(folder, upkeep):
+    folder.add("part=a b", "part=a%3Ab", "_key=1")
+    grow(folder, 2)
+    stray = "events_sinter/data/part=a%3Ab/sinter-lost/0/00000.parquet"
+    for name in (stray, "events_sinter/notes.txt", "events_sinter/data/x.txt", "events/notes.txt"):
+        upkeep.store.write(name, b"stray")
+    age_files([folder.path / "notes.txt"], days(30))
+    let_pass(folder, days(2))
+    upkeep.store.write("events_sinter/data/sinter-young/0/00000.parquet", b"young")
+    let_pass(folder, days(2))
+
+    assert upkeep.sweep("remove-orphans") == {stray}
+
+
+def test_damaged_or_lost_versions_stop_orphan_removal(folder, upkeep):
+    grow(folder, 2)
+    command = ["remove-orphans", *up_to_now(), "--max-delete-share=1"]
+
+    folder.version_file(1).write_text("{")
+    assert folder.version_file(1).name in upkeep.refusal(*command)
+
+    shutil.rmtree(folder.output / "_versions")
+    assert "versions" in upkeep.refusal(*command)
+
+
+def test_sources_go_only_with_the_flag_and_the_folder_goes_on(folder, upkeep):
+    merged = folder.add("part=a", "part=b")
+    folder.add("part=lone", files=1)
+    merge(folder)
+    let_pass(folder, days(2))
+    folder.add("part=young")
+    merge(folder)
+    folder.add("part=new")
+    let_pass(folder, days(6))
+    upkeep.keeps_all("expire")
+
+    assert upkeep.sweep("expire", "--delete-sources") == names(upkeep, *merged)
+
+    assert (upkeep.kinds(), folder.versions()) == ({"source": 6}, [1, 2, 3])
+    upkeep.keeps_all("expire", "--delete-sources")
+    folder.add("part=a", files=2)
+    merge(folder)
+    check_readers(folder)
+    folder.check_settled()
+
+
+def test_sources_stay_that_the_oldest_kept_version_has_not_merged(folder, upkeep):
+    folder.add("part=a", files=1)
+    others = folder.add("part=b")
+    merge(folder)
+    folder.add("part=a", files=1)
+    merge(folder)
+    let_pass(folder, days(30))
+
+    assert upkeep.sweep("expire", "--delete-sources", "--pin=1") == names(upkeep, *others)
+
+
+def test_an_overwritten_source_counts_from_its_own_merge(folder, upkeep):
+    overwritten, other = folder.add("part=a", files=2)
+    merge(folder)
+    let_pass(folder, days(30))
+    folder.write(f"part=a/{overwritten.name}")
+    merge(folder, "--rebuild")
+
+    assert upkeep.sweep("expire", "--delete-sources") <= names(upkeep, other)
+
+
+def test_a_changed_source_stays(folder, upkeep):
+    changed, *others = folder.add("part=a")
+    merge(folder)
+    let_pass(folder, days(30))
+    age_files([changed], days(30))
+
+    gone = upkeep.sweep("expire", "--delete-sources")
+
+    assert gone == names(upkeep, *others)
+    merge(folder, "--rebuild")
+    check_readers(folder)
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(b"PAR1")])
+def test_no_source_goes_while_an_output_is_missing_or_cut_short(folder, upkeep, harm):
+    [output] = grow(folder, 1)
+    let_pass(folder, days(30))
+    harm(Path(output))
+
+    assert "00000.parquet" in upkeep.refusal("expire", "--delete-sources")
+
+
+def test_nothing_drops_the_only_copy_of_rows(folder, upkeep):
+    grow(folder, 1)
+    upkeep.sweep("expire", "--delete-sources", *up_to_now())
+    upkeep.refusal("rollback")
+    later, _ = folder.add("part=a", files=2)
+    merge(folder)
+    later.unlink()
+
+    assert "part=a" in folder.refusal("--rebuild", "--drop-missing")
+
+    merge(folder, "--rebuild")
+    check_readers(folder)
+
+
+def test_a_new_file_under_a_deleted_sources_name_is_taken_in_by_a_rebuild(folder, upkeep):
+    source, _ = folder.add("part=a", files=2)
+    merge(folder)
+    upkeep.sweep("expire", "--delete-sources", *up_to_now())
+    folder.write(f"part=a/{source.name}")
+
+    upkeep.keeps_all("expire", "--delete-sources")
+    assert source.name in folder.refusal()
+    merge(folder, "--rebuild")
+
+    check_readers(folder)
