@@ -32,7 +32,7 @@ impl Lane {
             runner.share(shared);
             while let Some(effect) = queue.recv().await {
                 let event = if let Some(guard) = &mut guard
-                    && let Err(error) = guard.before(&effect, runner.open_table()).await
+                    && let Err(error) = guard.before(&effect, runner.table_for(&effect).await).await
                 {
                     Some(Event::Failed(error))
                 } else {

@@ -81,7 +81,7 @@ impl<'a> Guard<'a> {
     pub(crate) async fn before(&mut self, effect: &Effect, table: Option<Arc<dyn Table>>) -> Result<()> {
         match effect {
             Effect::Plan if self.is_chore => {
-                self.heed_rollback(self.table.clone()).await;
+                self.heed_rollback(table).await;
                 if self.leader.peek(|scheduler, now_ms| scheduler.is_stopped(now_ms, &self.key)) {
                     return Err(Error::invalid("the table was paused"));
                 }

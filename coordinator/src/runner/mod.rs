@@ -79,6 +79,12 @@ impl Runner {
         self.table = table;
     }
 
+    /// A chore's one effect finds no table open yet. If that fails here, the effect says why.
+    pub(crate) async fn table_for(&mut self, effect: &Effect) -> Option<Arc<dyn Table>> {
+        let is_chore = matches!(effect, Effect::Plan) && self.request.chore().is_some();
+        if is_chore { self.table().await.ok() } else { self.open_table() }
+    }
+
     pub(crate) fn open_table(&self) -> Option<Arc<dyn Table>> {
         self.table.clone()
     }

@@ -132,9 +132,8 @@ impl Undo {
         let read = |(path, own): (String, Vector)| async move {
             let read =
                 vector::read(&table.0.log.storage, &path, &paths::vector(&table.0.root, &path, &own)?).await;
-            read.map(drop).map_err(|error| match error.is_retryable() {
-                true => error,
-                false => refusal(job, format!("a deletion vector is missing or damaged: {error}")),
+            read.map(drop).map_err(|error| {
+                refusal(job, format!("a deletion vector is missing or damaged, or out of reach: {error}"))
             })
         };
         let vectors: Vec<_> = self.inputs.iter().filter_map(with_vector).collect();
