@@ -39,7 +39,7 @@ class SparkLoop:
         self.pool = ThreadPoolExecutor(len(tables))
         self.loops: list[Future[None]] = []
         self.seconds: list[float] = []
-        self.failures: list[str] = []
+        self.failures: Counter[str] = Counter()
         self.behind: list[str] = []
 
     def run(self, clock: Clock) -> None:
@@ -50,11 +50,12 @@ class SparkLoop:
         for loop in self.loops:
             loop.result()
         self.pool.shutdown()
-        calls = f"{len(self.failures)} of {len(self.seconds)} failed"
+        calls = f"{self.failures.total()} of {len(self.seconds)} failed"
+        causes = [f"{count} in {cause}" for cause, count in self.failures.most_common()]
         return [
             Check(
                 "Calls of `rewrite_data_files` succeed",
-                with_examples(f"{calls}; the longest took {max(self.seconds):.0f} s", self.failures),
+                with_examples(f"{calls}; the longest took {max(self.seconds):.0f} s", causes),
                 not self.failures,
             ),
             Check(
@@ -65,6 +66,7 @@ class SparkLoop:
         ]
 
     def _keep(self, table: Table, clock: Clock) -> None:
+        self.lake.spark.sparkContext.setLocalProperty("spark.scheduler.pool", table.name)
         try:
             with self.lake.time_limit(clock.scale.seconds + SETTLE_SECONDS):
                 for _ in clock.ticks(LOOK_SECONDS):
@@ -80,7 +82,7 @@ class SparkLoop:
         except Py4JJavaError as error:
             if CANCELLED in str(error):
                 raise
-            self.failures.append(cause(error))
+            self.failures[f"{table.name}: {cause(error).partition(':')[0]}"] += 1
         finally:
             self.seconds.append(time.monotonic() - start)
 

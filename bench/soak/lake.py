@@ -34,6 +34,7 @@ SETTINGS = FOR_SMALL_TABLES | {
     "spark.driver.memory": "12g",
     "spark.hadoop.fs.file.impl": "soak.PlainFileSystem",
     "spark.master": f"local[{THREADS}]",
+    "spark.scheduler.mode": "FAIR",
     "spark.sql.leafNodeDefaultParallelism": "1",
     "spark.sql.streaming.checkpointFileManagerClass": (
         "org.apache.spark.sql.execution.streaming.FileSystemBasedCheckpointFileManager"

@@ -41,7 +41,10 @@ class Clock:
 
 
 def cause(error: Py4JJavaError) -> str:
-    return str(error.java_exception.toString())[:300]
+    root = error.java_exception
+    while root.getCause() is not None:
+        root = root.getCause()
+    return str(root.toString())[:300]
 
 
 def write_with_java(lake: Lake, table: Table, clock: Clock, phase: float) -> None:
