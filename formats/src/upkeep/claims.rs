@@ -93,7 +93,7 @@ impl Home {
     }
 
     async fn mark(&self, stem: &str, marker: Marker) -> Result<Claim> {
-        let (name, renewed_ms) = (format!("{JOBS}/{stem}.json"), Arc::new(AtomicI64::new(marker.renewed_ms)));
+        let (name, renewed_ms) = (format!("{JOBS}/{stem}"), Arc::new(AtomicI64::new(marker.renewed_ms)));
         let last_ms = renewed_ms.clone();
         let url = self.write(&name, &marker).await?;
         let (home, (release, mut released)) = (self.clone(), oneshot::channel());

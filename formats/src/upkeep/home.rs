@@ -13,7 +13,7 @@ use crate::numbered::READS_IN_FLIGHT;
 const FOLDER: &str = "_sinter";
 /// The newest format of the notes that this build writes and understands.
 const FORMAT: u32 = 1;
-const ROLLBACK: &str = "rollback.json";
+const ROLLBACK: &str = "rollback";
 
 /// Where a table's notes are.
 #[derive(Clone)]
@@ -54,6 +54,12 @@ fn parse<T: DeserializeOwned>(url: &str, bytes: &[u8]) -> Result<T> {
     }
 }
 
+/// A note's name has no extension, since table buckets refuse any but Iceberg's own. Half-written files
+/// and checksums have one.
+fn is_plain(name: &str) -> bool {
+    name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+}
+
 impl Home {
     pub(crate) fn new(storage: &Storage, parent: &str) -> Self {
         Self { storage: storage.clone(), folder: format!("{parent}/{FOLDER}") }
@@ -61,6 +67,7 @@ impl Home {
 
     /// Returns where it is.
     pub(crate) async fn write(&self, name: &str, content: &(impl Serialize + Sync)) -> Result<String> {
+        debug_assert!(name.split('/').all(is_plain), "{name}");
         let url = format!("{}/{name}", self.folder);
         let bytes = serde_json::to_vec(&Stored { format: FORMAT, content }).map_err(Error::invalid)?;
         self.storage.put(&url, bytes.into()).await.map(|()| url)
@@ -77,7 +84,7 @@ impl Home {
     pub(crate) async fn read_all<T: DeserializeOwned + Send>(&self, kind: &str) -> Result<Vec<Note<T>>> {
         let folder = format!("{}/{kind}", self.folder);
         let mut files = self.storage.list(&folder, None).await?;
-        files.retain(|file| file.path.ends_with(".json"));
+        files.retain(|file| is_plain(&file.path));
         let read = |file: Listed| {
             let url = format!("{folder}/{}", file.path);
             async move {

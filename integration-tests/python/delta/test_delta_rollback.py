@@ -32,7 +32,7 @@ def test_later_appends_are_kept(table, upkeep):
 
     assert (report["files_restored"], report["files_removed"]) == (6, 2)
     assert table.rows() == rows_of(events(range(32)))
-    assert "_sinter/rollback.json" in table.store.stamps()
+    assert "_sinter/rollback" in table.store.stamps()
     upkeep.keeps_all("rollback")
     table.load().delete("id < 10")
     upkeep.compact()

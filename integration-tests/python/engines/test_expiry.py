@@ -205,7 +205,7 @@ def test_orphan_removal_keeps_more_than_spark_only_for_its_reasons(table, sinter
     entries.close()
     running, lapsed = str(uuid.uuid4()), str(uuid.uuid4())
     for job, minutes in ((running, 1), (lapsed, 20)):
-        marker = plant(metadata / f"_sinter/jobs/{job}.json")
+        marker = plant(metadata / f"_sinter/jobs/{job}")
         renewed = int((time.time() - 60 * minutes) * 1000)
         content = {"format": 1, "job": job, "base": head(table), "renewed_ms": renewed}
         marker.write_text(json.dumps(content))

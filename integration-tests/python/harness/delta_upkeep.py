@@ -122,7 +122,7 @@ class DeltaUpkeep(Sweeper):
         assert [*map(as_it_was, restored)] == [*map(as_it_was, sorted(inputs, key=file_name))]
         assert not any(add["dataChange"] for add in restored)
         assert self.table.replayed() == self.table.replayed(version)
-        stamps.pop("_sinter/rollback.json", None)
+        stamps.pop("_sinter/rollback", None)
         assert self.store.stamps().items() >= stamps.items()
         return report
 

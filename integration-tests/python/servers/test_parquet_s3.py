@@ -168,6 +168,7 @@ def test_the_loser_of_a_race_replaces_no_version_and_leaves_nothing(folder, held
 
     with held(PUBLISH) as (loser, publish):
         lost = folder.objects(f"{folder.output}/data/")
+        lost |= folder.objects(f"{folder.output}/_sinter/jobs/")
         folder.add("part=a", files=1)
         folder.compact().report()
         won = {url: tag for url, tag in folder.objects(folder.output).items() if url not in lost}

@@ -8,6 +8,7 @@ from pyiceberg.catalog.rest import RestCatalog
 
 from harness.catalog_table import CatalogTable, flags, live_paths
 from harness.servers import ACCESS_KEY, BUCKET, REGION, SECRET_KEY
+from harness.upkeep_lake import until_now
 
 
 @pytest.fixture
@@ -43,6 +44,20 @@ def test_keys_in_the_environment(seaweedfs, catalog, signing, sinter):
     sinter.variables = seaweedfs.s3.variables
 
     table.check_compacted(sinter.compact(table.name, *flags("catalog", signing)))
+
+
+def test_a_table_bucket_takes_the_name_of_every_note(seaweedfs, catalog, signing, sinter):
+    table = CatalogTable(catalog)
+    sinter.variables = seaweedfs.s3.variables
+    where = [table.name, *flags("catalog", signing), "--json"]
+    job = sinter.compact(table.name, *flags("catalog", signing)).report()["job"]
+
+    undone = sinter.run("rollback", *where, "--job", job).report()
+    expired = sinter.run("expire", *where, *until_now()).report()
+
+    assert (undone["outcome"], expired["outcome"]) == ("committed", "committed")
+    assert len(table.load().snapshots()) == 1
+    table.check_rows(table.load())
 
 
 def test_a_wrong_signature(seaweedfs, catalog, signing, sinter):

@@ -59,7 +59,7 @@ pub(super) async fn expire(table: &IcebergTable, errand: &Errand) -> Result<Upke
         let pending =
             Pending { table_uuid: metadata.uuid().map(str::to_owned), snapshots: ids.clone(), files };
         if !pending.files.is_empty() {
-            spent.push(home.write(&format!("{EXPIRING}/{}.json", Uuid::new_v4().simple()), &pending).await?);
+            spent.push(home.write(&format!("{EXPIRING}/{}", Uuid::new_v4().simple()), &pending).await?);
         }
         files = pending.files;
         loaded =
