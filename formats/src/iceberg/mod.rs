@@ -47,7 +47,7 @@ struct Shared {
     /// Of the first metadata that was loaded.
     uuid: std::sync::OnceLock<String>,
     /// Of the last.
-    metadata_folder: Mutex<Option<String>>,
+    notes_folder: Mutex<Option<String>>,
 }
 
 impl IcebergTable {
@@ -65,7 +65,7 @@ impl IcebergTable {
         Self(Arc::new(Shared {
             name,
             address: address.clone(),
-            metadata_folder: Mutex::default(),
+            notes_folder: Mutex::default(),
             branch: branch.unwrap_or(MAIN).to_owned(),
             storage: storage.clone(),
             catalog,
@@ -83,8 +83,8 @@ impl IcebergTable {
                 format!("{} was dropped and created again during the job; run it again", self.0.name),
             )),
             _ => {
-                let folder = properties::metadata_folder(&loaded.metadata);
-                *self.0.metadata_folder.lock().unwrap_or_else(PoisonError::into_inner) = Some(folder);
+                let folder = properties::notes_folder(&loaded.metadata);
+                *self.0.notes_folder.lock().unwrap_or_else(PoisonError::into_inner) = Some(folder);
                 Ok(loaded)
             }
         }

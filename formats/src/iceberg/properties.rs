@@ -160,7 +160,16 @@ pub(super) fn data_path(metadata: &Metadata) -> Setting<String> {
 }
 
 pub(super) fn metadata_folder(metadata: &Metadata) -> String {
-    let default = format!("{}/metadata", metadata.location);
+    metadata_path_or(metadata, "metadata")
+}
+
+/// Where Sinter's own folder is. Table buckets allow no folder inside `metadata`.
+pub(super) fn notes_folder(metadata: &Metadata) -> String {
+    metadata_path_or(metadata, "data")
+}
+
+fn metadata_path_or(metadata: &Metadata, folder: &str) -> String {
+    let default = format!("{}/{folder}", metadata.location);
     setting(&metadata.properties, "", &["write.metadata.path"], &default)
         .value
         .trim_end_matches('/')

@@ -46,8 +46,7 @@ impl Errand {
         self.check_wanted()?;
         let (at, stage) =
             (DateTime::from_timestamp_millis(self.now_ms).unwrap_or_default(), self.request.chore().name());
-        let name =
-            format!("deleted/{}-{stage}-{}", at.format("%Y%m%dT%H%M%SZ"), Uuid::new_v4().simple());
+        let name = format!("deleted/{}-{stage}-{}", at.format("%Y%m%dT%H%M%SZ"), Uuid::new_v4().simple());
         let mut record = Record {
             stage,
             job: self.job.to_string(),

@@ -257,7 +257,7 @@ def test_a_recorded_commit_is_not_sent_again_once_its_files_were_taken_for_orpha
     commit.wait()
     leader.kill()
     commit.drop()
-    [marker] = table.folder.glob("metadata/_sinter/jobs/*")
+    [marker] = table.folder.glob("data/_sinter/jobs/*")
     marker.write_text(json.dumps(json.loads(marker.read_text()) | {"renewed_ms": 0}))
     flags = ["--older-than=0s", "--allow-recent", "--json"]
     replace(sinter, home=leader.log.parent).run("remove-orphans", table.name, *flags).report()

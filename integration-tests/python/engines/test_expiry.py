@@ -205,7 +205,7 @@ def test_orphan_removal_keeps_more_than_spark_only_for_its_reasons(table, sinter
     entries.close()
     running, lapsed = str(uuid.uuid4()), str(uuid.uuid4())
     for job, minutes in ((running, 1), (lapsed, 20)):
-        marker = plant(metadata / f"_sinter/jobs/{job}")
+        marker = plant(data / f"_sinter/jobs/{job}")
         renewed = int((time.time() - 60 * minutes) * 1000)
         content = {"format": 1, "job": job, "base": head(table), "renewed_ms": renewed}
         marker.write_text(json.dumps(content))
@@ -276,7 +276,7 @@ def test_expiry_through_a_catalog_whose_commit_is_beaten_or_unanswered(table, ca
         metadata = table.metadata()
         assert (snapshot_ids(metadata), list(metadata["refs"])) == ({*snapshots}, ["main"])
         assert needed & stored(table.folder).keys() == check_whole(table)
-        assert not list(table.folder.glob("metadata/_sinter/expiring/*"))
+        assert not list(table.folder.glob("data/_sinter/expiring/*"))
 
     # A writer goes back to the snapshot that was about to expire.
     with rewound(table.folder):

@@ -55,7 +55,7 @@ def test_a_table_bucket_takes_the_name_of_every_note(seaweedfs, catalog, signing
     undone = sinter.run("rollback", *where, "--job", job).report()
     expired = sinter.run("expire", *where, *until_now()).report()
 
-    assert (undone["outcome"], expired["outcome"]) == ("committed", "committed")
+    assert (undone["outcome"], expired["outcome"]) == ("done", "done")
     assert len(table.load().snapshots()) == 1
     table.check_rows(table.load())
 

@@ -21,7 +21,7 @@ use sinter_proto::UpkeepReport;
 use super::IcebergTable;
 use super::catalog::Loaded;
 use super::model::MAIN;
-use super::properties::metadata_folder;
+use super::properties::notes_folder;
 use crate::{Errand, Home, Upkeep};
 
 impl IcebergTable {
@@ -43,10 +43,10 @@ impl IcebergTable {
 #[async_trait]
 impl Upkeep for IcebergTable {
     async fn home(&self) -> Result<Home> {
-        let known = self.0.metadata_folder.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let known = self.0.notes_folder.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let folder = match known {
             Some(folder) => folder,
-            None => metadata_folder(&self.load().await?.metadata),
+            None => notes_folder(&self.load().await?.metadata),
         };
         Ok(Home::new(&self.0.storage, &folder))
     }
