@@ -188,6 +188,8 @@ def postgres() -> Iterator[Postgres]:
         server = Postgres(*free_ports(1))
         command = [program("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", str(server.port)]
         command += ["-c", "unix_socket_directories=", "-c", "fsync=off"]
+        # Spark's rewrite_data_files in a loop uses up the usual 100.
+        command += ["-c", "max_connections=2000"]
         with serving(command, folder, lambda: server.execute("SELECT 1"), signal.SIGINT, **user):
             yield server
 
