@@ -117,7 +117,7 @@ class Lake:
         """On disk, says how long ago the jobs' markers were renewed, and their files written."""
         now = datetime.now(UTC)
         for path in self.files(MARKERS):
-            if path.endswith(".json"):
+            if "." not in path.rpartition("/")[2]:
                 renewal = {"renewed_ms": int(1000 * (now - renewed).timestamp())}
                 self.put(path, json.dumps(json.loads(self.get(path)) | renewal).encode())
             os.utime(path, ((now - written).timestamp(),) * 2)
