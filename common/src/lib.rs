@@ -1,6 +1,7 @@
 //! What every part of Sinter shares: the words of a job as types, errors, storage, Parquet footers,
 //! delete files, gRPC and units.
 
+pub mod bounds;
 pub mod deletes;
 mod error;
 mod job;

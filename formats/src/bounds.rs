@@ -1,41 +1,15 @@
 //! Short bounds for a table's statistics.
 
-use crate::value::{Primitive, Value};
+pub(crate) use sinter_common::bounds::Side;
+use sinter_common::bounds::{shorten_bytes, shorten_text};
 
-#[derive(Clone, Copy, Eq, PartialEq)]
-pub(crate) enum Side {
-    Lower,
-    Upper,
-}
+use crate::value::{Primitive, Value};
 
 /// A bound of at most `length` characters or bytes, or `None` if there is no valid one.
 pub(crate) fn shorten(bound: &[u8], kind: Primitive, length: usize, side: Side) -> Option<Vec<u8>> {
-    /// Cuts `items`, and for an upper bound raises the last item that can be raised.
-    fn cut<T: Copy>(
-        mut items: Vec<T>,
-        length: usize,
-        side: Side,
-        next: impl Fn(T) -> Option<T>,
-    ) -> Option<Vec<T>> {
-        let was_cut = items.len() > length;
-        items.truncate(length);
-        if was_cut && side == Side::Upper {
-            let raised = std::iter::from_fn(|| items.pop()).find_map(next)?;
-            items.push(raised);
-        }
-        Some(items)
-    }
     match kind {
-        Primitive::String => {
-            let characters = std::str::from_utf8(bound).ok()?.chars().collect();
-            Some(
-                cut(characters, length, side, |c| (c..=char::MAX).nth(1))?
-                    .into_iter()
-                    .collect::<String>()
-                    .into(),
-            )
-        }
-        Primitive::Binary => cut(bound.to_vec(), length, side, |byte| byte.checked_add(1)),
+        Primitive::String => shorten_text(bound, length, side),
+        Primitive::Binary => shorten_bytes(bound, length, side),
         _ => Some(Value::from_bytes(bound, kind)?.to_bytes(kind)),
     }
 }

@@ -80,6 +80,14 @@ impl std::ops::AddAssign for BytesByWay {
         self.copied += other.copied;
         self.spliced += other.spliced;
         self.recoded += other.recoded;
+        self.remapped += other.remapped;
+    }
+}
+
+impl BytesByWay {
+    /// Of all ways.
+    pub fn total(&self) -> u64 {
+        self.copied + self.spliced + self.remapped + self.recoded
     }
 }
 

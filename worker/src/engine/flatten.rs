@@ -8,6 +8,9 @@ use arrow_schema::DataType;
 use arrow_select::filter::filter;
 use sinter_common::{Error, Result};
 
+/// An array is halved while its strings are longer than this, since each piece is copied.
+const PIECE_STRING_BYTES: usize = 4 << 20;
+
 /// One level of nesting, at the rows where its parents are not null.
 pub(super) struct Level {
     pub(super) rows: usize,
@@ -32,6 +35,16 @@ impl Flat {
         Ok(flat)
     }
 
+    /// Gives `sink` the array in order, in pieces whose strings are of a workable size.
+    pub(super) fn in_pieces(array: &ArrayRef, sink: &mut impl FnMut(&Self) -> Result<()>) -> Result<()> {
+        let (flat, rows) = (Self::new(array)?, array.len());
+        if rows <= 1 || flat.string_bytes() <= PIECE_STRING_BYTES {
+            return sink(&flat);
+        }
+        Self::in_pieces(&array.slice(0, rows / 2), sink)?;
+        Self::in_pieces(&array.slice(rows / 2, rows - rows / 2), sink)
+    }
+
     fn push(&mut self, array: &ArrayRef) -> Result<()> {
         let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0).cloned();
         let dense = match &nulls {
@@ -54,14 +67,14 @@ impl Flat {
     }
 
     /// The values of each leaf, none of them null.
-    pub(super) fn leaves(&self) -> impl Iterator<Item = &ArrayRef> {
+    fn leaves(&self) -> impl Iterator<Item = &ArrayRef> {
         self.0
             .iter()
             .filter_map(|level| if let Content::Leaf(values) = &level.content { Some(values) } else { None })
     }
 
     /// The total length of the strings and binaries.
-    pub(super) fn string_bytes(&self) -> usize {
+    fn string_bytes(&self) -> usize {
         let strings = self.leaves().filter_map(|leaf| leaf.as_binary_view_opt());
         strings.map(|strings| strings.lengths().map(|length| length as usize).sum::<usize>()).sum()
     }

@@ -11,7 +11,7 @@ use super::write::{FileWriter, OutputSpec, RowGroupWriter, Way};
 
 pub(super) fn run(attempt: &Attempt<'_>) -> Result<Report> {
     let task = attempt.task;
-    let spec = OutputSpec::new(task)?;
+    let spec = OutputSpec::new(task, attempt.budget.row_group_bytes)?;
     let sizes = task.sizes.ok_or_else(|| Error::invalid("the task has no file sizes"))?;
     let sizing = Sizing::new(sizes, spec.row_group_bytes().min(attempt.budget.row_group_bytes));
     let rewriter = Rewriter {
@@ -82,7 +82,7 @@ impl<'a> Rewriter<'a> {
         if self.sizing.ends_file(file, left) || self.sizing.ends_file_before(file, weight as f64, left) {
             self.finish_file()?;
         }
-        let mut row_group = RowGroupWriter::new(self.spec);
+        let mut row_group = RowGroupWriter::new(self.spec)?;
         self.append_wave(&mut row_group, weight, Way::Copy)?;
         self.store(row_group).map(drop)
     }
@@ -91,7 +91,7 @@ impl<'a> Rewriter<'a> {
         if self.sizing.ends_file(self.file_bytes(), self.feed.weight_left() * self.ratio(0.0, 0)) {
             self.finish_file()?;
         }
-        let (mut row_group, mut weight) = (RowGroupWriter::new(self.spec), 0);
+        let (mut row_group, mut weight) = (RowGroupWriter::new(self.spec)?, 0);
         while let Some((Way::Merge, next)) = self.feed.peek()? {
             let open = self.open_bytes(&row_group, weight);
             let ratio = self.ratio(open, weight);
@@ -132,7 +132,7 @@ impl<'a> Rewriter<'a> {
         };
         let bytes = file.append(row_group)?;
         self.bytes_by_way += bytes;
-        Ok(bytes.copied + bytes.spliced + bytes.recoded)
+        Ok(bytes.total())
     }
 
     fn finish_file(&mut self) -> Result<()> {

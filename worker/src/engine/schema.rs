@@ -46,14 +46,6 @@ pub(super) fn is_ordered(leaf: &Field) -> bool {
     !matches!(leaf.kind(), Kind::Int96 | Kind::Half | Kind::Interval | Kind::Null)
 }
 
-/// `field` in a form that the `parquet` crate can encode, with the same bytes in its pages.
-pub(super) fn encodable(field: &Field) -> Field {
-    match field.kind() {
-        Kind::Int96 | Kind::Interval => Field { kind: Kind::Fixed.into(), width: 12, ..field.clone() },
-        _ => Field { children: field.children.iter().map(encodable).collect(), ..field.clone() },
-    }
-}
-
 pub(super) fn physical_arrow_type((physical, length): (Physical, i32)) -> DataType {
     match physical {
         Physical::BOOLEAN => DataType::Boolean,

@@ -1,12 +1,41 @@
-//! Page decompression, with one Zstandard context for each thread.
+//! Page compression, with Zstandard contexts that each thread keeps.
 
 use std::cell::RefCell;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 
 use parquet::basic::Compression;
 use sinter_common::{Error, Result};
 
-thread_local!(static ZSTD: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default());
+thread_local! {
+    static ZSTD: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
+    static ZSTD_WRITER: RefCell<zstd::bulk::Compressor<'static>> = RefCell::default();
+}
+
+pub(crate) fn compress(codec: Compression, input: &[u8]) -> Result<Vec<u8>> {
+    let output = match codec {
+        Compression::UNCOMPRESSED => Ok(input.to_vec()),
+        Compression::ZSTD(level) => ZSTD_WRITER.with_borrow_mut(|zstd| {
+            zstd.set_compression_level(level.compression_level()).and_then(|()| zstd.compress(input))
+        }),
+        Compression::SNAPPY => snap::raw::Encoder::new().compress_vec(input).map_err(io::Error::from),
+        Compression::GZIP(level) => {
+            let level = flate2::Compression::new(level.compression_level());
+            let mut gzip = flate2::write::GzEncoder::new(Vec::new(), level);
+            gzip.write_all(input).and_then(|()| gzip.finish())
+        }
+        Compression::BROTLI(level) => {
+            let mut brotli = brotli::CompressorWriter::new(Vec::new(), 4096, level.compression_level(), 22);
+            brotli.write_all(input).map(|()| brotli.into_inner())
+        }
+        Compression::LZ4_RAW => Ok(lz4_flex::block::compress(input)),
+        Compression::LZ4 => {
+            let block = lz4_flex::block::compress(input);
+            Ok([&(input.len() as u32).to_be_bytes()[..], &(block.len() as u32).to_be_bytes(), &block].concat())
+        }
+        Compression::LZO => Err(io::ErrorKind::Unsupported.into()),
+    };
+    output.map_err(|cause| Error::invalid(format!("cannot compress a page: {cause}")))
+}
 
 /// Decompresses `input`, which must give exactly `size` bytes.
 pub(super) fn decompress(codec: Compression, input: &[u8], size: usize) -> Result<Vec<u8>> {

@@ -4,6 +4,6 @@
 //! trusts the sizes that a file states. Moving pages, reading tiny files quickly and refusing
 //! damaged ones all need this thin layer under it.
 
-mod codec;
+pub(super) mod codec;
 pub(super) mod page;
 pub(super) mod reader;

@@ -2,15 +2,19 @@
 
 use std::ops::Range;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use parquet::basic::{Compression, Encoding};
 use parquet::column::page::Page;
+use parquet::schema::types::ColumnDescriptor;
 use sinter_common::parquet::MAX_PAGE_BYTES;
 use sinter_common::parquet::thrift::{STRUCT, TRUE, Thrift};
 use sinter_common::units::format_size;
 use sinter_common::{Error, Result};
 
 use super::codec::decompress;
+use crate::engine::column::{count, hybrid};
+
+const BATCH_LEVELS: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum PageKind {
@@ -158,7 +162,42 @@ impl RawPage {
         }
     }
 
-    fn plain_body(&self, codec: Compression) -> Result<Bytes> {
+    /// Whether its levels are run lengths, and its values are plain or indices.
+    pub(crate) fn is_usual(&self, column: &ColumnDescriptor, has_dictionary: bool) -> bool {
+        let has_usual_levels = match self.kind {
+            PageKind::DataV1 { definition, repetition } => {
+                (definition == Encoding::RLE || column.max_def_level() == 0)
+                    && (repetition == Encoding::RLE || column.max_rep_level() == 0)
+            }
+            _ => true,
+        };
+        match self.encoding {
+            Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY => has_usual_levels && has_dictionary,
+            encoding => has_usual_levels && encoding == Encoding::PLAIN,
+        }
+    }
+
+    /// A usual data page's repetition levels, definition levels and values, decompressed.
+    pub(crate) fn parts(&self, codec: Compression, repeats: bool, has_nulls: bool) -> Result<[Bytes; 3]> {
+        let mut body = self.plain_body(codec)?;
+        let mut levels = |is_there: bool, stated: Option<usize>| {
+            let length = match stated {
+                None if is_there => body.try_get_u32_le().ok()? as usize,
+                stated => stated.unwrap_or(0),
+            };
+            (length <= body.len()).then(|| body.split_to(length))
+        };
+        // Version 1 puts the length of each before it.
+        let (repetition, definition) = match self.kind {
+            PageKind::DataV2 { repetition_bytes, definition_bytes, .. } => (Some(repetition_bytes), Some(definition_bytes)),
+            _ => (None, None),
+        };
+        let both = levels(repeats, repetition).zip(levels(has_nulls, definition));
+        let (repetition, definition) = both.ok_or_else(|| Error::invalid("a page's levels run past its end"))?;
+        Ok([repetition, definition, body])
+    }
+
+    pub(crate) fn plain_body(&self, codec: Compression) -> Result<Bytes> {
         self.check()?;
         let (levels, compressed) = match self.kind {
             PageKind::DataV2 { definition_bytes, repetition_bytes, compressed, .. } => {
@@ -207,32 +246,19 @@ impl RawPage {
         if max_repetition == 0 {
             return Ok(Some(self.values));
         }
-        // Version 2 never compresses levels, and version 1 puts their length before them.
-        let (body, start) = match self.kind {
-            PageKind::DataV2 { .. } => (self.body.clone(), 0),
-            _ => (self.plain_body(codec)?, 4),
+        let levels = match self.kind {
+            // Version 2 never compresses levels.
+            PageKind::DataV2 { repetition_bytes, .. } => self.body.slice(..repetition_bytes),
+            _ => self.parts(codec, true, false).map(|[levels, ..]| levels)?,
         };
-        let mut runs = Thrift::new(body.get(start..).unwrap_or_default());
-        let width = (max_repetition.ilog2() + 1) as usize;
-        let (mut left, mut rows) = (self.values, 0);
-        while left > 0 {
-            let header = runs.varint()?;
-            let (length, is_first) = ((header >> 1).min(u64::from(u32::MAX)) as usize, left == self.values);
-            let (count, zeros, opens_row) = if header & 1 == 0 {
-                let is_zero = runs.take(width.div_ceil(8))?.iter().all(|byte| *byte == 0);
-                (length.min(left), if is_zero { length.min(left) } else { 0 }, is_zero)
-            } else {
-                let count = (length * 8).min(left);
-                let bits = runs.take((count * width).div_ceil(8))?;
-                let is_zero = |index: usize| {
-                    (index * width..(index + 1) * width).all(|bit| bits[bit / 8] >> (bit % 8) & 1 == 0)
-                };
-                (count, (0..count).filter(|index| is_zero(*index)).count(), count > 0 && is_zero(0))
-            };
-            if is_first && count > 0 && !opens_row {
+        let mut decoder = hybrid::Decoder::new(&levels, hybrid::width(max_repetition as u16))?;
+        let (mut rows, mut batch) = (0, Vec::new());
+        for first in (0..self.values).step_by(BATCH_LEVELS) {
+            decoder.read(BATCH_LEVELS.min(self.values - first), &mut batch)?;
+            if first == 0 && batch[0] != 0 {
                 return Ok(None);
             }
-            (left, rows) = (left - count, rows + zeros);
+            rows += count(&batch, 0);
         }
         Ok(Some(rows))
     }

@@ -3,11 +3,13 @@
 //! Evidence is taken from the inputs, after deletes and before any writing. The file is then read
 //! back from the store and must give the same evidence through its own footer and page index.
 
+mod cells;
 mod fingerprint;
 mod verify;
 
 use std::ops::Range;
 
+pub(super) use cells::CellPrinter;
 pub(super) use fingerprint::Fingerprinter;
 use twox_hash::XxHash3_128;
 pub(super) use verify::verify;
@@ -19,15 +21,23 @@ pub(super) struct Moved {
     pub(super) checksum: u128,
 }
 
+/// What one column chunk must hold.
+#[derive(Clone, Debug, Default, Eq, PartialEq)]
+pub(super) struct LeafEvidence {
+    pub(super) moved: Vec<Moved>,
+    /// The rows that were written as cells, and the fingerprint of those.
+    pub(super) printed: Vec<Range<usize>>,
+    pub(super) fingerprint: u128,
+}
+
 /// What one top-level field of a row group must hold.
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
 pub(super) struct FieldEvidence {
-    /// The rows in which some leaf was recoded.
-    pub(super) recoded: Vec<Range<usize>>,
+    /// The rows in which some leaf went through Arrow.
+    pub(super) converted: Vec<Range<usize>>,
     /// Of the field's values in those rows.
     pub(super) fingerprint: u128,
-    /// For each leaf.
-    pub(super) moved: Vec<Vec<Moved>>,
+    pub(super) leaves: Vec<LeafEvidence>,
 }
 
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -54,7 +64,10 @@ fn summarise(row_groups: &[RowGroupEvidence]) -> Vec<u8> {
         hasher.write(&(row_group.rows as u64).to_le_bytes());
         for field in &row_group.fields {
             hasher.write(&field.fingerprint.to_le_bytes());
-            field.moved.iter().flatten().for_each(|moved| hasher.write(&moved.checksum.to_le_bytes()));
+            for leaf in &field.leaves {
+                hasher.write(&leaf.fingerprint.to_le_bytes());
+                leaf.moved.iter().for_each(|moved| hasher.write(&moved.checksum.to_le_bytes()));
+            }
         }
     }
     hasher.finish_128().to_be_bytes().to_vec()

@@ -3,14 +3,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow_buffer::BooleanBufferBuilder;
 use parquet::file::page_index::offset_index::PageLocation;
 use sinter_common::parquet::footer::chunk_range;
 use sinter_common::{Error, ErrorKind, Result};
 use sinter_proto::{Output, Proof};
 use twox_hash::XxHash3_128;
 
-use super::{FieldEvidence, FileEvidence, Fingerprinter, Moved, RowGroupEvidence, checksum, summarise};
+use super::{CellPrinter, FieldEvidence, FileEvidence, Fingerprinter, LeafEvidence, Moved, RowGroupEvidence, checksum, summarise};
 use crate::engine::Attempt;
+use crate::engine::column::{self, Selection};
 use crate::engine::flatten::Flat;
 use crate::engine::parquet::page::{self, PageKind};
 use crate::engine::read::{Opener, PageIndexes, Slice, SourceFile, Wanted, Window, decode_rows};
@@ -84,7 +86,7 @@ fn row_group(
     attempt.pool.in_place_scope(|scope| {
         let (mut chunks, mut waiting) = (metadata.columns().iter(), Vec::new());
         for (index, result) in fields.iter_mut().enumerate() {
-            let last_chunk = chunks.by_ref().take(expected.fields[index].moved.len()).last();
+            let last_chunk = chunks.by_ref().take(expected.fields[index].leaves.len()).last();
             let end = chunk_range(last_chunk.ok_or_else(|| Error::proof("it lacks a column"))?)?.end;
             waiting.push((index, result));
             if end >= reader.position + READ_BYTES || index + 1 == expected.fields.len() {
@@ -113,25 +115,26 @@ fn field(
     let (expected, name) = (&row_group.fields[index], &attempt.task.fields[index].name);
     let failed = |what: &str| Error::proof(format!("in column `{name}`, {what}"));
     let mut fingerprinter = Fingerprinter::default();
-    if !expected.recoded.is_empty() {
-        decode_rows(slice, index, &expected.recoded, |array| {
+    if !expected.converted.is_empty() {
+        decode_rows(slice, index, &expected.converted, |array| {
             Flat::new(&array).map(|flat| fingerprinter.update(&flat))
         })?;
     }
     let mut stored = FieldEvidence {
-        recoded: expected.recoded.clone(),
+        converted: expected.converted.clone(),
         fingerprint: fingerprinter.finish(),
-        moved: Vec::new(),
+        leaves: Vec::new(),
     };
     if stored.fingerprint != expected.fingerprint {
         return Err(failed("the values read back differ from those of the inputs"));
     }
-    for (origin, moved) in slice.file.layout.projections[index].origins.iter().zip(&expected.moved) {
+    for (origin, leaf) in slice.file.layout.projections[index].origins.iter().zip(&expected.leaves) {
+        let LeafEvidence { moved, printed, .. } = leaf;
         let column = origin
             .column
             .filter(|_| origin.verbatim)
             .ok_or_else(|| failed("the schema is not the table's"))?;
-        if !covers(expected.recoded.iter().chain(moved.iter().map(|moved| &moved.rows)), row_group.rows) {
+        if !covers(expected.converted.iter().chain(printed).chain(moved.iter().map(|moved| &moved.rows)), row_group.rows) {
             return Err(failed("the evidence does not cover the same rows as in the other columns"));
         }
         let locations = page_locations(slice, column)?
@@ -140,13 +143,33 @@ fn field(
             .iter()
             .map(|moved| find_pages(slice, column, locations, &moved.rows))
             .collect::<Result<Option<Vec<_>>>>()?;
-        stored.moved.push(
-            found
-                .filter(|found| found == moved)
-                .ok_or_else(|| failed("moved pages differ from those of the inputs"))?,
-        );
+        let moved = found.filter(|found| found == moved).ok_or_else(|| failed("moved pages differ from those of the inputs"))?;
+        let fingerprint = print(slice, column, printed)?;
+        if fingerprint != leaf.fingerprint {
+            return Err(failed("the values read back differ from those of the inputs"));
+        }
+        stored.leaves.push(LeafEvidence { moved, printed: printed.clone(), fingerprint });
     }
     Ok(stored)
+}
+
+/// The fingerprint of a column's cells in some ascending ranges of rows.
+fn print(slice: &Slice, column: usize, ranges: &[Range<usize>]) -> Result<u128> {
+    let Some(rows) = ranges.first().zip(ranges.last()).map(|(first, last)| first.start..last.end) else { return Ok(0) };
+    let keep = (ranges.len() > 1).then(|| {
+        let mut keep = BooleanBufferBuilder::new(rows.len());
+        for range in ranges {
+            keep.append_n(range.start - rows.start - keep.len(), false);
+            keep.append_n(range.len(), true);
+        }
+        keep.finish()
+    });
+    let mut printer = CellPrinter::default();
+    column::read(slice, column, &Selection { rows, keep: keep.as_ref() }, &mut |cells| {
+        printer.update(cells);
+        Ok(())
+    })?;
+    Ok(printer.finish())
 }
 
 fn covers<'a>(ranges: impl Iterator<Item = &'a Range<usize>>, rows: usize) -> bool {

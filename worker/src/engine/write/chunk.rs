@@ -27,10 +27,12 @@ pub(super) struct Chunk {
     pub(super) stats: Stats,
 }
 
+/// `stats` are those that the runs do not have themselves.
 pub(super) fn assemble(
     leaf: &LeafSpec<'_>,
     codec: Compression,
     runs: Vec<PageRun>,
+    mut stats: Stats,
     bloom_filter: Option<Sbbf>,
     has_nan: bool,
 ) -> Result<Chunk> {
@@ -39,7 +41,6 @@ pub(super) fn assemble(
     }
     let dictionary = runs.first().and_then(|run| run.dictionary);
     let pages: Vec<&DataPage> = runs.iter().flat_map(|run| &run.pages).collect();
-    let mut stats = Stats::default();
     runs.iter().for_each(|run| stats.merge(&run.stats, leaf.field));
     stats.bounds.take_if(|_| !is_ordered(leaf.field));
 

@@ -1,64 +1,56 @@
-//! Decides from a column's first values whether a dictionary pays. The `parquet` crate would keep
-//! one until it overflows, which makes columns of mostly distinct values larger and slower.
+//! The dictionary of an output column chunk.
 
 use std::hash::BuildHasher;
 
-use arrow_array::ArrayRef;
-use arrow_array::cast::AsArray;
-use foldhash::HashSet;
-use foldhash::quality::FixedState;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 
-use crate::engine::flatten::fixed_width;
+use crate::engine::column::{Cells, Memo, Values, digest, hybrid};
 
-const ENOUGH_VALUES: usize = 8192;
-const ENOUGH_BYTES: usize = 2 << 20;
-/// Ends the wait for values in a column that is nearly all null.
-const ENOUGH_ROWS: usize = 65_536;
-
-#[derive(Default)]
-pub(super) struct Sample {
-    rows: usize,
-    values: usize,
-    plain_bytes: usize,
-    distinct: HashSet<u64>,
-    distinct_bytes: usize,
+pub(super) struct Dictionary {
+    pub(super) entries: Values,
+    hasher: RandomState,
+    /// The digest and the index of each entry.
+    table: HashTable<(u64, u32)>,
+    memo: Memo,
 }
 
-impl Sample {
-    /// `values` are those of `rows` rows that are not null.
-    pub(super) fn add(&mut self, values: &ArrayRef, rows: usize) {
-        self.rows += rows;
-        if let Some((bytes, width)) = fixed_width(values) {
-            bytes.chunks_exact(width.max(1)).for_each(|value| self.add_value(value, width));
-        } else if let Some(strings) = values.as_binary_view_opt() {
-            strings.iter().flatten().for_each(|value| self.add_value(value, 4 + value.len()));
+impl Dictionary {
+    pub(super) fn new(width: Option<usize>) -> Self {
+        Self {
+            entries: Values::new(width),
+            hasher: RandomState::default(),
+            table: HashTable::new(),
+            memo: Memo::default(),
         }
     }
 
-    fn add_value(&mut self, value: &[u8], plain_size: usize) {
-        self.values += 1;
-        self.plain_bytes += plain_size;
-        if self.distinct.insert(FixedState::default().hash_one(value)) {
-            self.distinct_bytes += plain_size;
-        }
+    pub(super) fn index_bits(&self) -> usize {
+        hybrid::width(self.entries.len().saturating_sub(1) as u32).max(1)
     }
 
-    pub(super) fn is_enough(&self) -> bool {
-        self.values >= ENOUGH_VALUES || self.plain_bytes >= ENOUGH_BYTES || self.rows >= ENOUGH_ROWS
+    /// Adds the index of each of the cells' values to `indices`. Only values that occur become entries.
+    pub(super) fn translate(&mut self, cells: Cells<'_>, indices: &mut Vec<u32>) {
+        let Self { entries, hasher, table, memo } = self;
+        let width = entries.width();
+        let is_digest_enough = matches!(width, Some(..=8));
+        memo.translate(cells.values, cells.picks, indices, |value| {
+            let own = digest(value, width);
+            let is_same = |(other, index): &(u64, u32)| *other == own && (is_digest_enough || entries.get(*index) == value);
+            let entry = table.entry(hasher.hash_one(own), is_same, |(digest, _)| hasher.hash_one(digest));
+            entry.or_insert_with(|| (own, entries.push(value))).get().1
+        });
     }
 
-    fn dictionary_bytes(&self) -> usize {
-        let index_bits = self.distinct.len().next_power_of_two().ilog2() as usize;
-        self.distinct_bytes + self.values * index_bits / 8
+    /// The entries that `indices` name, each once.
+    pub(super) fn distinct(&self, indices: &[u32]) -> Vec<u32> {
+        let mut is_used = vec![false; self.entries.len()];
+        indices.iter().for_each(|index| is_used[*index as usize] = true);
+        (0..).zip(is_used).filter_map(|(index, is_used)| is_used.then_some(index)).collect()
     }
 
-    /// With no value seen yet, a dictionary is the better bet.
-    pub(super) fn favours_dictionary(&self) -> bool {
-        self.dictionary_bytes() < self.plain_bytes || (self.values == 0 && self.rows >= ENOUGH_ROWS)
-    }
-
-    /// About what the sampled values take once encoded.
-    pub(super) fn encoded_bytes(&self) -> usize {
-        self.dictionary_bytes().min(self.plain_bytes)
+    /// Frees all but the entries.
+    pub(super) fn close(&mut self) {
+        (self.table, self.memo) = Default::default();
     }
 }

@@ -12,8 +12,8 @@ use sinter_proto::{BytesByWay, ColumnStats, Field, Kind, Output};
 use tokio::runtime::Handle;
 use twox_hash::XxHash3_128;
 
-use super::field::RowGroupWriter;
 use super::leaf::FinishedLeaf;
+use super::row_group::RowGroupWriter;
 use super::spec::OutputSpec;
 use super::stats::{FloatStats, Stats};
 use crate::engine::Attempt;

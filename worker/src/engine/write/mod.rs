@@ -1,23 +1,28 @@
 //! From slices of the inputs to stored files.
 //!
 //! An output column chunk is a sequence of page runs. A run is either moved from an input as it
-//! is, or encoded from decoded values. The three ways differ only in which runs may be moved:
+//! is, or encoded from cells.
 //!
-//! | Way | Moves |
+//! | Way | What becomes of an input's chunk |
 //! |---|---|
-//! | copy | the chunks of a large row group, which stays a row group of its own |
-//! | splice | chunks without a dictionary, from many row groups into one |
-//! | recode | nothing |
+//! | copy | It moves with its large row group, which stays a row group of its own |
+//! | splice | It has no dictionary, and its pages join those of other chunks |
+//! | remap | Its indices are translated to the output's dictionary, or give way to plain values |
+//! | recode | Each of its values is decoded and encoded |
 
 mod chunk;
 mod dictionary;
+mod encoder;
 mod field;
 mod file;
 mod leaf;
+mod page;
+mod row_group;
 mod run;
 mod spec;
 mod stats;
+mod survey;
 
-pub(super) use field::RowGroupWriter;
 pub(super) use file::FileWriter;
-pub(super) use spec::{OutputSpec, Way};
+pub(super) use row_group::RowGroupWriter;
+pub(super) use spec::{LeafSpec, OutputSpec, Way};

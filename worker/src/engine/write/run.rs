@@ -68,18 +68,7 @@ impl PageRun {
         });
         let mut pages = Vec::with_capacity(data.len());
         for (index, page) in data.iter().enumerate() {
-            let is_usual = match page.kind {
-                PageKind::DataV1 { definition, repetition } => {
-                    (definition == Encoding::RLE || column.max_def_level() == 0)
-                        && (repetition == Encoding::RLE || column.max_rep_level() == 0)
-                }
-                _ => true,
-            };
-            let is_readable = match page.encoding {
-                Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY => dictionary.is_some(),
-                encoding => encoding == Encoding::PLAIN,
-            };
-            if !is_usual || !is_readable || page.values == 0 {
+            if !page.is_usual(column, dictionary.is_some()) || page.values == 0 {
                 return Ok(None);
             }
             let rows = match locations.filter(|_| column.max_rep_level() > 0) {

@@ -11,64 +11,79 @@ use sinter_common::{Error, Result};
 use sinter_proto::{Codec, Field, Series, Task, WriterSettings};
 
 use super::stats::Stats;
-use crate::engine::read::Slice;
-use crate::engine::schema::{encodable, leaves, only_leaf, parquet_schema};
+use crate::engine::column::{Shape, is_readable};
+use crate::engine::read::{Origin, Slice};
+use crate::engine::schema::{leaves, only_leaf, parquet_schema};
 
 /// A page is worth keeping as it is from this many bytes, or this many values.
 const FAIR_PAGE_BYTES: i64 = 16 << 10;
 const FAIR_PAGE_VALUES: i64 = 5000;
-/// Longer bounds are shortened in footers, and stay valid.
-const LONGEST_BOUND: usize = 1024;
+/// Fewer rows are decoded faster through Arrow, together with those of other files.
+const ROWS_TO_READ_ALONE: usize = 512;
+/// However little memory there is for each leaf, a page or a dictionary may take this much.
+const LEAST_PAGE_BYTES: u64 = 8 << 10;
 
 /// How the slices at hand enter their row group.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Way {
     /// One slice is the whole row group.
     Copy,
-    /// Slices join others, spliced or recoded chunk by chunk.
+    /// Slices join others, spliced, remapped or recoded chunk by chunk.
     Merge,
 }
 
 pub(crate) struct OutputSpec<'a> {
-    pub(super) task: &'a Task,
+    pub(crate) task: &'a Task,
     pub(super) schema: TypePtr,
-    pub(super) codec: Compression,
+    pub(super) limits: PageLimits,
     /// For each top-level field.
-    pub(super) leaves: Vec<Vec<LeafSpec<'a>>>,
+    pub(crate) leaves: Vec<Vec<LeafSpec<'a>>>,
     settings: WriterSettings,
 }
 
-pub(super) struct LeafSpec<'a> {
-    pub(super) field: &'a Field,
+#[derive(Clone, Copy)]
+pub(super) struct PageLimits {
+    pub(super) codec: Compression,
+    pub(super) page_bytes: usize,
+    pub(super) page_rows: usize,
+    /// Zero turns dictionaries off.
+    pub(super) dictionary_bytes: usize,
+}
+
+pub(crate) struct LeafSpec<'a> {
+    pub(crate) field: &'a Field,
     pub(super) column: ColumnDescPtr,
-    /// A file schema with this leaf alone, for the encoder.
-    pub(super) alone: TypePtr,
+    pub(crate) shape: Shape,
     /// The top-level field, and the leaf's place in it.
-    place: (usize, usize),
+    pub(crate) place: (usize, usize),
+}
+
+impl LeafSpec<'_> {
+    pub(crate) fn origin(&self, slice: &Slice) -> Origin {
+        slice.file.layout.projections[self.place.0].origins[self.place.1]
+    }
 }
 
 impl<'a> OutputSpec<'a> {
-    pub(crate) fn new(task: &'a Task) -> Result<Self> {
+    /// `open_bytes` is for the open pages of all leaves, and again for their dictionaries.
+    pub(crate) fn new(task: &'a Task, open_bytes: u64) -> Result<Self> {
         let settings =
             task.writer.clone().ok_or_else(|| Error::invalid("the task has no writer settings"))?;
         let leaf_spec = |top: usize, (index, leaf): (usize, &'a Field)| {
-            let alone = [only_leaf(&task.fields[top], leaf.id)];
-            Ok(LeafSpec {
-                field: leaf,
-                column: SchemaDescriptor::new(parquet_schema(&alone)?).column(0),
-                alone: parquet_schema(&alone.each_ref().map(encodable))?,
-                place: (top, index),
-            })
+            let column = SchemaDescriptor::new(parquet_schema(&[only_leaf(&task.fields[top], leaf.id)])?).column(0);
+            Ok(LeafSpec { field: leaf, shape: Shape::of(&column)?, column, place: (top, index) })
         };
         let of_field =
             |(top, field)| leaves(field).into_iter().enumerate().map(|leaf| leaf_spec(top, leaf)).collect();
-        Ok(Self {
-            task,
-            schema: parquet_schema(&task.fields)?,
+        let leaves: Vec<Vec<_>> = task.fields.iter().enumerate().map(of_field).collect::<Result<_>>()?;
+        let each = (open_bytes / leaves.iter().map(Vec::len).sum::<usize>().max(1) as u64).max(LEAST_PAGE_BYTES);
+        let limits = PageLimits {
             codec: compression(&settings)?,
-            leaves: task.fields.iter().enumerate().map(of_field).collect::<Result<_>>()?,
-            settings,
-        })
+            page_bytes: settings.page_bytes.clamp(1, each) as usize,
+            page_rows: settings.page_rows.max(1) as usize,
+            dictionary_bytes: settings.dictionary_bytes.min(each) as usize,
+        };
+        Ok(Self { task, schema: parquet_schema(&task.fields)?, limits, leaves, settings })
     }
 
     pub(crate) fn row_group_bytes(&self) -> u64 {
@@ -77,10 +92,6 @@ impl<'a> OutputSpec<'a> {
 
     pub(crate) fn leaf_count(&self) -> usize {
         self.leaves.iter().map(Vec::len).sum()
-    }
-
-    pub(super) fn allows_dictionaries(&self) -> bool {
-        self.settings.dictionary_bytes > 0
     }
 
     pub(super) fn file_properties(&self) -> WriterPropertiesPtr {
@@ -96,27 +107,8 @@ impl<'a> OutputSpec<'a> {
         )
     }
 
-    /// Version 1 pages with plain and dictionary encoding, which every engine's fast reader knows.
-    pub(super) fn leaf_properties(&self, leaf: &LeafSpec<'_>, dictionary: bool) -> WriterPropertiesPtr {
-        let page_rows = self.settings.page_rows.max(1) as usize;
-        let mut builder = WriterProperties::builder()
-            .set_compression(self.codec)
-            .set_dictionary_enabled(dictionary)
-            .set_dictionary_page_size_limit(self.settings.dictionary_bytes as usize)
-            .set_data_page_size_limit(self.settings.page_bytes as usize)
-            .set_data_page_row_count_limit(page_rows)
-            .set_write_batch_size(page_rows.min(1024))
-            .set_statistics_truncate_length(Some(LONGEST_BOUND));
-        if let Some(filter) = &leaf.field.bloom_filter {
-            builder = builder
-                .set_bloom_filter_fpp(filter.false_positive_rate)
-                .set_bloom_filter_ndv(filter.distinct_values.max(1));
-        }
-        Arc::new(builder.build())
-    }
-
     /// How the nulls of a top-level field are filled in a slice, if they are.
-    pub(super) fn series(&self, slice: &Slice, top: usize) -> Option<Series> {
+    pub(crate) fn series(&self, slice: &Slice, top: usize) -> Option<Series> {
         self.task.inputs[slice.file.index]
             .series
             .iter()
@@ -126,16 +118,25 @@ impl<'a> OutputSpec<'a> {
 
     /// The stored column and its statistics, if by the footer its pages can be moved.
     pub(super) fn movable(&self, slice: &Slice, leaf: &LeafSpec<'_>, way: Way) -> Option<(usize, Stats)> {
-        let origin = slice.file.layout.projections[leaf.place.0].origins[leaf.place.1];
+        let origin = leaf.origin(slice);
         let column =
             origin.column.filter(|_| origin.verbatim && !self.task.recode_only && slice.is_intact())?;
         let chunk = slice.metadata().columns().get(column)?;
-        let fits = discriminant(&chunk.compression()) == discriminant(&self.codec)
-            // A bloom filter is built from values.
-            && leaf.field.bloom_filter.is_none()
+        let fits = discriminant(&chunk.compression()) == discriminant(&self.limits.codec)
             && (way == Way::Copy || (!has_dictionary(chunk) && is_fair(chunk.uncompressed_size(), chunk.num_values(), 1)));
         let stats = fits.then(|| Stats::trusted(slice, column, leaf.field))??;
         (stats.nulls == 0 || self.series(slice, leaf.place.0).is_none()).then_some((column, stats))
+    }
+
+    /// The stored column, if it is best read as cells.
+    pub(crate) fn readable(&self, slice: &Slice, leaf: &LeafSpec<'_>) -> Result<Option<usize>> {
+        let origin = leaf.origin(slice);
+        let is_fit = origin.verbatim
+            && !self.task.recode_only
+            && slice.metadata().num_rows() as usize >= ROWS_TO_READ_ALONE
+            && self.series(slice, leaf.place.0).is_none();
+        let Some(column) = origin.column.filter(|_| is_fit) else { return Ok(None) };
+        Ok(is_readable(slice, column)?.then_some(column))
     }
 
     /// Whether most of a row group's bytes can be copied.
@@ -153,7 +154,7 @@ impl<'a> OutputSpec<'a> {
             .flat_map(|projection| &projection.origins);
         let chunks = origins.filter_map(|origin| slice.metadata().columns().get(origin.column?));
         let size = |chunk: &ColumnChunkMetaData| match discriminant(&chunk.compression())
-            == discriminant(&self.codec)
+            == discriminant(&self.limits.codec)
         {
             true => chunk.compressed_size() as f64,
             false => chunk.uncompressed_size() as f64,
@@ -167,7 +168,7 @@ pub(super) fn is_fair(bytes: i64, values: i64, pages: usize) -> bool {
     bytes >= FAIR_PAGE_BYTES * pages as i64 || values >= FAIR_PAGE_VALUES * pages as i64
 }
 
-fn has_dictionary(chunk: &ColumnChunkMetaData) -> bool {
+pub(super) fn has_dictionary(chunk: &ColumnChunkMetaData) -> bool {
     chunk
         .encodings()
         .any(|encoding| matches!(encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY))

@@ -2,15 +2,14 @@
 
 use std::cmp::Ordering;
 
-use arrow_array::ArrayRef;
-use arrow_array::cast::AsArray;
-use arrow_array::types::{Float32Type, Float64Type};
 use parquet::basic::{ColumnOrder, Type as Physical};
 use parquet::data_type::ByteArray;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::{Statistics, ValueStatistics};
+use sinter_common::bounds::{Side, shorten_bytes, shorten_text};
 use sinter_proto::{Field, Kind};
 
+use crate::engine::column::hybrid::padded;
 use crate::engine::read::{Slice, big_endian};
 use crate::engine::schema::{is_ordered, is_unsigned, physical};
 
@@ -31,15 +30,11 @@ impl Default for Stats {
     }
 }
 
-fn array<const N: usize>(bytes: &[u8]) -> [u8; N] {
-    bytes.first_chunk().copied().unwrap_or([0; N])
-}
-
 /// A floating-point bound as a double, or `None` for other types.
 pub(super) fn float(field: &Field, bytes: &[u8]) -> Option<f64> {
     match field.kind() {
-        Kind::Float => Some(f32::from_le_bytes(array(bytes)).into()),
-        Kind::Double => Some(f64::from_le_bytes(array(bytes))),
+        Kind::Float => Some(f32::from_le_bytes(padded(bytes)).into()),
+        Kind::Double => Some(f64::from_le_bytes(padded(bytes))),
         _ => None,
     }
 }
@@ -48,8 +43,8 @@ pub(super) fn compare(field: &Field, a: &[u8], b: &[u8]) -> Ordering {
     match (physical(field).0, float(field, a).zip(float(field, b))) {
         (_, Some((a, b))) => a.total_cmp(&b),
         _ if is_unsigned(field) => a.iter().rev().cmp(b.iter().rev()),
-        (Physical::INT32, _) => i32::from_le_bytes(array(a)).cmp(&i32::from_le_bytes(array(b))),
-        (Physical::INT64, _) => i64::from_le_bytes(array(a)).cmp(&i64::from_le_bytes(array(b))),
+        (Physical::INT32, _) => i32::from_le_bytes(padded(a)).cmp(&i32::from_le_bytes(padded(b))),
+        (Physical::INT64, _) => i64::from_le_bytes(padded(a)).cmp(&i64::from_le_bytes(padded(b))),
         _ if field.kind() == Kind::Decimal => big_endian(a).cmp(&big_endian(b)),
         _ => a.cmp(b),
     }
@@ -71,7 +66,7 @@ pub(super) fn are_sound(field: &Field, (min, max): &Bounds) -> bool {
 }
 
 impl Stats {
-    pub(super) fn of(chunk: &ColumnChunkMetaData) -> Option<Self> {
+    fn of(chunk: &ColumnChunkMetaData) -> Option<Self> {
         let stats = chunk.statistics()?;
         let bounds =
             stats.min_bytes_opt().zip(stats.max_bytes_opt()).map(|(min, max)| (min.to_vec(), max.to_vec()));
@@ -101,6 +96,25 @@ impl Stats {
             stats.exact |= matches!(field.kind(), Kind::Decimal | Kind::Uuid);
         }
         are_sound(field, stats.bounds.as_ref()?).then_some(stats)
+    }
+
+    /// A bound that cannot be shortened stays whole.
+    pub(super) fn shortened(mut self, field: &Field, length: usize) -> Self {
+        let shorten = match field.kind() {
+            Kind::String | Kind::Json | Kind::Enum => shorten_text,
+            Kind::Binary | Kind::Bson | Kind::Fixed => shorten_bytes,
+            _ => return self,
+        };
+        let Some((min, max)) = &mut self.bounds else { return self };
+        for (bound, side) in [(min, Side::Lower), (max, Side::Upper)].into_iter().filter(|(bound, _)| bound.len() > length) {
+            // Text that is not UTF-8 is cut like any bytes.
+            let is_garbled = || std::str::from_utf8(bound).is_err();
+            let short = shorten(bound, length, side).or_else(|| is_garbled().then(|| shorten_bytes(bound, length, side))?);
+            if let Some(short) = short.filter(|short| short != bound) {
+                (*bound, self.exact) = (short, false);
+            }
+        }
+        self
     }
 
     pub(super) fn merge(&mut self, other: &Self, field: &Field) {
@@ -133,14 +147,14 @@ impl Stats {
         match physical(field).0 {
             Physical::BOOLEAN => Statistics::Boolean(typed(self, false, |bytes| bytes != [0])),
             Physical::INT32 => {
-                Statistics::Int32(typed(self, !is_unsigned(field), |bytes| i32::from_le_bytes(array(bytes))))
+                Statistics::Int32(typed(self, !is_unsigned(field), |bytes| i32::from_le_bytes(padded(bytes))))
             }
             Physical::INT64 => {
-                Statistics::Int64(typed(self, !is_unsigned(field), |bytes| i64::from_le_bytes(array(bytes))))
+                Statistics::Int64(typed(self, !is_unsigned(field), |bytes| i64::from_le_bytes(padded(bytes))))
             }
-            Physical::FLOAT => Statistics::Float(typed(self, true, |bytes| f32::from_le_bytes(array(bytes)))),
+            Physical::FLOAT => Statistics::Float(typed(self, true, |bytes| f32::from_le_bytes(padded(bytes)))),
             Physical::DOUBLE => {
-                Statistics::Double(typed(self, true, |bytes| f64::from_le_bytes(array(bytes))))
+                Statistics::Double(typed(self, true, |bytes| f64::from_le_bytes(padded(bytes))))
             }
             Physical::FIXED_LEN_BYTE_ARRAY => {
                 Statistics::FixedLenByteArray(typed(self, false, |value| bytes(value).into()))
@@ -169,15 +183,6 @@ impl FloatStats {
                 )
             }
             None => self.range = Some((value, value)),
-        }
-    }
-
-    /// Does nothing for values of other types.
-    pub(super) fn add_all(&mut self, values: &ArrayRef) {
-        if let Some(doubles) = values.as_primitive_opt::<Float64Type>() {
-            doubles.values().iter().for_each(|value| self.add(*value));
-        } else if let Some(floats) = values.as_primitive_opt::<Float32Type>() {
-            floats.values().iter().for_each(|value| self.add((*value).into()));
         }
     }
 

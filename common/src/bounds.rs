@@ -1,0 +1,31 @@
+//! Short bounds for long strings and binaries.
+
+/// Which end of a range a bound is.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub enum Side {
+    /// No value is less.
+    Lower,
+    /// No value is greater.
+    Upper,
+}
+
+/// A bound of at most `length` characters, or `None` if there is no valid one.
+pub fn shorten_text(bound: &[u8], length: usize, side: Side) -> Option<Vec<u8>> {
+    let characters = cut(std::str::from_utf8(bound).ok()?.chars(), length, side, |c| (c..=char::MAX).nth(1))?;
+    Some(characters.into_iter().collect::<String>().into())
+}
+
+/// A bound of at most `length` bytes, or `None` if there is no valid one.
+pub fn shorten_bytes(bound: &[u8], length: usize, side: Side) -> Option<Vec<u8>> {
+    cut(bound.iter().copied(), length, side, |byte| byte.checked_add(1))
+}
+
+/// Cuts `all`, and for an upper bound raises the last item that can be raised.
+fn cut<T>(mut all: impl Iterator<Item = T>, length: usize, side: Side, next: impl Fn(T) -> Option<T>) -> Option<Vec<T>> {
+    let mut items: Vec<T> = all.by_ref().take(length).collect();
+    if all.next().is_some() && side == Side::Upper {
+        let raised = std::iter::from_fn(|| items.pop()).find_map(next)?;
+        items.push(raised);
+    }
+    Some(items)
+}

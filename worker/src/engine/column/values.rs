@@ -1,0 +1,207 @@
+//! A list of values, kept in Parquet's plain encoding.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use twox_hash::XxHash3_64;
+
+use super::hybrid::padded;
+
+/// A value of varying width stands behind its length.
+const LENGTH_BYTES: usize = 4;
+
+pub(crate) struct Values {
+    id: u64,
+    width: Option<usize>,
+    plain: Vec<u8>,
+    /// Where each value ends, behind a zero. Empty if the width is fixed.
+    ends: Vec<usize>,
+    len: usize,
+    longest: usize,
+    digests: OnceLock<Vec<u64>>,
+}
+
+fn new_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// A value of up to 8 bytes itself, if all of its column have that width, and else its hash.
+#[inline]
+pub(crate) fn digest(value: &[u8], width: Option<usize>) -> u64 {
+    match width {
+        Some(4) => u32::from_le_bytes(padded(value)).into(),
+        Some(1) => value[0].into(),
+        Some(..=8) => u64::from_le_bytes(padded(value)),
+        _ => XxHash3_64::oneshot(value),
+    }
+}
+
+impl Values {
+    pub(crate) fn new(width: Option<usize>) -> Self {
+        let ends = if width.is_none() { vec![0] } else { Vec::new() };
+        let (plain, longest) = (Vec::new(), width.unwrap_or(0));
+        Self { id: new_id(), width, plain, ends, len: 0, longest, digests: OnceLock::new() }
+    }
+
+    /// The same for as long as each place keeps its value.
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub(crate) fn width(&self) -> Option<usize> {
+        self.width
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(crate) fn plain(&self) -> &[u8] {
+        &self.plain
+    }
+
+    /// No value takes more bytes when encoded.
+    pub(crate) fn longest(&self) -> usize {
+        self.longest
+    }
+
+    /// With the digests, whether or not they have been made.
+    pub(crate) fn memory(&self) -> usize {
+        let digests = if matches!(self.width, Some(4 | 8)) { 0 } else { self.len };
+        self.plain.len() + 8 * (self.ends.len() + digests)
+    }
+
+    #[inline]
+    fn span(&self, places: Range<usize>) -> Range<usize> {
+        match self.width {
+            Some(width) => places.start * width..places.end * width,
+            None => self.ends[places.start]..self.ends[places.end],
+        }
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, place: u32) -> &[u8] {
+        let span = self.span(place as usize..place as usize + 1);
+        &self.plain[span.start + if self.width.is_some() { 0 } else { LENGTH_BYTES }..span.end]
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &[u8]> + Clone {
+        (0..self.len as u32).map(|place| self.get(place))
+    }
+
+    /// The bytes that these values take when encoded.
+    pub(crate) fn plain_size(&self, picks: &[u32]) -> usize {
+        match self.width {
+            Some(width) => width * picks.len(),
+            None => picks.iter().map(|pick| self.ends[*pick as usize + 1] - self.ends[*pick as usize]).sum(),
+        }
+    }
+
+    /// Replaces what `digests` holds with the [`digest`] of each of these values.
+    pub(crate) fn digests(&self, picks: &[u32], digests: &mut Vec<u64>) {
+        digests.clear();
+        let places = picks.iter().map(|pick| *pick as usize);
+        match self.width {
+            Some(8) => {
+                let all = self.plain.as_chunks().0;
+                digests.extend(places.map(|place| u64::from_le_bytes(all[place])));
+            }
+            Some(4) => {
+                let all = self.plain.as_chunks().0;
+                digests.extend(places.map(|place| u64::from(u32::from_le_bytes(all[place]))));
+            }
+            width => {
+                let all = self.digests.get_or_init(|| self.iter().map(|value| digest(value, width)).collect());
+                digests.extend(places.map(|place| all[place]));
+            }
+        }
+    }
+
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.plain.truncate(self.span(0..len).end);
+        self.ends.truncate(len + 1);
+        (self.id, self.len, self.digests) = (new_id(), len, OnceLock::new());
+        if len == 0 {
+            self.longest = self.width.unwrap_or(0);
+        }
+    }
+
+    /// Returns its place.
+    #[inline]
+    pub(crate) fn push(&mut self, value: &[u8]) -> u32 {
+        if self.width.is_none() {
+            self.plain.extend_from_slice(&(value.len() as u32).to_le_bytes());
+            self.ends.push(self.plain.len() + value.len());
+            self.longest = self.longest.max(LENGTH_BYTES + value.len());
+        }
+        self.plain.extend_from_slice(value);
+        self.digests.take();
+        self.len += 1;
+        self.len as u32 - 1
+    }
+
+    /// Adds as many whole values as `plain` begins with, up to `most`.
+    pub(crate) fn extend_plain(&mut self, plain: &[u8], most: usize) {
+        let (count, end) = match self.width {
+            Some(width) => {
+                let count = plain.len().checked_div(width).map_or(most, |count| count.min(most));
+                (count, count * width)
+            }
+            None => {
+                let (mut count, mut end) = (0, 0);
+                while let Some(length) = plain[end..].first_chunk().filter(|_| count < most) {
+                    let size = LENGTH_BYTES + u32::from_le_bytes(*length) as usize;
+                    if end + size > plain.len() {
+                        break;
+                    }
+                    (count, end, self.longest) = (count + 1, end + size, self.longest.max(size));
+                    self.ends.push(self.plain.len() + end);
+                }
+                (count, end)
+            }
+        };
+        self.plain.extend_from_slice(&plain[..end]);
+        self.digests.take();
+        self.len += count;
+    }
+
+    /// Adds some values of another list of the same width.
+    pub(crate) fn extend(&mut self, source: &Self, picks: &[u32]) {
+        fn fixed<const N: usize>(plain: &mut Vec<u8>, source: &[u8], picks: &[u32]) {
+            let (start, source) = (plain.len(), source.as_chunks::<N>().0);
+            plain.resize(start + N * picks.len(), 0);
+            let places = plain[start..].as_chunks_mut::<N>().0.iter_mut();
+            places.zip(picks).for_each(|(place, pick)| *place = source[*pick as usize]);
+        }
+        match self.width {
+            _ if let Some(places) = consecutive(picks) => {
+                return self.extend_plain(&source.plain[source.span(places)], picks.len());
+            }
+            Some(1) => fixed::<1>(&mut self.plain, &source.plain, picks),
+            Some(4) => fixed::<4>(&mut self.plain, &source.plain, picks),
+            Some(8) => fixed::<8>(&mut self.plain, &source.plain, picks),
+            Some(_) => picks.iter().for_each(|pick| self.plain.extend_from_slice(source.get(*pick))),
+            None => {
+                // Apart from the copying, these look-ups wait for memory all at once.
+                let spans: Vec<_> = picks.iter().map(|pick| source.span(*pick as usize..*pick as usize + 1)).collect();
+                for span in spans {
+                    self.longest = self.longest.max(span.len());
+                    self.plain.extend_from_slice(&source.plain[span]);
+                    self.ends.push(self.plain.len());
+                }
+            }
+        }
+        self.digests.take();
+        self.len += picks.len();
+    }
+}
+
+/// The places that `picks` counts through, if it does.
+pub(super) fn consecutive(picks: &[u32]) -> Option<Range<usize>> {
+    let (first, last) = (*picks.first()?, *picks.last()?);
+    let places = first as usize..last as usize + 1;
+    let strays = || picks.iter().zip(first..).fold(0, |bits, (pick, place)| bits | (pick ^ place));
+    (places.len() == picks.len() && strays() == 0).then_some(places)
+}

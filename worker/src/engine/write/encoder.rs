@@ -1,0 +1,188 @@
+//! Encodes cells into pages, with a dictionary for as long as one pays.
+
+use parquet::basic::{Encoding, PageType};
+use sinter_common::Result;
+
+use super::dictionary::Dictionary;
+use super::page::{Framed, OpenPage, dictionary_page};
+use super::run::{DataPage, PageRun, PageSummary};
+use super::spec::{LeafSpec, PageLimits};
+use super::stats::Stats;
+use super::survey::Survey;
+use crate::engine::column::Cells;
+
+/// The limits of a page and of the dictionary are checked at least once in this many cells.
+const PIECE_CELLS: usize = 2048;
+/// Longer bounds are shortened in the page index, and stay valid.
+const LONGEST_PAGE_BOUND: usize = 64;
+
+#[derive(Clone, Copy, Eq, PartialEq)]
+enum Mode {
+    /// The first page with values shows whether the dictionary pays, as in Java. They would take this
+    /// many bytes without it.
+    Trial(usize),
+    Indexed,
+    /// No page with indices may follow one without.
+    Plain,
+}
+
+pub(super) struct Encoder<'a> {
+    leaf: &'a LeafSpec<'a>,
+    limits: PageLimits,
+    mode: Mode,
+    dictionary: Dictionary,
+    page: OpenPage,
+    /// One for each finished page. Their statistics are in `survey`.
+    runs: Vec<PageRun>,
+    has_indexed_pages: bool,
+    /// Of all pages that it has finished.
+    pub(super) bytes: u64,
+    pub(super) survey: Survey<'a>,
+}
+
+impl<'a> Encoder<'a> {
+    pub(super) fn new(leaf: &'a LeafSpec<'a>, limits: PageLimits) -> Result<Self> {
+        Ok(Self {
+            leaf,
+            limits,
+            mode: if limits.dictionary_bytes == 0 || leaf.shape.is_boolean { Mode::Plain } else { Mode::Trial(0) },
+            dictionary: Dictionary::new(leaf.shape.width),
+            page: OpenPage::new(leaf.shape),
+            runs: Vec::new(),
+            has_indexed_pages: false,
+            bytes: 0,
+            survey: Survey::new(leaf.field)?,
+        })
+    }
+
+    /// Whether it is too late for indices.
+    pub(super) fn is_plain(&self) -> bool {
+        self.mode == Mode::Plain
+    }
+
+    fn indexed_bytes(&self) -> usize {
+        self.dictionary.entries.plain().len() + self.page.indices.len() * self.dictionary.index_bits() / 8
+    }
+
+    /// It counts the open page and the dictionary uncompressed.
+    pub(super) fn estimated_bytes(&self) -> u64 {
+        let plain = self.page.plain.plain().len() / if self.leaf.shape.is_boolean { 8 } else { 1 };
+        let open = match self.mode {
+            Mode::Trial(without) => self.indexed_bytes().min(without),
+            _ => self.indexed_bytes() + plain,
+        };
+        self.bytes + open as u64
+    }
+
+    fn room(&self) -> usize {
+        let fill = if let Mode::Trial(without) = self.mode { without } else { 0 };
+        self.limits.page_bytes.saturating_sub(fill.max(self.page.fill()))
+    }
+
+    fn is_overflowing(&self) -> bool {
+        !self.is_plain() && self.dictionary.entries.plain().len() > self.limits.dictionary_bytes
+    }
+
+    pub(super) fn push(&mut self, mut cells: Cells<'_>) -> Result<()> {
+        while cells.len() > 0 {
+            if cells.opens_row(0) && (self.page.rows >= self.limits.page_rows || self.room() == 0 || self.is_overflowing()) {
+                self.finish_page()?;
+            }
+            let rows_left = self.limits.page_rows.saturating_sub(self.page.rows);
+            // A list has more cells than rows, and a page may end up with a few rows too many.
+            let by_rows = if cells.repetition.is_empty() { rows_left } else { rows_left.max(self.limits.page_rows / 64) };
+            let by_bytes = self.limits.page_bytes / 8 / cells.values.longest().max(1);
+            let least = PIECE_CELLS.min(by_rows).min(by_bytes).clamp(1, cells.len());
+            let end = (least..cells.len()).find(|cell| cells.opens_row(*cell)).unwrap_or(cells.len());
+            let piece;
+            (piece, cells) = cells.split_at(end, self.leaf.shape);
+            self.page.add_levels(piece);
+            match &mut self.mode {
+                Mode::Plain => self.page.plain.extend(piece.values, piece.picks),
+                mode => {
+                    if let Mode::Trial(without) = mode {
+                        *without += piece.values.plain_size(piece.picks);
+                    }
+                    self.dictionary.translate(piece, &mut self.page.indices);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn end_trial(&mut self, without: usize) {
+        if self.indexed_bytes() < without {
+            self.mode = Mode::Indexed;
+            return;
+        }
+        self.page.plain.extend(&self.dictionary.entries, &std::mem::take(&mut self.page.indices));
+        (self.mode, self.dictionary) = (Mode::Plain, Dictionary::new(self.leaf.shape.width));
+    }
+
+    fn finish_page(&mut self) -> Result<()> {
+        if let Mode::Trial(without @ 1..) = self.mode {
+            self.end_trial(without);
+        }
+        let (values, rows, nulls) = (self.page.cells(), self.page.rows, self.page.nulls());
+        if values == 0 {
+            return Ok(());
+        }
+        let is_indexed = !self.is_plain();
+        let (entries, indices) = (&self.dictionary.entries, &self.page.indices);
+        let bounds = match is_indexed {
+            true if self.survey.needs_repeats() => self.survey.page(indices.iter().map(|index| entries.get(*index)), nulls),
+            true => self.survey.page(self.dictionary.distinct(indices).iter().map(|index| entries.get(*index)), nulls),
+            false => self.survey.page(self.page.plain.iter(), nulls),
+        };
+        let stats = Stats { bounds, ..Stats::default() }.shortened(self.leaf.field, LONGEST_PAGE_BOUND);
+        let framed = self.page.take(is_indexed.then(|| self.dictionary.index_bits()), self.limits.codec)?;
+        let page = DataPage {
+            size: framed.bytes.len(),
+            rows,
+            page_type: PageType::DATA_PAGE,
+            encoding: if is_indexed { Encoding::RLE_DICTIONARY } else { Encoding::PLAIN },
+            summary: Some(PageSummary { nulls: nulls as i64, bounds: stats.bounds }),
+        };
+        let run = PageRun { pages: vec![page], values: values as i64, ..self.run(framed) };
+        self.runs.push(run);
+        self.has_indexed_pages |= is_indexed;
+        if self.is_overflowing() {
+            self.mode = Mode::Plain;
+            self.dictionary.close();
+        }
+        Ok(())
+    }
+
+    fn run(&mut self, Framed { bytes, uncompressed_bytes }: Framed) -> PageRun {
+        self.bytes += bytes.len() as u64;
+        let (uncompressed_bytes, stats) = (uncompressed_bytes as i64, Stats::default());
+        PageRun { bytes, dictionary: None, pages: Vec::new(), values: 0, uncompressed_bytes, stats }
+    }
+
+    /// Ends the open page, and the use of the dictionary.
+    fn close(&mut self) -> Result<()> {
+        if self.mode == Mode::Trial(0) {
+            self.mode = Mode::Plain;
+        }
+        self.finish_page()?;
+        self.mode = Mode::Plain;
+        self.dictionary.close();
+        Ok(())
+    }
+
+    /// Puts pages from elsewhere after its own.
+    pub(super) fn adopt(&mut self, run: PageRun) -> Result<()> {
+        self.close().map(|()| self.runs.push(run))
+    }
+
+    /// All pages, the dictionary's first.
+    pub(super) fn finish(&mut self) -> Result<Vec<PageRun>> {
+        self.close()?;
+        if self.has_indexed_pages {
+            let framed = dictionary_page(&self.dictionary.entries, self.limits.codec)?;
+            let run = PageRun { dictionary: Some((framed.bytes.len(), Encoding::PLAIN)), ..self.run(framed) };
+            self.runs.insert(0, run);
+        }
+        Ok(std::mem::take(&mut self.runs))
+    }
+}

@@ -1,0 +1,112 @@
+//! Version 1 pages with plain and dictionary encoding, which every engine's fast reader knows.
+
+use bytes::Bytes;
+use parquet::basic::{Compression, Encoding};
+use parquet::column::page::{CompressedPage, Page, PageWriter};
+use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
+use sinter_common::parquet::MAX_PAGE_BYTES;
+use sinter_common::units::format_size;
+use sinter_common::{Error, Result};
+
+use crate::engine::column::{Cells, Shape, Values, hybrid};
+use crate::engine::parquet::codec::compress;
+
+/// A data page that is being filled. Its values are either all indices or all plain.
+pub(super) struct OpenPage {
+    shape: Shape,
+    repetition: Vec<u8>,
+    definition: Vec<u8>,
+    pub(super) rows: usize,
+    pub(super) indices: Vec<u32>,
+    pub(super) plain: Values,
+}
+
+/// A page with its header.
+pub(super) struct Framed {
+    pub(super) bytes: Bytes,
+    pub(super) uncompressed_bytes: usize,
+}
+
+impl OpenPage {
+    pub(super) fn new(shape: Shape) -> Self {
+        let (repetition, definition, indices) = Default::default();
+        Self { shape, repetition, definition, rows: 0, indices, plain: Values::new(shape.width) }
+    }
+
+    pub(super) fn cells(&self) -> usize {
+        self.definition.len()
+    }
+
+    pub(super) fn nulls(&self) -> usize {
+        self.cells() - self.indices.len() - self.plain.len()
+    }
+
+    /// What counts towards the size of a page. It bounds the memory too.
+    pub(super) fn fill(&self) -> usize {
+        self.plain.plain().len() + 4 * self.indices.len() + self.nulls() / 4
+    }
+
+    pub(super) fn add_levels(&mut self, cells: Cells<'_>) {
+        self.repetition.extend_from_slice(cells.repetition);
+        self.definition.extend_from_slice(cells.definition);
+        self.rows += cells.rows();
+    }
+
+    /// Empties the page. `index_bits` is set if it holds indices.
+    pub(super) fn take(&mut self, index_bits: Option<usize>, codec: Compression) -> Result<Framed> {
+        let Shape { max_repetition, max_definition, is_boolean, .. } = self.shape;
+        let mut body = Vec::with_capacity(self.fill() + self.cells() / 4);
+        for (levels, max) in [(&self.repetition, max_repetition), (&self.definition, max_definition)] {
+            if max > 0 {
+                let start = body.len() + 4;
+                body.resize(start, 0);
+                hybrid::encode(levels, hybrid::width(max), &mut body);
+                let length = (body.len() - start) as u32;
+                body[start - 4..start].copy_from_slice(&length.to_le_bytes());
+            }
+        }
+        match index_bits {
+            Some(bits) => {
+                body.push(bits as u8);
+                hybrid::encode(&self.indices, bits, &mut body);
+            }
+            None if is_boolean => {
+                let bytes = self.plain.plain().chunks(8);
+                body.extend(bytes.map(|eight| eight.iter().rev().fold(0, |bits, bit| bits << 1 | bit)));
+            }
+            None => body.extend_from_slice(self.plain.plain()),
+        }
+        let num_values = self.cells() as u32;
+        self.repetition.clear();
+        self.definition.clear();
+        self.indices.clear();
+        self.plain.truncate(0);
+        self.rows = 0;
+        frame(&body, codec, |buf| Page::DataPage {
+            buf,
+            num_values,
+            encoding: if index_bits.is_some() { Encoding::RLE_DICTIONARY } else { Encoding::PLAIN },
+            def_level_encoding: Encoding::RLE,
+            rep_level_encoding: Encoding::RLE,
+            statistics: None,
+        })
+    }
+}
+
+pub(super) fn dictionary_page(entries: &Values, codec: Compression) -> Result<Framed> {
+    let num_values = entries.len() as u32;
+    frame(entries.plain(), codec, |buf| Page::DictionaryPage { buf, num_values, encoding: Encoding::PLAIN, is_sorted: false })
+}
+
+fn frame(body: &[u8], codec: Compression, page: impl FnOnce(Bytes) -> Page) -> Result<Framed> {
+    if body.len() as u64 > MAX_PAGE_BYTES {
+        let limit = format_size(MAX_PAGE_BYTES);
+        return Err(Error::invalid(format!("one row takes more than {limit} in a column, which no page can hold")));
+    }
+    let compressed = compress(codec, body)?;
+    let mut sink = TrackedWrite::new(Vec::with_capacity(compressed.len() + 64));
+    let page = CompressedPage::new(page(compressed.into()), body.len());
+    let written = SerializedPageWriter::new(&mut sink).write_page(page).map_err(Error::invalid)?;
+    let bytes = sink.into_inner().map_err(Error::invalid)?.into();
+    Ok(Framed { bytes, uncompressed_bytes: written.uncompressed_size })
+}
