@@ -42,6 +42,7 @@ pub enum Outcome {
 pub struct Launcher<'a> {
     pub submission: &'a Submission,
     pub memory_limit: Option<Given<u64>>,
+    pub resources: Resources,
     pub matches: &'a ArgMatches,
     pub global: &'a Global,
 }
@@ -60,7 +61,7 @@ impl Launcher<'_> {
         }
         let resolver = Resolver::new(self.global, config)?;
         let storage = resolver.resolve(&request.table.clone().unwrap_or_default())?.storage;
-        let (tables, usual) = (Allowed { resolver, allow: None }, Resources::for_threads(None));
+        let (tables, usual) = (Allowed { resolver, allow: None }, self.resources.clone());
         let (memory, source) = self
             .memory_limit
             .clone()
@@ -85,7 +86,7 @@ impl Launcher<'_> {
                 && self.matches.value_source(&id) == Some(ValueSource::CommandLine)
         };
         if let Some(flag) =
-            ["catalog-uri", "catalog-property", "storage-property", "memory-limit"].into_iter().find(is_given)
+            ["catalog-uri", "catalog-property", "storage-property", "memory-limit", "spill-dir"].into_iter().find(is_given)
         {
             return Err(Error::usage(format!(
                 "--{flag} has no effect with --coordinator, because the cluster uses its own settings; leave it out"

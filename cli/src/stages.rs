@@ -3,7 +3,8 @@
 use clap::ArgMatches;
 use sinter_common::{Error, ErrorKind, Result};
 use sinter_proto::job_request::Stage;
-use sinter_proto::{Chore, JobRequest, TableName, UpkeepRequest};
+use sinter_proto::{Chore, CompactRequest, JobRequest, Sorting, TableName, UpkeepRequest};
+use sinter_worker::Resources;
 
 use crate::args::{ChoreArgs, CompactArgs, Global, JobArgs, MaintainArgs};
 use crate::config::Config;
@@ -25,7 +26,7 @@ pub async fn compact(
         None => Stage::CompactDeletes(options),
     };
     let request = job::request(table_name(&args.table, global)?, stage, args.submission.job_id);
-    Launcher { submission: &args.submission, memory_limit, matches, global }
+    Launcher { submission: &args.submission, memory_limit, resources: args.spill.resources(None), matches, global }
         .run(request)
         .await?
         .conclude(global.json)
@@ -39,7 +40,7 @@ pub async fn chore(
 ) -> Result<u8> {
     let request =
         job::request(table_name(&args.table, global)?, Stage::Upkeep(request), args.submission.job_id);
-    Launcher { submission: &args.submission, memory_limit: None, matches, global }
+    Launcher { submission: &args.submission, memory_limit: None, resources: Resources::for_threads(None), matches, global }
         .run(request)
         .await?
         .conclude(global.json)
@@ -56,13 +57,17 @@ pub async fn maintain(args: &MaintainArgs, matches: &ArgMatches, global: &Global
     let (options, memory_limit) = common.request(matches, &config)?;
     let chore =
         |chore: Chore| Stage::Upkeep(UpkeepRequest { allow_recent: args.allow_recent, ..chore.into() });
-    let stages = [
-        (Stage::Compact(args.compact.complete(options.clone(), matches, &config)?), false),
-        (Stage::CompactDeletes(options), false),
+    let compact = args.compact.complete(options.clone(), matches, &config)?;
+    // Flags that sort take the place of the policy's order.
+    let (is_sorting, most_tasks) = (compact.sorting.is_some(), (!submission.cluster.is_given()).then_some(1));
+    let sort = CompactRequest { sorting: Some(Sorting { most_tasks, ..Sorting::default() }), rewrite_all: false, publishing: None, ..compact.clone() };
+    let mut stages = vec![(Stage::Compact(compact), is_sorting), (Stage::CompactDeletes(options), false)];
+    stages.extend((!is_sorting).then_some((Stage::Compact(sort), false)));
+    stages.extend([
         (chore(Chore::RewriteManifests), false),
         (chore(Chore::Expire), args.expire),
         (chore(Chore::RemoveOrphans), args.remove_orphans),
-    ];
+    ]);
     // A table that cannot be found would fail each stage alike.
     if !submission.cluster.is_given() {
         sinter_coordinator::Source::open(&Resolver::new(global, config)?.resolve(&table)?)
@@ -71,7 +76,7 @@ pub async fn maintain(args: &MaintainArgs, matches: &ArgMatches, global: &Global
             .await?;
     }
     let (launcher, mut report, mut code) = (
-        Launcher { submission, memory_limit, matches, global },
+        Launcher { submission, memory_limit, resources: common.spill.resources(None), matches, global },
         output::Maintenance::new(&table, global.json),
         EXIT_DONE,
     );

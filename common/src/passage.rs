@@ -8,7 +8,7 @@ use sinter_proto::{InputRows, Report};
 use crate::deletes::Positions;
 use crate::{Group, Rewrite};
 
-/// One task's rows on their way. Those that it kept fill its outputs in order.
+/// One task's rows on their way. Unless it sorts them, those that it kept fill its outputs in order.
 #[derive(Clone, Debug)]
 pub struct Passage {
     group: Arc<Group>,
@@ -37,8 +37,8 @@ impl Passage {
     fn follow(&self, positions: &mut Positions) -> Option<()> {
         let (mut start, mut outputs, mut output_start) = (0, self.outputs.iter().peekable(), 0);
         for (input, rows) in self.group.task.inputs.iter().zip(&self.inputs) {
-            if let Some(marked) = positions.remove(&input.path) {
-                let dropped = Self::dropped(rows)?;
+            if let Some(marked) = positions.remove(&input.path).filter(|marked| !marked.is_empty()) {
+                let dropped = Self::dropped(rows).filter(|_| self.group.task.order.is_none())?;
                 let (mut earlier, mut skipped) = (dropped.iter().peekable(), 0);
                 for position in (marked - &dropped).iter().take_while(|position| *position < rows.read) {
                     while earlier.next_if(|gone| *gone < position).is_some() {

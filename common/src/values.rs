@@ -1,10 +1,14 @@
 //! Values that flags, the config file and table properties share, with the range that makes sense for each.
 
-use sinter_proto::CommitEvery;
 use sinter_proto::commit_every::Amount;
+use sinter_proto::{CommitEvery, SortKey, Sorting};
 
 use crate::units::{parse_duration, parse_size};
 use crate::{Error, Result};
+
+/// Beyond this, each column of a Z-order would hardly count.
+const MOST_Z_COLUMNS: usize = 16;
+const MOST_SORT_TASKS: u32 = 256;
 
 /// A size from 1 KiB up.
 pub fn positive_size(text: &str) -> Result<u64> {
@@ -61,10 +65,51 @@ pub fn commit_every(text: &str) -> Result<CommitEvery> {
     Ok(CommitEvery { amount: Some(amount) })
 }
 
+/// `COLUMN [asc|desc] [nulls first|last]`. As in Spark, a null is the least value unless it says otherwise.
+pub fn sort_key(text: &str) -> Result<SortKey> {
+    let mut name = text.trim();
+    let mut take = |word: &str| {
+        let split = name.rsplit_once(char::is_whitespace).filter(|(_, last)| last.eq_ignore_ascii_case(word));
+        split.inspect(|(rest, _)| name = rest.trim_end()).is_some()
+    };
+    let nulls_first = [("first", true), ("last", false)].into_iter().find(|(word, _)| take(word)).map(|(_, is)| is);
+    let is_whole = take("nulls") == nulls_first.is_some();
+    let descending = !take("asc") && take("desc");
+    let name = name.trim_matches(['`', '"']);
+    if name.is_empty() || !is_whole {
+        return Err(Error::usage(format!("`{text}` is no key to sort by; write it like `ts` or `ts desc nulls last`")));
+    }
+    let (path, nulls_first) = (vec![name.to_owned()], nulls_first.unwrap_or(!descending));
+    Ok(SortKey { path, descending, nulls_first, ..SortKey::default() })
+}
+
+/// Refuses what no table could be sorted by.
+pub fn check_sorting(sorting: &Sorting) -> Result<()> {
+    let keys = sorting.keys.iter().map(|text| sort_key(text)).collect::<Result<Vec<_>>>()?;
+    let has_directions = keys.iter().any(|key| key.descending || !key.nulls_first);
+    if sorting.is_z_order && (has_directions || !(1..=MOST_Z_COLUMNS).contains(&keys.len())) {
+        return Err(Error::usage(format!("a Z-order has no direction; name from 1 to {MOST_Z_COLUMNS} columns, and nothing else")));
+    }
+    match sorting.most_tasks {
+        None | Some(1..=MOST_SORT_TASKS) => Ok(()),
+        _ => Err(Error::usage(format!("--sort-tasks is out of range; give from 1 to {MOST_SORT_TASKS}"))),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::units::MIB;
+
+    #[test]
+    fn a_sort_key_is_read_from_its_end() {
+        let read = |text| sort_key(text).ok().map(|key| (key.path.concat(), key.descending, key.nulls_first));
+        assert_eq!(read(" ts "), Some(("ts".into(), false, true)));
+        assert_eq!(read("unit price  DESC"), Some(("unit price".into(), true, false)));
+        assert_eq!(read("desc asc Nulls last"), Some(("desc".into(), false, false)));
+        assert_eq!(read("`seen last` desc nulls first"), Some(("seen last".into(), true, true)));
+        assert_eq!(["", "ts nulls", "ts last"].map(read), [None, None, None]);
+    }
 
     #[test]
     fn a_batch_is_groups_bytes_or_time_and_never_a_guess() {

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use sinter_common::units::{format_duration, format_size};
+use sinter_common::values::check_sorting;
 use sinter_common::{Error, Result};
 use sinter_formats::{Filter, Head, Setting, TaskOptions};
 use sinter_proto::commit_every::Amount;
@@ -12,6 +13,10 @@ use sinter_proto::{CompactRequest, FileSizes, JobRequest, SettingFacts};
 
 /// A group this many times the target gives well-sized files even if its rows shrink five-fold.
 pub(crate) const TARGETS_PER_GROUP: u64 = 4;
+/// Rows are sorted only within a group, so those are larger.
+const TARGETS_PER_SORT: u64 = 64;
+/// Each of the tasks that share a group reads all of it.
+const SORT_TASKS: u32 = 8;
 
 /// The options in force.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +29,8 @@ pub(crate) struct Rules {
     pub(crate) cold_for: Duration,
     pub(crate) max_bytes: Option<u64>,
     pub(crate) rewrite_all: bool,
+    /// Zero if the job does not sort.
+    pub(crate) sort_tasks: u32,
 }
 
 impl From<Rules> for sinter_proto::Rules {
@@ -38,6 +45,7 @@ impl From<Rules> for sinter_proto::Rules {
             cold_for_ms: rules.cold_for.as_millis() as u64,
             max_bytes: rules.max_bytes,
             rewrite_all: rules.rewrite_all,
+            sort_tasks: rules.sort_tasks,
             deletes_only: rules.task.deletes_only,
         }
     }
@@ -58,6 +66,7 @@ impl From<sinter_proto::Rules> for Rules {
             cold_for: Duration::from_millis(rules.cold_for_ms),
             max_bytes: rules.max_bytes,
             rewrite_all: rules.rewrite_all,
+            sort_tasks: rules.sort_tasks,
         }
     }
 }
@@ -103,7 +112,7 @@ fn check(request: &CompactRequest) -> Result<()> {
         Some((name, _)) => {
             Err(Error::usage(format!("the request's `{name}` is out of range; correct or omit it")))
         }
-        None => filter(request).map(drop),
+        None => request.sorting.iter().try_for_each(check_sorting).and(filter(request).map(drop)),
     }
 }
 
@@ -155,7 +164,8 @@ pub(crate) fn resolve(request: &CompactRequest, head: &dyn Head) -> Result<(Rule
             "the target size ({target}) must lie between the minimum file size ({min}) and the maximum ({max}); change one of them"
         )));
     }
-    let group = (TARGETS_PER_GROUP * target, &format!("default: {TARGETS_PER_GROUP} x target")[..]);
+    let targets = if request.sorting.is_some() { TARGETS_PER_SORT } else { TARGETS_PER_GROUP };
+    let group = (target.saturating_mul(targets), &format!("default: {targets} x target")[..]);
     let usual = head.thresholds();
     let cold_for = request.cold_for_ms.map(Duration::from_millis);
     let rules = Rules {
@@ -182,6 +192,12 @@ pub(crate) fn resolve(request: &CompactRequest, head: &dyn Head) -> Result<(Rule
         cold_for: settings.pick("cold-for", cold_for, (Duration::ZERO, "default"), format_duration),
         max_bytes: settings.limit("max-bytes", request.max_bytes, format_size),
         rewrite_all: request.rewrite_all,
+        sort_tasks: request.sorting.as_ref().map_or(0, |sorting| {
+            let name = if sorting.is_z_order { "zorder-by" } else { "sort-by" };
+            let keys = if sorting.keys.is_empty() { "the table's order".to_owned() } else { sorting.keys.join(", ") };
+            settings.note(name, keys, true, "");
+            sorting.most_tasks.unwrap_or(SORT_TASKS)
+        }),
     };
     let facts = |Setting { name, value, source }| SettingFacts { name, value, source };
     settings.found.extend(head.writer_settings()?.into_iter().map(facts));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use sinter_common::{Error, Group, GroupId, JobId, PartitionKey, Properties, Result, Rewrite};
-use sinter_proto::FileSizes;
+use sinter_proto::{FileSizes, Order};
 pub use sinter_proto::{Intake, Intent, Publishing, Retry, Skipped, Totals};
 use uuid::Uuid;
 
@@ -92,6 +92,11 @@ pub trait Head: Send + Sync {
     /// of the table's identifier.
     fn key_names(&self, columns: &[String]) -> Result<Vec<Vec<String>>> {
         crate::settings::key_names(columns)
+    }
+
+    /// The order that it asks its writers for, without a mark.
+    fn declared_order(&self) -> Result<Option<Order>> {
+        Ok(None)
     }
 
     /// The paths of the live data files.
@@ -295,4 +300,8 @@ pub struct FileFacts {
     pub has_loose_deletes: bool,
     /// Whether one of them applies to other partitions too.
     pub has_global_deletes: bool,
+    /// The declared order that its writer says it has.
+    pub sort_order_id: Option<i32>,
+    /// Set by a planner that sorts, if it lacks the order.
+    pub needs_sorting: bool,
 }

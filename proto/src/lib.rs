@@ -8,7 +8,7 @@ mod v1 {
 pub use v1::*;
 
 /// The newest [`Task::version`] that this build writes and understands.
-pub const TASK_VERSION: u32 = 3;
+pub const TASK_VERSION: u32 = 4;
 
 /// The version of the calls that this build makes. It grows only when an older peer would
 /// misunderstand them; a new field or call that can be done without does not count.
@@ -26,6 +26,20 @@ impl Field {
         std::iter::once(self).chain(self.children.iter().flat_map(Field::walk)).collect()
     }
 
+    /// The top-level field with only the leaf at `path`, which must lie outside lists and maps.
+    pub fn pruned(fields: &[Self], path: &[String]) -> Option<Self> {
+        // A name may hold dots itself.
+        (1..=path.len()).rev().find_map(|length| {
+            let (name, rest) = (path[..length].join("."), &path[length..]);
+            let field = fields.iter().find(|field| field.name == name)?;
+            let children = match rest {
+                [] => field.is_leaf().then(Vec::new)?,
+                _ => vec![Self::pruned(&field.children, rest).filter(|_| field.kind() == Kind::Struct)?],
+            };
+            Some(Self { children, ..field.clone() })
+        })
+    }
+
     /// Whether the field holds values of its own rather than other fields.
     pub fn is_leaf(&self) -> bool {
         !matches!(self.kind(), Kind::Struct | Kind::List | Kind::Map)
@@ -36,6 +50,11 @@ impl Task {
     /// Whether its outputs are delete files rather than data files.
     pub fn is_deletes_only(&self) -> bool {
         self.writes_deletes() != DeleteForm::None
+    }
+
+    /// Whether it sorts a range after the first, so that another task stands for its inputs.
+    pub fn is_later_range(&self) -> bool {
+        self.range.is_some_and(|range| range.index > 0)
     }
 
     /// Total size of the input files.
@@ -88,6 +107,14 @@ impl BytesByWay {
     /// Of all ways.
     pub fn total(&self) -> u64 {
         self.copied + self.spliced + self.remapped + self.recoded
+    }
+}
+
+impl std::ops::AddAssign for Share {
+    fn add_assign(&mut self, other: Self) {
+        self.rows = self.rows.wrapping_add(other.rows);
+        self.own = self.own.wrapping_add(other.own);
+        self.all = self.all.wrapping_add(other.all);
     }
 }
 
@@ -170,6 +197,7 @@ impl job_request::Stage {
     /// As the commands spell it.
     pub fn name(&self) -> &'static str {
         match self {
+            Self::Compact(options) if options.sorting.is_some() => "sort",
             Self::Compact(_) => "compact",
             Self::CompactDeletes(_) => "compact-deletes",
             Self::Upkeep(request) => request.chore().name(),

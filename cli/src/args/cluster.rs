@@ -11,6 +11,7 @@ use sinter_common::rpc::{Client, ClientSettings, TlsFiles};
 use sinter_common::units::parse_duration;
 use sinter_common::values::count;
 
+use super::SpillArgs;
 use super::values::{few, memory, socket, timeout};
 use crate::config::read_secret;
 
@@ -147,9 +148,11 @@ pub struct WorkerArgs {
     /// Tasks at once [default: as the memory allows, up to the threads or 2]
     #[arg(long, env = "SINTER_SLOTS", value_name = "N", value_parser = few)]
     pub slots: Option<u16>,
-    /// The memory to size buffers and slots for [default: 512 MiB for each thread, at least 1 GiB]
+    /// The most memory to use, for all slots together [default: 3/4 of the cgroup's or the machine's]
     #[arg(long, env = "SINTER_MEMORY_LIMIT", value_name = "SIZE", value_parser = memory)]
     pub memory_limit: Option<u64>,
+    #[command(flatten)]
+    pub spill: SpillArgs,
     /// How long it may go on after SIGTERM before it hands its tasks back
     #[arg(long, env = "SINTER_GRACE", value_name = "TIME", default_value = "25s", value_parser = parse_duration)]
     pub grace: Duration,
@@ -162,6 +165,8 @@ pub struct WorkerArgs {
 
 #[derive(Args)]
 pub struct CoordinatorArgs {
+    #[command(flatten)]
+    pub spill: SpillArgs,
     /// The address for gRPC
     #[arg(long, env = "SINTER_LISTEN", value_name = "ADDRESS", default_value = USUAL_ADDRESS, value_parser = socket)]
     pub listen: SocketAddr,

@@ -13,8 +13,9 @@ use sinter_common::{Error, JobId, Result};
 use sinter_formats::Filter;
 use sinter_proto::{CommitEvery, CompactRequest, Publishing, UniqueKey};
 
+use super::sorting::SortArgs;
 use super::values::memory;
-use super::{ClientArgs, Patience, TableArgs, listed};
+use super::{ClientArgs, Patience, SpillArgs, TableArgs, listed};
 use crate::config::{Config, Given};
 
 /// What both stages that rewrite files take.
@@ -28,9 +29,11 @@ pub struct JobArgs {
     /// Leave partitions alone that were written to within this time, such as 90m
     #[arg(long, env = "SINTER_COLD_FOR", value_name = "AGE", value_parser = parse_duration)]
     cold_for: Option<Duration>,
-    /// The memory to size buffers and parallel groups for [default: 512 MiB for each core]
+    /// The most memory to use [default: 3/4 of the cgroup's or the machine's]
     #[arg(long, env = "SINTER_MEMORY_LIMIT", value_name = "SIZE", value_parser = memory)]
     memory_limit: Option<u64>,
+    #[command(flatten)]
+    pub spill: SpillArgs,
     /// When a group cannot be rewritten, commit the others instead of failing [default: on in a cluster]
     #[arg(long, env = "SINTER_KEEP_GOING", value_parser = BoolishValueParser::new())]
     keep_going: bool,
@@ -76,7 +79,7 @@ pub struct CompactArgs {
     /// Rewrite any file with this share of its rows deleted [default: 0.3; 0.05 in Delta]
     #[arg(long, env = "SINTER_DELETE_RATIO_THRESHOLD", value_name = "SHARE", value_parser = share)]
     delete_ratio_threshold: Option<f64>,
-    /// The most input in one group [default: 4 x target]
+    /// The most input in one group [default: 4 x target; 64 x to sort]
     #[arg(long, env = "SINTER_MAX_GROUP_SIZE", value_name = "SIZE", value_parser = positive_size)]
     max_group_size: Option<u64>,
     /// Rewrite every file, whatever its size
@@ -85,7 +88,7 @@ pub struct CompactArgs {
     /// Rewrite at most this much input, the smallest files first
     #[arg(long, env = "SINTER_MAX_BYTES", value_name = "SIZE", value_parser = parse_size)]
     max_bytes: Option<u64>,
-    /// Decode and encode every value, instead of copying or splicing pages
+    /// Decode and encode every value, instead of copying, splicing or remapping pages
     #[arg(long, env = "SINTER_RECODE_ONLY", value_parser = BoolishValueParser::new())]
     recode_only: bool,
     /// Commit in batches: of this many groups, this much input (500GB), or this much time (15min)
@@ -103,6 +106,8 @@ pub struct CompactArgs {
     /// Count the rows whose key another has: these columns, or alone, Iceberg's identifier fields
     #[arg(long, env = "SINTER_UNIQUE_KEY", value_name = "COLUMN,COLUMN", value_delimiter = ',', num_args = 0..=1)]
     unique_key: Option<Vec<String>>,
+    #[command(flatten)]
+    sort: SortArgs,
     #[command(flatten)]
     pub job: JobArgs,
 }
@@ -215,6 +220,7 @@ impl CompactArgs {
             commit_every: sources.get("commit-every", self.commit_every, commit_every)?,
             publishing: Some(publishing).filter(|how| *how != Publishing::default()),
             unique_key: self.unique_key.as_ref().map(|names| UniqueKey { columns: columns(names) }),
+            sorting: self.sort.sorting(self.job.submission.cluster.is_given())?,
             sources: sources.found,
             ..request
         })

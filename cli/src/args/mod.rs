@@ -2,6 +2,7 @@
 
 mod cluster;
 mod compact;
+mod sorting;
 mod upkeep;
 mod values;
 
@@ -14,6 +15,7 @@ pub use cluster::{
     listed,
 };
 pub use compact::{COMPACT_KEYS, CompactArgs, JobArgs, Submission};
+use sinter_worker::Resources;
 pub use upkeep::{ChoreArgs, ExpireArgs, MaintainArgs, OrphanArgs, RollbackArgs};
 
 /// Merges the small files of lakehouse tables, and proves each rewrite before it commits.
@@ -155,4 +157,19 @@ pub struct Global {
     /// How log lines are written to standard error
     #[arg(long, global = true, env = "SINTER_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
+}
+
+#[derive(Args)]
+pub struct SpillArgs {
+    /// A local folder for what does not fit in memory [default: the system's temporary folder]
+    #[arg(long, env = "SINTER_SPILL_DIR", value_name = "FOLDER", value_parser = values::folder)]
+    spill_dir: Option<PathBuf>,
+}
+
+impl SpillArgs {
+    /// What an engine gets unless other flags say otherwise.
+    pub fn resources(&self, threads: Option<usize>) -> Resources {
+        let usual = Resources::for_threads(threads);
+        Resources { spill_folder: self.spill_dir.clone().unwrap_or(usual.spill_folder), ..usual }
+    }
 }

@@ -1,6 +1,7 @@
 //! Values of flags and settings, with the range that makes sense for each.
 
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use sinter_common::units::{MIB, parse_duration, parse_size};
@@ -11,6 +12,10 @@ pub fn memory(text: &str) -> Result<u64> {
     Some(parse_size(text)?)
         .filter(|size| *size >= 32 * MIB)
         .ok_or_else(|| Error::usage(format!("`{text}` is too little memory; give at least 32 MiB")))
+}
+
+pub fn folder(text: &str) -> Result<PathBuf> {
+    Some(PathBuf::from(text)).filter(|path| path.is_dir()).ok_or_else(|| Error::usage(format!("`{text}` is not a folder; create it, or name another")))
 }
 
 /// A count of things that each take memory.

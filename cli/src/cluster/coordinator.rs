@@ -29,10 +29,10 @@ pub async fn run(args: &CoordinatorArgs, global: &Global) -> Result<()> {
     let content = std::fs::read(file).ok();
     let (first, storage) = site(args, global, Config::load(global.config.as_deref())?)?;
     let (settings, mut interrupts) = (settings(args, storage)?, Interrupts::listen()?);
-    let resources = Resources { memory: LOCAL_WORKER_MEMORY, slots: Some(1), ..Resources::for_threads(None) };
+    let resources = Resources { memory: LOCAL_WORKER_MEMORY, slots: Some(1), ..args.spill.resources(None) };
     let worker = |number| {
         Ok(Worker::new(
-            Engine::new(settings.storage.clone(), resources)?,
+            Engine::new(settings.storage.clone(), resources.clone())?,
             &format!("{}-local-{number}", settings.name),
         ))
     };

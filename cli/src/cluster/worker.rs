@@ -15,7 +15,7 @@ pub async fn run(args: &WorkerArgs, global: &Global) -> Result<()> {
     }
     let (client, mut interrupts) = (args.cluster.client()?, Interrupts::listen()?);
     let storage = Resolver::new(global, Config::load(global.config.as_deref())?)?.storage();
-    let usual = Resources::for_threads(args.threads.map(usize::from));
+    let usual = args.spill.resources(args.threads.map(usize::from));
     let resources = Resources {
         memory: args.memory_limit.unwrap_or(usual.memory),
         slots: args.slots.map(usize::from),

@@ -154,14 +154,14 @@ pub fn summary(job: &JobStatus) -> String {
     lines.extend(columns(&rows, 1));
     let [read, deleted] = [proved.read, proved.deleted].map(format_count);
     let ways = tally.bytes_by_way.unwrap_or_default();
-    let [copied, spliced, recoded] = [ways.copied, ways.spliced, ways.recoded].map(format_size);
+    let [copied, spliced, remapped, recoded] = [ways.copied, ways.spliced, ways.remapped, ways.recoded].map(format_size);
     lines.push(String::new());
     if is_deletes_only {
         lines.push(format!("Proved {} by reading them back.", counted(proved.written, "deleted position")));
     } else {
         let rows = counted(proved.written, "row");
         lines.push(format!("Proved {rows} by reading them back ({read} read, {deleted} deleted)."));
-        lines.push(format!("Copied {copied}, spliced {spliced}, recoded {recoded}."));
+        lines.push(format!("Copied {copied}, spliced {spliced}, remapped {remapped}, recoded {recoded}."));
     }
     lines.extend(
         tally.duplicate_keys.map(|count| format!("Found {} within groups.", counted(count, "duplicate key"))),

@@ -77,7 +77,7 @@ impl Storage {
                 store.copy(&source.key, &staged.key).await.map_err(|cause| failure("copy", from, &cause))?;
                 return sync(to, &staged).await;
             }
-            let mut upload = self.upload(&staged)?;
+            let mut upload = self.upload(&staged, super::REQUESTS_IN_FLIGHT)?;
             for start in (0..size).step_by(REQUEST_BYTES as usize) {
                 let part = async {
                     upload.write(self.get_range(from, start..size.min(start + REQUEST_BYTES)).await?).await

@@ -48,10 +48,10 @@ pub(super) fn check(task: &Task, prefix: &str, report: &Report) -> Result<()> {
     }
     let live: u128 = report.inputs.iter().map(|rows| u128::from(rows.read - rows.deleted)).sum();
     let written: u128 = report.outputs.iter().map(|output| u128::from(output.rows)).sum();
-    if live == written {
-        Ok(())
-    } else {
-        refuse(format!("the inputs have {live} live rows, and the outputs {written}"))
+    match (task.range, report.share) {
+        (None, None) if written == live => Ok(()),
+        (Some(_), Some(share)) if written == share.rows.into() && written <= live => Ok(()),
+        _ => refuse(format!("the inputs have {live} live rows, and the outputs {written}")),
     }
 }
 

@@ -46,6 +46,7 @@ impl Job {
         let mut finished = BTreeMap::new();
         let is_ready = |id: &GroupId| match &self.units[id] {
             Unit { merge: Some(merge), .. } => self.reported.contains(merge),
+            unit if unit.group.task.range.is_some() => unit.ranges().all(|other| self.reported.contains(&other)),
             unit if unit.is_merge() || unit.record.is_merged => true,
             unit @ Unit { group, .. } => {
                 tails::of(group, unit.outputs()).is_empty()
@@ -59,7 +60,7 @@ impl Job {
         let planned = units.iter().map(|id| &self.units[id]).filter(|unit| !unit.is_merge());
         match self.commit_every() {
             _ if units.len() == self.units.len() => true,
-            Some(Amount::Groups(groups)) => planned.count() as u64 >= groups,
+            Some(Amount::Groups(groups)) => planned.filter(|unit| unit.stands_for_group()).count() as u64 >= groups,
             Some(Amount::InputBytes(bytes)) => planned.map(|unit| unit.bytes).sum::<u64>() >= bytes,
             Some(Amount::Ms(ms)) => now_ms >= self.last_commit_ms.saturating_add(ms),
             None => false,
@@ -88,8 +89,8 @@ impl Job {
         let mut rewrites: BTreeMap<GroupId, Rewrite> = BTreeMap::new();
         for (id, unit) in self.batch.iter().map(|id| (*id, &self.units[id])) {
             let empty = Rewrite { groups: Vec::new(), outputs: Vec::new(), passages: Vec::new() };
-            let rewrite = rewrites.entry(unit.merge.unwrap_or(id)).or_insert(empty);
-            rewrite.groups.extend((!unit.is_merge()).then(|| (id, unit.group.clone())));
+            let rewrite = rewrites.entry(unit.merge.or(unit.ranges().next()).unwrap_or(id)).or_insert(empty);
+            rewrite.groups.extend(unit.stands_for_group().then(|| (id, unit.group.clone())));
             // Members come before their merge, whose id is greater.
             rewrite
                 .passages

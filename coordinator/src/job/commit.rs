@@ -164,7 +164,7 @@ impl Job {
             self.counts.extend(unit.amounts(&used));
             let tally = self.progress.committed.get_or_insert_default();
             unit.count_in(tally);
-            tally.groups_committed += u64::from(!unit.is_merge());
+            tally.groups_committed += u64::from(unit.stands_for_group());
             self.take_unit(id);
             self.set_attempt(attempt, AttemptState::Committed);
             self.attempts.entry(attempt).and_modify(|record| {

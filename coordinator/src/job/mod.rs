@@ -20,6 +20,7 @@ mod commit;
 mod derive;
 mod journal;
 mod leases;
+mod ranges;
 mod status;
 #[cfg(test)]
 mod tests;

@@ -1,7 +1,7 @@
 //! What a job tells of itself.
 
 use sinter_common::{GroupId, JobId};
-use sinter_proto::{AttemptState, JobState, JobStatus, Output, RunningAttempt, Tally};
+use sinter_proto::{AttemptState, JobState, JobStatus, Output, Rows, RunningAttempt, Tally};
 
 use super::{Count, Job, Phase, Unit};
 
@@ -15,11 +15,14 @@ impl Unit {
             Some(_) if self.is_merge() => tally.bytes_done += self.bytes,
             Some((_, report)) => {
                 tally.bytes_done += self.bytes;
-                tally.groups_done += 1;
+                tally.groups_done += u64::from(self.stands_for_group());
                 if let Some(count) = report.duplicate_keys {
                     *tally.duplicate_keys.get_or_insert(0) += count;
                 }
-                *tally.rows.get_or_insert_default() += report.rows();
+                *tally.rows.get_or_insert_default() += match self.stands_for_group() {
+                    true => report.rows(),
+                    false => Rows { written: report.rows().written, ..Rows::default() },
+                };
                 *tally.bytes_by_way.get_or_insert_default() += report.bytes_by_way.unwrap_or_default();
             }
         }
@@ -30,7 +33,7 @@ impl Unit {
         if self.group.task.is_deletes_only() {
             return Vec::new();
         }
-        let inputs = if self.is_merge() { &[][..] } else { &self.group.task.inputs };
+        let inputs = if self.stands_for_group() { &self.group.task.inputs } else { &[][..] };
         let fresh = inputs.iter().filter(|input| !is_output(&input.path));
         let duplicates = self.accepted.as_ref().and_then(|(_, report)| report.duplicate_keys);
         vec![

@@ -14,7 +14,7 @@ const BYTES_PER_FILE: u64 = 256 << 10;
 pub(super) struct Unit {
     pub(super) record: UnitRecord,
     pub(super) group: Arc<Group>,
-    /// Of its inputs.
+    /// Of its inputs, or of its share of them.
     pub(super) bytes: u64,
     /// The merge that reads its outputs.
     pub(super) merge: Option<GroupId>,
@@ -61,7 +61,7 @@ impl Job {
         self.partitions.entry(group.partition.clone()).or_default().insert(id);
         let unit = Unit {
             record,
-            bytes: group.task.input_bytes(),
+            bytes: group.task.input_bytes() / group.task.range.map_or(1, |range| range.count.max(1).into()),
             group: Arc::new(group),
             merge: None,
             running: Vec::new(),
@@ -112,13 +112,14 @@ impl Job {
         Some(unit)
     }
 
-    /// Drops a unit with its files, and any merge that read them.
+    /// Drops a unit with its files, any merge that read them, and the other ranges of its sort.
     pub(super) fn remove_unit(&mut self, id: GroupId) -> Option<Unit> {
         let unit = self.take_unit(id)?;
         unit.running.iter().for_each(|attempt| self.revoke(*attempt));
         if let Some((attempt, _)) = unit.accepted {
             self.set_attempt(attempt, AttemptState::Dead);
         }
+        unit.ranges().for_each(|other| _ = self.remove_unit(other));
         if let Some(merge) = unit.merge.and_then(|merge| self.remove_unit(merge)) {
             merge
                 .members()

@@ -5,6 +5,7 @@ mod key;
 mod pack;
 mod scope;
 pub(crate) mod select;
+pub(crate) mod sorting;
 pub(crate) mod tails;
 #[cfg(test)]
 mod tests;
@@ -31,7 +32,7 @@ type Chosen<'a> = Vec<(&'a PartitionSurvey, Vec<&'a FileFacts>)>;
 /// The exact files that a job will rewrite.
 pub(crate) struct Plan {
     pub(crate) record: PlanRecord,
-    /// No input is in two of them.
+    /// No input is in two of them, unless they are ranges of one sort.
     pub(crate) groups: Vec<Group>,
     pub(crate) intake: Option<Intake>,
     settings: Vec<SettingFacts>,
@@ -50,6 +51,8 @@ impl Plan {
         rules.task.deletes_only = matches!(stage, Stage::CompactDeletes(_));
         let key = request.unique_key.as_ref().filter(|_| !rules.task.deletes_only);
         let key = key.map(|key| head.key_names(&key.columns)).transpose()?;
+        let sorting = request.sorting.as_ref().filter(|_| !rules.task.deletes_only);
+        let order = sorting.map(|sorting| sorting::order(sorting, head)).transpose()?;
         let publishing = request.publishing.unwrap_or_default();
         let mut survey = head.survey(options::filter(request)?.as_ref(), publishing).await?;
         if survey.intake.is_none() && publishing != Publishing::default() {
@@ -58,6 +61,7 @@ impl Plan {
             ));
         }
         let intake = survey.intake.take().filter(|_| !rules.task.deletes_only);
+        order.iter().for_each(|order| sorting::mark_files(&mut survey.partitions, order));
         let has_required = survey.partitions.iter().any(is_required);
         let mut groups = match rules.task.deletes_only {
             true => delete_groups(head, &mut survey, request, scope, &rules, now_ms).await?,
@@ -65,6 +69,11 @@ impl Plan {
         };
         for group in &mut groups {
             group.task.unique_key = key.as_ref().map(|names| key::fields(group, names)).transpose()?;
+        }
+        let count = groups.len() as u64;
+        if let Some(order) = &order {
+            sorting::check(&groups, order)?;
+            groups = groups.into_iter().flat_map(|group| sorting::split(group, order, &rules)).collect();
         }
         let (commit, settle) = head.retries(COMMIT, SETTLE)?;
         let limits = Limits {
@@ -79,7 +88,7 @@ impl Plan {
         let facts = PlanFacts {
             snapshot: head.snapshot(),
             before: Some(with_arrivals(head.totals(), intake.as_ref())),
-            groups: groups.len() as u64,
+            groups: count,
             skipped: survey.skipped,
             kept_apart: survey.kept_apart,
             new_files: intake.as_ref().map_or(0, |intake| intake.arrivals.len() as u64),
@@ -102,7 +111,7 @@ impl Plan {
             delete_files: task.delete_files() as u64,
             rows: task.input_rows(),
         };
-        let groups = self.groups.into_iter().map(facts).collect();
+        let groups = self.groups.into_iter().filter(|group| !group.task.is_later_range()).map(facts).collect();
         Preview { table, plan: self.record.facts, groups, settings: self.settings, upkeep: None }
     }
 }
@@ -203,7 +212,9 @@ async fn make_groups(
 
 /// For each group in conflict, plans what is left of its inputs from `head`.
 pub(crate) async fn replan(head: &dyn Head, conflicted: &[&Group], rules: &Rules) -> Result<Vec<Vec<Group>>> {
-    let survey = head.survey(None, Publishing::default()).await?;
+    let mut survey = head.survey(None, Publishing::default()).await?;
+    let order = conflicted.iter().find_map(|group| group.task.order.as_ref());
+    order.iter().for_each(|order| sorting::mark_files(&mut survey.partitions, order));
     // The partition as a whole was worth rewriting, so a few files of it still are.
     let rules = Rules { min_input_files: rules.min_input_files.min(2), ..*rules };
     let partitions: HashMap<_, _> =
@@ -224,6 +235,9 @@ pub(crate) async fn replan(head: &dyn Head, conflicted: &[&Group], rules: &Rules
         }
         let mut groups = make_groups(head, partition, files, &rules).await?;
         groups.iter_mut().for_each(|new| new.task.unique_key.clone_from(&group.task.unique_key));
+        if let Some(order) = &group.task.order {
+            groups = groups.into_iter().flat_map(|new| sorting::split(new, order, &rules)).collect();
+        }
         again.push(groups);
     }
     Ok(again)

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use sinter_formats::PartitionSurvey;
+use sinter_formats::{FileFacts, PartitionSurvey};
 use sinter_proto::Scope;
 
 use super::tier::Tiers;
@@ -25,13 +25,29 @@ pub(super) fn choose<'a>(
     };
     let mut groups = Vec::new();
     for partition in scope.partitions.iter().filter_map(|key| by_key.get(key).copied()) {
-        let pick = tiers.pick(partition, now_ms);
-        tiers.most_bytes -= pick.bytes();
-        let mut packed = pack::pack(pick.files, rules);
+        let files = match rules.sort_tasks {
+            0 => tiers.pick(partition, now_ms).files,
+            _ => to_sort(partition, rules, tiers.most_bytes),
+        };
+        tiers.most_bytes = tiers.most_bytes.saturating_sub(select::bytes(&files));
+        let mut packed = pack::pack(files, rules);
         // A small file that is alone in its group gains only if the job takes its neighbours too.
         packed.sort_by_key(|files| (files.len() == 1, select::bytes(files)));
         groups.extend(packed.into_iter().map(|files| (partition, files)));
     }
     groups.truncate(scope.most_groups.map_or(usize::MAX, |most| most as usize));
     groups
+}
+
+/// The files that lack the order come first, and one is taken whatever its size.
+fn to_sort<'a>(partition: &'a PartitionSurvey, rules: &Rules, most_bytes: u64) -> Vec<&'a FileFacts> {
+    let (mut files, mut bytes) = (select::candidates(partition, rules), 0);
+    files.sort_by_key(|file| (!file.needs_sorting, file.sequence, &file.path));
+    let is_due = most_bytes > 0 && files.first().is_some_and(|file| file.needs_sorting);
+    let fitting = files.iter().take_while(|file| {
+        bytes += file.size;
+        bytes <= most_bytes
+    });
+    files.truncate(if is_due { fitting.count().max(1) } else { 0 });
+    files
 }

@@ -20,6 +20,7 @@ pub(super) fn has_deleted(file: &FileFacts, share: f64) -> bool {
 fn needs_rewrite(file: &FileFacts, rules: &Rules) -> bool {
     rules.rewrite_all
         || file.is_required
+        || file.needs_sorting
         || is_oversized(file, rules.task.sizes)
         || rules.delete_files.is_some_and(|threshold| file.delete_files >= threshold)
         || has_deleted(file, rules.delete_ratio)

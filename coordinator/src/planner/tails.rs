@@ -14,7 +14,9 @@ use crate::options::TARGETS_PER_GROUP;
 
 /// A group's undersized outputs.
 pub(crate) fn of<'a>(group: &Group, outputs: &'a [Output]) -> Vec<&'a Output> {
-    let least = if group.task.is_deletes_only() { 0 } else { group.task.sizes.unwrap_or_default().min };
+    // Sorted files, joined end to end, are not sorted.
+    let stay = group.task.is_deletes_only() || group.task.order.is_some();
+    let least = if stay { 0 } else { group.task.sizes.unwrap_or_default().min };
     outputs.iter().filter(|output| output.size < least).collect()
 }
 

@@ -19,6 +19,7 @@ const FIXED_COST: u64 = MIB;
 pub(super) enum Stage {
     Compact,
     CompactDeletes,
+    Sort,
 }
 
 /// What one stage would do in one partition.
@@ -42,6 +43,7 @@ impl Stage {
         match self {
             Self::Compact => "compact",
             Self::CompactDeletes => "compact-deletes",
+            Self::Sort => "sort",
         }
     }
 }
@@ -127,6 +129,12 @@ impl<'a> Assessor<'a> {
             let bytes = select::bytes(&deletes::files(&partition.survey));
             work.push(Work { stage: Stage::CompactDeletes, files: loose, bytes });
         }
+        if partition.unsorted.files > 0 && !is_hot {
+            // Sorting merges too, so unless it must wait, no row need be written twice.
+            work.retain(|work| work.stage != Stage::Compact || self.settings.stages.has_schedule(Stage::Sort.name()));
+            let bytes = partition.unsorted.bytes.min(self.settings.cold.max_bytes);
+            work.push(Work { stage: Stage::Sort, files: partition.unsorted.files, bytes });
+        }
         work.retain(|work| self.settings.stages.is_on(work.stage.name()));
         work
     }
@@ -163,7 +171,11 @@ impl<'a> Assessor<'a> {
                 true => format!("delete files to compact: {loose}, and {threshold} make it due"),
                 false => format!("delete files that stay, because compact-deletes is off: {loose}"),
             }),
-            (small <= 1 && alone + busy + beyond == 0 && loose == 0).then(|| "nothing to gain".to_owned()),
+            (partition.unsorted.files > 0).then(|| {
+                format!("files to sort{}: {}", if is_hot { " once it is cold" } else { "" }, partition.unsorted.files)
+            }),
+            self.content.no_order.as_ref().map(|cause| format!("it cannot be sorted: {cause}")),
+            (small <= 1 && alone + busy + beyond == 0 && loose + partition.unsorted.files == 0).then(|| "nothing to gain".to_owned()),
         ];
         (small as u64, facts.into_iter().flatten().collect::<Vec<_>>().join("; "))
     }

@@ -101,7 +101,7 @@ fn candidate(
     let is_any_due = !due.is_empty();
     due.retain(|due| watched.has_turn(due.work.stage.name(), scheduler.table(key), now_ms));
     if due.is_empty() && is_any_due {
-        return Some(Err("`compact-every` or `compact-deletes-every` has not passed".to_owned()));
+        return Some(Err("`compact-every`, `compact-deletes-every` or `sort-every` has not passed".to_owned()));
     }
     if due.is_empty() {
         let publication = Candidate {
@@ -125,7 +125,7 @@ fn candidate(
         _ => rank(b, b.unserved_ms, now_ms).total_cmp(&rank(a, a.unserved_ms, now_ms)),
     });
     // Stages take turns. Merging goes first, since it leaves fewer files whose deletes are to be compacted.
-    let merging = due.iter().filter(|own| own.work.stage == Stage::Compact);
+    let merging = due.iter().filter(|own| own.work.stage != Stage::CompactDeletes);
     let merging: HashSet<_> = merging.map(|own| &own.key).collect();
     let is_merged_first = |own: &Due| {
         own.work.stage == Stage::CompactDeletes
@@ -186,6 +186,7 @@ impl Candidate {
             stage: Some(match self.stage {
                 Stage::Compact => Asked::Compact(options),
                 Stage::CompactDeletes => Asked::CompactDeletes(options),
+                Stage::Sort => Asked::Compact(CompactRequest { sorting: settings.stages.sorting().cloned(), ..options }),
             }),
             scope: Some(Scope {
                 partitions,

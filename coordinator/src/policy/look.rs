@@ -6,12 +6,12 @@ use std::time::Instant;
 
 use sinter_common::{Error, Properties, Result};
 use sinter_formats::{Activity, Head, PartitionSurvey, Publishing, Skipped, Table, Totals};
-use sinter_proto::FileSizes;
+use sinter_proto::{Amount, FileSizes};
 
 use super::settings::{Mode, Settings};
 use crate::options::sizes_for;
 use crate::planner::tier::Tiers;
-use crate::planner::with_arrivals;
+use crate::planner::{sorting, with_arrivals};
 
 /// Below this share, the time of a partial reading says little of a whole one.
 const TELLING_SHARE: f64 = 0.2;
@@ -38,6 +38,8 @@ pub(super) struct Content {
     pub(super) plan_ms: u64,
     pub(super) spare_manifests: u64,
     pub(super) has_identifier: bool,
+    /// Why the stage that sorts, which is on, has no order to go by.
+    pub(super) no_order: Option<Error>,
     /// Why no commit could be made.
     pub(super) obstacle: Option<Error>,
 }
@@ -49,6 +51,8 @@ pub(super) struct Partition {
     pub(super) period: Option<Range<i64>>,
     pub(super) data_files: u64,
     pub(super) data_bytes: u64,
+    /// The files that lack the policy's order.
+    pub(super) unsorted: Amount,
 }
 
 impl Look {
@@ -103,14 +107,17 @@ impl Content {
         // Once a write's files are merged, the table no longer shows it.
         let earlier = last.iter().flat_map(|last| &last.partitions).map(|partition| &partition.survey);
         let writes: HashMap<_, _> = earlier.map(|survey| (&survey.key, survey.last_write_ms)).collect();
+        let order = settings.stages.sorting().map(|sorting| sorting::order(sorting, head));
         let prune = |mut survey: PartitionSurvey| {
+            let lacking = survey.files.iter().filter(|file| order.iter().flatten().any(|order| sorting::lacks(file, order)));
+            let unsorted = Amount { files: lacking.clone().count() as u64, bytes: lacking.map(|file| file.size).sum() };
             survey.last_write_ms = survey.last_write_ms.max(writes.get(&survey.key).copied().flatten());
             let (data_files, data_bytes) =
                 (survey.files.len() as u64, survey.files.iter().map(|file| file.size).sum());
             survey.files.retain(|file| Tiers::may_take(file, sizes));
             survey.files.iter_mut().for_each(|file| file.path = String::new());
             survey.files.shrink_to_fit();
-            Partition { period: survey.period(), survey, data_files, data_bytes }
+            Partition { period: survey.period(), survey, data_files, data_bytes, unsorted }
         };
         Ok(Self {
             totals,
@@ -123,6 +130,7 @@ impl Content {
             plan_ms: plan_ms.ceil() as u64,
             spare_manifests: head.spare_manifests(),
             has_identifier: head.key_names(&[]).is_ok(),
+            no_order: order.and_then(Result::err),
             obstacle: head.check_writable().err(),
         })
     }

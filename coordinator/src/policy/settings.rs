@@ -18,7 +18,7 @@ const CONFIG_ONLY: [&str; 5] =
 const LONGEST_MS: u64 = 100 * 365 * 86_400_000;
 
 /// Each key with its default. An empty one is not set.
-const KEYS: [(&str, &str); 48] = [
+const KEYS: [(&str, &str); 52] = [
     ("mode", "on"),
     ("check-every", "30s"),
     ("target-size", ""),
@@ -49,14 +49,18 @@ const KEYS: [(&str, &str); 48] = [
     ("check-slowdown", "3"),
     ("compact", "true"),
     ("compact-deletes", "true"),
+    ("sort", "false"),
     ("rewrite-manifests", "true"),
     ("expire", "false"),
     ("remove-orphans", "false"),
     ("compact-every", "0"),
     ("compact-deletes-every", "0"),
+    ("sort-every", "0"),
     ("rewrite-manifests-every", "1h"),
     ("expire-every", "6h"),
     ("remove-orphans-every", "7d"),
+    ("sort-by", ""),
+    ("zorder-by", ""),
     ("spare-manifests", "100"),
     ("expire-older-than", ""),
     ("orphans-older-than", ""),

@@ -1,18 +1,18 @@
 //! The switch and the schedule of each stage, and the settings of the chores.
 
-use sinter_common::values::{count, share};
+use sinter_common::values::{check_sorting, count, share};
 use sinter_common::{Error, Properties, Result};
 use sinter_formats::ROLLBACK_WINDOW_MS;
 use sinter_proto::job_request::Stage;
 use sinter_proto::upkeep_request::OlderThan;
-use sinter_proto::{Chore, JobRequest, StageRecord, TableName, UpkeepRequest};
+use sinter_proto::{Chore, JobRequest, Sorting, StageRecord, TableName, UpkeepRequest};
 
 use super::Policies;
 use super::settings::{Mode, Settings, items, ms, switch};
 
 /// In the order in which they run.
-pub(super) const STAGES: [&str; 5] =
-    ["compact", "compact-deletes", "rewrite-manifests", "expire", "remove-orphans"];
+pub(super) const STAGES: [&str; 6] =
+    ["compact", "compact-deletes", "sort", "rewrite-manifests", "expire", "remove-orphans"];
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Schedule {
@@ -23,6 +23,7 @@ struct Schedule {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Stages {
     schedules: [Schedule; STAGES.len()],
+    sorting: Sorting,
     pub(super) spare_manifests: u64,
     expire_age_ms: Option<u64>,
     orphan_age_ms: Option<u64>,
@@ -44,6 +45,11 @@ impl Stages {
             _ if let Some(place) = key.strip_suffix("-every").and_then(place) => {
                 self.schedules[place].every_ms = ms(text)?
             }
+            "sort-by" | "zorder-by" => {
+                self.sorting = Sorting { keys: items(text).map(str::to_owned).collect(), ..Sorting::default() };
+                self.sorting.is_z_order = key == "zorder-by" && !self.sorting.keys.is_empty();
+                check_sorting(&self.sorting)?
+            }
             "spare-manifests" => self.spare_manifests = count(text)?,
             "expire-older-than" => self.expire_age_ms = Some(ms(text)?),
             "orphans-older-than" => self.orphan_age_ms = Some(ms(text)?),
@@ -63,6 +69,15 @@ impl Stages {
 
     pub(super) fn is_on(&self, stage: &str) -> bool {
         place(stage).is_none_or(|place| self.schedules[place].is_on)
+    }
+
+    /// `None` while that stage is off.
+    pub(super) fn sorting(&self) -> Option<&Sorting> {
+        self.is_on("sort").then_some(&self.sorting)
+    }
+
+    pub(super) fn has_schedule(&self, stage: &str) -> bool {
+        place(stage).is_some_and(|place| self.schedules[place].every_ms > 0)
     }
 
     /// Whether the stage may have a job now, after its `last` one.
@@ -101,12 +116,22 @@ impl Policies {
     /// that cannot be read is an error, since it may have been meant to protect something.
     pub(crate) fn complete(&self, request: &JobRequest, properties: &Properties) -> Result<Option<Stage>> {
         let name = request.table.clone().unwrap_or_default();
-        let Settings { stages, mode, .. } = self.settings_with(&name, properties).map_err(Error::invalid)?;
+        let Settings { stages, mode, cold_for_ms, .. } = self.settings_with(&name, properties).map_err(Error::invalid)?;
         let is_policys = request.scope.is_some();
         if request.only_if_on && (!stages.is_on(request.stage_name()) || (is_policys && mode != Mode::On)) {
             return Ok(None);
         }
-        let Some(Stage::Upkeep(mut asked)) = request.stage.clone() else { return Ok(request.stage.clone()) };
+        let mut asked = match request.stage.clone() {
+            Some(Stage::Upkeep(asked)) => asked,
+            Some(Stage::Compact(mut options)) if request.only_if_on => {
+                if let Some(sorting) = &mut options.sorting {
+                    *sorting = Sorting { most_tasks: sorting.most_tasks, ..stages.sorting };
+                    options.cold_for_ms.get_or_insert(cold_for_ms);
+                }
+                return Ok(Some(Stage::Compact(options)));
+            }
+            other => return Ok(other),
+        };
         if is_policys {
             (asked.allow_recent, asked.delete_sources) =
                 (stages.request.allow_recent, stages.request.delete_sources);

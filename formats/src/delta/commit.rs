@@ -81,7 +81,7 @@ pub(super) async fn prepare(
     let planned = rewrites::groups(proposal.rewrites).map(|group| group.base.snapshot).min();
     let own = json!({
         "operation": "OPTIMIZE",
-        "operationParameters": {"predicate": "[]", "zOrderBy": "[]", "auto": "false"},
+        "operationParameters": {"predicate": "[]", "zOrderBy": z_order(schema, proposal.rewrites), "auto": "false"},
         "operationMetrics": {
             "numRemovedFiles": gone.data_files.to_string(),
             "numRemovedBytes": gone.data_bytes.to_string(),
@@ -108,6 +108,13 @@ pub(super) async fn prepare(
         intent.staged.push(carried.path);
     }
     Ok(Preparation::Ready(log.resume(intent)))
+}
+
+/// The columns of a Z-order, as a JSON list in a string.
+fn z_order(schema: &Schema, rewrites: &[Rewrite]) -> String {
+    let order = rewrites::groups(rewrites).find_map(|group| group.task.order.as_ref()).filter(|order| order.is_z_order);
+    let leaves = order.iter().flat_map(|order| &order.keys).filter_map(|key| schema.leaves.iter().find(|leaf| leaf.physical == key.path));
+    Json::from_iter(leaves.map(|leaf| leaf.logical.join("."))).to_string()
 }
 
 /// Whatever happened since the group was planned, its outputs are right if the head would plan

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use sinter_common::{Group, PartitionKey, Properties, Result};
+use sinter_proto::Order;
 
 use super::catalog::Loaded;
 use super::live::LiveFiles;
@@ -84,6 +85,10 @@ impl Head for IcebergHead {
         let paths = ids.filter_map(|id| schema.path_to(id.as_i64()? as i32));
         let names: Vec<_> = paths.map(|path| path.iter().map(|field| field.name.clone()).collect()).collect();
         if columns.is_empty() && !names.is_empty() { Ok(names) } else { settings::key_names(columns) }
+    }
+
+    fn declared_order(&self) -> Result<Option<Order>> {
+        plan::declared_order(self.metadata())
     }
 
     async fn data_files(&self) -> Result<Vec<String>> {

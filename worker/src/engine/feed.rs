@@ -1,27 +1,16 @@
-//! The inputs as a queue of slices: deletes marked, weighed, and cut to a workable size.
+//! The inputs in their own order, as a queue of slices that are weighed and cut to a workable size.
 
 use std::collections::VecDeque;
 
-use rayon::prelude::*;
-use roaring::RoaringTreemap;
-use sinter_common::{Result, deletes};
-use sinter_proto::InputRows;
+use sinter_common::Result;
+use sinter_proto::Report;
 
-use super::deletes::Deletes;
-use super::keys::Duplicates;
-use super::read::{Opener, PageIndexes, Prefetch, Slice};
+use super::Attempt;
+use super::inputs::Inputs;
+use super::read::Slice;
+use super::rewrite::Source;
 use super::sizing::Sizing;
-use super::write::{OutputSpec, Way};
-use super::{Attempt, calendar};
-
-/// The most slices in one wave. Footers, not bytes, are what tiny files hold in memory.
-const WAVE_SLICES: usize = 2048;
-
-/// Slices to write together, and the sum of their weights.
-pub(super) struct Wave {
-    pub(super) slices: Vec<Slice>,
-    pub(super) weight: u64,
-}
+use super::write::{OutputSpec, RowGroupWriter, Way};
 
 struct Queued {
     slice: Slice,
@@ -33,115 +22,32 @@ pub(super) struct Feed<'a> {
     attempt: &'a Attempt<'a>,
     spec: &'a OutputSpec<'a>,
     sizing: Sizing,
-    deletes: Deletes,
-    prefetch: Prefetch,
+    inputs: Inputs<'a>,
     queue: VecDeque<Queued>,
-    duplicates: Option<Duplicates>,
-    /// For each input, how many rows were read and which were left out.
-    rows: Vec<(u64, RoaringTreemap)>,
     bytes_total: u64,
-    bytes_seen: u64,
     weight_seen: u64,
     weight_taken: u64,
 }
 
 impl<'a> Feed<'a> {
     pub(super) fn start(attempt: &'a Attempt<'a>, spec: &'a OutputSpec<'a>, sizing: Sizing) -> Result<Self> {
-        let task = attempt.task;
-        let indexes = if task.recode_only { PageIndexes::Skip } else { PageIndexes::Read };
-        let unique_key = task.unique_key.as_ref().map_or(&[][..], |key| &key.fields);
-        let fields = [&task.fields[..], &task.key_fields, unique_key].concat();
         Ok(Self {
             attempt,
             spec,
             sizing,
-            prefetch: attempt
-                .prefetch(Opener::new(fields, &task.name_mapping, indexes), attempt.inputs().collect()),
-            deletes: Deletes::load(attempt)?,
+            inputs: Inputs::open(attempt)?,
             queue: VecDeque::new(),
-            duplicates: Duplicates::new(task)?,
-            rows: vec![Default::default(); task.inputs.len()],
-            bytes_total: task.input_bytes(),
-            bytes_seen: 0,
+            bytes_total: attempt.task.input_bytes(),
             weight_seen: 0,
             weight_taken: 0,
         })
     }
 
-    /// The way and weight of the next slice, or `None` at the end.
-    pub(super) fn peek(&mut self) -> Result<Option<(Way, u64)>> {
-        while self.queue.is_empty() && self.refill()? {}
-        Ok(self.queue.front().map(|next| (next.way, next.weight)))
-    }
-
-    /// The next slice and, unless it is to be copied, those after it that fit within `weight`.
-    pub(super) fn take(&mut self, weight: u64) -> Wave {
-        let mut wave = Wave { slices: Vec::new(), weight: 0 };
-        while let Some(next) = self.queue.pop_front_if(|next| {
-            wave.slices.is_empty() || (next.way == Way::Merge && wave.weight + next.weight <= weight)
-        }) {
-            wave.weight += next.weight;
-            wave.slices.push(next.slice);
-            if next.way == Way::Copy {
-                break;
-            }
-        }
-        self.weight_taken += wave.weight;
-        wave
-    }
-
-    /// The weight still to come, judging unread files by those read so far.
-    pub(super) fn weight_left(&self) -> f64 {
-        let unread = self.bytes_total.saturating_sub(self.bytes_seen) as f64;
-        (self.weight_seen - self.weight_taken) as f64
-            + unread * self.weight_seen as f64 / self.bytes_seen.max(1) as f64
-    }
-
-    /// The input bytes that the slices taken so far stand for.
-    pub(super) fn bytes_taken(&self) -> u64 {
-        (self.bytes_seen as f64 * self.weight_taken as f64 / self.weight_seen.max(1) as f64) as u64
-    }
-
-    /// What became of each input's rows, and the count of duplicate keys.
-    pub(super) fn finish(self) -> (Vec<InputRows>, Option<u64>) {
-        let counts = |(read, mut dropped): (u64, RoaringTreemap)| {
-            dropped.optimize();
-            let bytes = if dropped.is_empty() { Vec::new() } else { deletes::to_bytes(&dropped) };
-            InputRows { read, deleted: dropped.len(), dropped: bytes }
-        };
-        (self.rows.into_iter().map(counts).collect(), self.duplicates.map(Duplicates::count))
-    }
-
-    /// Queues about a wave of input. `false` at the end.
-    fn refill(&mut self) -> Result<bool> {
-        self.attempt.progress.check()?;
-        let (mut slices, mut bytes, mut more) = (Vec::new(), 0, true);
-        while more && bytes < self.attempt.budget.wave_bytes && slices.len() < WAVE_SLICES {
-            let fetched = self.prefetch.next()?;
-            more = fetched.is_some();
-            if let Some(fetched) = fetched {
-                slices.extend(fetched.slices);
-                bytes += fetched.bytes;
-            }
-        }
-        self.bytes_seen += bytes;
-        let task = self.attempt.task;
-        let mark = |slice: &mut Slice| {
-            self.deletes.mark(self.attempt, slice)?;
-            self.duplicates.iter().try_for_each(|duplicates| duplicates.add(slice))?;
-            if task.refuses_legacy_calendar { calendar::check(&task.fields, slice) } else { Ok(()) }
-        };
-        self.attempt.pool.install(|| slices.par_iter_mut().try_for_each(mark))?;
-        slices.into_iter().for_each(|slice| self.enqueue(slice));
-        Ok(more)
-    }
-
     fn enqueue(&mut self, slice: Slice) {
         let (rows, weight) = (slice.rows.len(), self.spec.weight(&slice));
-        let (read, dropped) = &mut self.rows[slice.file.index];
-        *read += rows as u64;
-        slice.add_deleted(dropped);
-        if self.sizing.suits_copying(weight) && self.spec.is_worth_copying(&slice) {
+        // What is copied is held whole until it is stored.
+        let fits = weight <= self.attempt.budget.row_group_bytes / 4 * 5;
+        if fits && self.sizing.suits_copying(weight) && self.spec.is_worth_copying(&slice) {
             return self.push(slice, weight, Way::Copy);
         }
         let parts = (weight.div_ceil(self.sizing.largest_slice()) as usize).clamp(1, rows);
@@ -161,5 +67,40 @@ impl<'a> Feed<'a> {
             self.weight_seen += weight;
             self.queue.push_back(Queued { slice, weight, way });
         }
+    }
+}
+
+impl Source for Feed<'_> {
+    fn peek(&mut self) -> Result<Option<(Way, u64)>> {
+        while self.queue.is_empty() {
+            let Some(slices) = self.inputs.next_wave()? else { break };
+            slices.into_iter().for_each(|slice| self.enqueue(slice));
+        }
+        Ok(self.queue.front().map(|next| (next.way, next.weight)))
+    }
+
+    /// Unread files are judged by those read so far.
+    fn weight_left(&self) -> f64 {
+        let (seen, unread) = (self.inputs.bytes_seen, self.bytes_total.saturating_sub(self.inputs.bytes_seen));
+        (self.weight_seen - self.weight_taken) as f64 + unread as f64 * self.weight_seen as f64 / seen.max(1) as f64
+    }
+
+    fn write(&mut self, row_group: &mut RowGroupWriter<'_>, weight: u64, way: Way) -> Result<u64> {
+        let (mut slices, mut taken, progress) = (Vec::new(), 0, self.attempt.progress);
+        let fits = |next: &Queued, taken| way == Way::Merge && next.way == way && taken + next.weight <= weight;
+        while let Some(next) = self.queue.pop_front_if(|next| slices.is_empty() || fits(next, taken)) {
+            taken += next.weight;
+            slices.push(next.slice);
+        }
+        self.weight_taken += taken;
+        progress.check()?;
+        self.attempt.pool.install(|| row_group.append(&slices, way, progress))?;
+        let share = self.weight_taken as f64 / self.weight_seen.max(1) as f64;
+        progress.set_bytes_done((self.inputs.bytes_seen as f64 * share) as u64);
+        Ok(taken)
+    }
+
+    fn finish(self) -> Result<Report> {
+        Ok(self.inputs.finish())
     }
 }

@@ -14,7 +14,7 @@ use super::read::{Slice, decode_rows};
 use super::schema::{arrow_field, leaves};
 
 /// Keys are made this many rows at a time, to bound the memory that a large row group takes.
-const KEY_BATCH_ROWS: usize = 1 << 20;
+const KEY_BATCH_ROWS: usize = 256 << 10;
 
 /// The hashes of the live rows' keys.
 pub(super) struct Duplicates {
@@ -42,6 +42,7 @@ impl Duplicates {
             each_key(slice, self.fields.clone(), &self.converter, |row, key| {
                 let is_live = slice.keep.as_ref().is_none_or(|keep| keep.value(row));
                 hashes.extend(is_live.then(|| XxHash3_64::oneshot(key)));
+Ok(())
             })?;
         }
         self.hashes.lock().unwrap_or_else(PoisonError::into_inner).extend(hashes);
@@ -66,7 +67,7 @@ pub(super) fn each_key(
     slice: &Slice,
     fields: impl Iterator<Item = usize> + Clone,
     converter: &RowConverter,
-    mut visit: impl FnMut(usize, &[u8]),
+    mut visit: impl FnMut(usize, &[u8]) -> Result<()>,
 ) -> Result<()> {
     for start in slice.rows.clone().step_by(KEY_BATCH_ROWS) {
         let rows = start..slice.rows.end.min(start + KEY_BATCH_ROWS);
@@ -80,7 +81,7 @@ pub(super) fn each_key(
         };
         let columns = fields.clone().map(column).collect::<Result<Vec<_>>>()?;
         let keys = converter.convert_columns(&columns).map_err(Error::invalid)?;
-        keys.iter().zip(start..).for_each(|(key, row)| visit(row, key.data()));
+        keys.iter().zip(start..).try_for_each(|(key, row)| visit(row, key.data()))?;
     }
     Ok(())
 }

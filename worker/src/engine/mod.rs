@@ -3,63 +3,40 @@
 //! Each task has a thread that steers it and waits for storage. All decoding, encoding and hashing
 //! runs on one pool that the tasks share, so a single task can use every core.
 
+mod budget;
 mod calendar;
 mod column;
 mod deletes;
 mod feed;
 mod flatten;
 mod fold;
+mod inputs;
 mod keys;
 mod parquet;
 mod proof;
 mod read;
 mod rewrite;
 mod schema;
+mod scratch;
 mod sizing;
+mod sort;
 mod write;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use budget::Budget;
+pub use budget::Resources;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use read::{Opener, Prefetch, Wanted};
 use sinter_common::storage::Storage;
-use sinter_common::units::MIB;
 use sinter_common::{Error, ErrorKind, Result};
 use sinter_proto::{Report, TASK_VERSION, Task};
 use tokio::runtime::Handle;
 
 /// Room for the recursion of the deepest schema that is allowed.
 const STACK_BYTES: usize = 16 << 20;
-/// What a slot needs to write row groups of the usual 128 MiB.
-const COMFORTABLE_SLOT_BYTES: u64 = 384 * MIB;
-
-/// What an engine may use.
-#[derive(Clone, Copy, Debug)]
-pub struct Resources {
-    /// Threads that decode and encode.
-    pub threads: usize,
-    /// Bytes to size buffers and the number of slots for.
-    pub memory: u64,
-    /// Tasks at once. With `None`, as many as the memory and the threads make worthwhile.
-    pub slots: Option<usize>,
-}
-
-impl Resources {
-    /// This many threads or one for each core, and 512 MiB for each.
-    pub fn for_threads(threads: Option<usize>) -> Self {
-        let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
-        Self { threads, memory: 512 * MIB * threads.max(2) as u64, slots: None }
-    }
-}
-
-/// One slot's share of the memory.
-#[derive(Clone, Copy)]
-struct Budget {
-    /// Input that is written at once. As much again is read ahead.
-    wave_bytes: u64,
-    row_group_bytes: u64,
-}
 
 /// Runs tasks. Clones share the threads.
 #[derive(Clone)]
@@ -68,6 +45,7 @@ pub struct Engine {
     pool: Arc<ThreadPool>,
     slots: usize,
     budget: Budget,
+    spill_folder: Arc<Path>,
 }
 
 /// How far an attempt has come, and the means to stop it.
@@ -86,6 +64,7 @@ struct Attempt<'a> {
     runtime: &'a Handle,
     pool: &'a ThreadPool,
     budget: Budget,
+    spill_folder: &'a Path,
     progress: &'a Progress,
 }
 
@@ -98,13 +77,8 @@ impl Engine {
             .thread_name(|index| format!("sinter-engine-{index}"))
             .build()
             .map_err(Error::unavailable)?;
-        // With a second slot, even a single core has work while the first waits for storage.
-        let fitting = ((resources.memory / COMFORTABLE_SLOT_BYTES) as usize).min(threads.max(2));
-        let slots = resources.slots.unwrap_or(fitting).max(1);
-        let share = resources.memory / slots as u64;
-        let budget =
-            Budget { wave_bytes: (share / 16).clamp(MIB, 32 * MIB), row_group_bytes: (share / 3).max(MIB) };
-        Ok(Self { storage, pool: Arc::new(pool), slots, budget })
+        let (slots, budget) = resources.share_out();
+        Ok(Self { storage, pool: Arc::new(pool), slots, budget, spill_folder: resources.spill_folder.into() })
     }
 
     /// How many tasks it runs at once.
@@ -122,9 +96,9 @@ impl Engine {
     pub async fn run(&self, task: Task, output_prefix: String, progress: Arc<Progress>) -> Result<Report> {
         let (engine, runtime) = (self.clone(), Handle::current());
         let steer = move || {
-            let Self { storage, pool, budget, .. } = &engine;
+            let Self { storage, pool, budget, spill_folder, .. } = &engine;
             let (task, output_prefix, runtime, progress) = (&task, &output_prefix[..], &runtime, &*progress);
-            Attempt { task, output_prefix, storage, runtime, pool, budget: *budget, progress }
+            Attempt { task, output_prefix, storage, runtime, pool, budget: *budget, spill_folder, progress }
                 .run()
                 .map_err(with_remedy)
         };
@@ -168,7 +142,7 @@ impl Attempt<'_> {
     }
 
     fn prefetch(&self, opener: Arc<Opener>, files: Vec<Wanted>) -> Prefetch {
-        Prefetch::start(self.runtime, self.storage, opener, files, self.budget.wave_bytes)
+        Prefetch::start(self, opener, files)
     }
 }
 

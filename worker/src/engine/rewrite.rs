@@ -7,33 +7,39 @@ use super::Attempt;
 use super::feed::Feed;
 use super::proof::verify;
 use super::sizing::Sizing;
+use super::sort::Sorted;
 use super::write::{FileWriter, OutputSpec, RowGroupWriter, Way};
+
+/// The rows to write, in their order. Their weight is a first guess of the bytes that they will take.
+pub(super) trait Source {
+    /// The way and the weight of the next rows, or `None` at the end.
+    fn peek(&mut self) -> Result<Option<(Way, u64)>>;
+
+    fn weight_left(&self) -> f64;
+
+    /// Appends the next rows, up to about `weight` of them, and returns the weight that they had.
+    fn write(&mut self, row_group: &mut RowGroupWriter<'_>, weight: u64, way: Way) -> Result<u64>;
+
+    /// What the report says of the inputs.
+    fn finish(self) -> Result<Report>;
+}
 
 pub(super) fn run(attempt: &Attempt<'_>) -> Result<Report> {
     let task = attempt.task;
-    let spec = OutputSpec::new(task, attempt.budget.row_group_bytes)?;
+    let spec = &OutputSpec::new(task, attempt.budget.open_bytes)?;
     let sizes = task.sizes.ok_or_else(|| Error::invalid("the task has no file sizes"))?;
     let sizing = Sizing::new(sizes, spec.row_group_bytes().min(attempt.budget.row_group_bytes));
-    let rewriter = Rewriter {
-        attempt,
-        spec: &spec,
-        sizing,
-        feed: Feed::start(attempt, &spec, sizing)?,
-        file: None,
-        outputs: Vec::new(),
-        bytes_by_way: BytesByWay::default(),
-        merged_weight: 0,
-        merged_bytes: 0,
-        largest_excess: 0,
-    };
-    rewriter.run()
+    match &task.order {
+        Some(order) => Rewriter::new(attempt, spec, sizing, Sorted::start(attempt, spec, order)?).run(),
+        None => Rewriter::new(attempt, spec, sizing, Feed::start(attempt, spec, sizing)?).run(),
+    }
 }
 
-struct Rewriter<'a> {
+struct Rewriter<'a, S> {
     attempt: &'a Attempt<'a>,
     spec: &'a OutputSpec<'a>,
     sizing: Sizing,
-    feed: Feed<'a>,
+    source: S,
     file: Option<FileWriter<'a>>,
     outputs: Vec<Output>,
     bytes_by_way: BytesByWay,
@@ -44,17 +50,21 @@ struct Rewriter<'a> {
     largest_excess: u64,
 }
 
-impl<'a> Rewriter<'a> {
+impl<'a, S: Source> Rewriter<'a, S> {
+    fn new(attempt: &'a Attempt<'a>, spec: &'a OutputSpec<'a>, sizing: Sizing, source: S) -> Self {
+        let (file, outputs, bytes_by_way, merged_weight, merged_bytes, largest_excess) = Default::default();
+        Self { attempt, spec, sizing, source, file, outputs, bytes_by_way, merged_weight, merged_bytes, largest_excess }
+    }
+
     fn run(mut self) -> Result<Report> {
-        while let Some((way, weight)) = self.feed.peek()? {
+        while let Some((way, weight)) = self.source.peek()? {
             match way {
                 Way::Copy => self.copy_row_group(weight)?,
                 Way::Merge => self.merge_row_group()?,
             }
         }
         self.finish_file()?;
-        let (inputs, duplicate_keys) = self.feed.finish();
-        Ok(Report { inputs, duplicate_keys, outputs: self.outputs, bytes_by_way: Some(self.bytes_by_way) })
+        Ok(Report { outputs: self.outputs, bytes_by_way: Some(self.bytes_by_way), ..self.source.finish()? })
     }
 
     fn file_bytes(&self) -> f64 {
@@ -78,31 +88,31 @@ impl<'a> Rewriter<'a> {
     }
 
     fn copy_row_group(&mut self, weight: u64) -> Result<()> {
-        let (file, left) = (self.file_bytes(), self.feed.weight_left());
+        let (file, left) = (self.file_bytes(), self.source.weight_left());
         if self.sizing.ends_file(file, left) || self.sizing.ends_file_before(file, weight as f64, left) {
             self.finish_file()?;
         }
         let mut row_group = RowGroupWriter::new(self.spec)?;
-        self.append_wave(&mut row_group, weight, Way::Copy)?;
+        self.source.write(&mut row_group, weight, Way::Copy)?;
         self.store(row_group).map(drop)
     }
 
     fn merge_row_group(&mut self) -> Result<()> {
-        if self.sizing.ends_file(self.file_bytes(), self.feed.weight_left() * self.ratio(0.0, 0)) {
+        if self.sizing.ends_file(self.file_bytes(), self.source.weight_left() * self.ratio(0.0, 0)) {
             self.finish_file()?;
         }
         let (mut row_group, mut weight) = (RowGroupWriter::new(self.spec)?, 0);
-        while let Some((Way::Merge, next)) = self.feed.peek()? {
+        while let Some((Way::Merge, next)) = self.source.peek()? {
             let open = self.open_bytes(&row_group, weight);
             let ratio = self.ratio(open, weight);
             let room =
-                self.sizing.row_group_goal(self.file_bytes(), open + self.feed.weight_left() * ratio) - open;
+                self.sizing.row_group_goal(self.file_bytes(), open + self.source.weight_left() * ratio) - open;
             if weight > 0 && room < next as f64 * ratio / 2.0 {
                 break;
             }
             // Until something is written, the ratio is a guess that may be far too low.
             let caution = if self.merged_weight + weight == 0 { 0.5 } else { 1.0 };
-            weight += self.append_wave(&mut row_group, (caution * room / ratio) as u64, Way::Merge)?;
+            weight += self.source.write(&mut row_group, (caution * room / ratio) as u64, Way::Merge)?;
         }
         let estimate = row_group.estimated_bytes();
         let bytes = self.store(row_group)?;
@@ -112,21 +122,13 @@ impl<'a> Rewriter<'a> {
         Ok(())
     }
 
-    /// Returns the weight that was taken.
-    fn append_wave(&mut self, row_group: &mut RowGroupWriter<'a>, weight: u64, way: Way) -> Result<u64> {
-        let (wave, progress) = (self.feed.take(weight), self.attempt.progress);
-        progress.check()?;
-        self.attempt.pool.install(|| row_group.append(&wave.slices, way, progress))?;
-        progress.set_bytes_done(self.feed.bytes_taken());
-        Ok(wave.weight)
-    }
-
     /// Returns the bytes of the row group's pages.
     fn store(&mut self, row_group: RowGroupWriter<'a>) -> Result<u64> {
         let file = match &mut self.file {
             Some(file) => file,
             empty => {
-                let path = format!("{}{:05}.parquet", self.attempt.output_prefix, self.outputs.len());
+                let mark = self.attempt.task.order.as_ref().map_or("", |order| &order.mark);
+                let path = format!("{}{:05}{mark}.parquet", self.attempt.output_prefix, self.outputs.len());
                 empty.insert(FileWriter::create(self.attempt, self.spec, path)?)
             }
         };

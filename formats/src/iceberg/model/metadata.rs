@@ -172,15 +172,15 @@ impl Metadata {
             .ok_or_else(|| Error::invalid(format!("the table has no partition spec {id}")))
     }
 
-    /// The columns that the table's sort order names.
+    /// The fields of the table's sort order.
+    pub(crate) fn sort_fields(&self) -> &[Json] {
+        let mut orders = list(&self.json, "sort-orders").iter();
+        orders.find(|order| order["order-id"] == self.json["default-sort-order-id"]).map_or(&[], |order| list(order, "fields"))
+    }
+
+    /// The columns that they name.
     pub(crate) fn sort_columns(&self) -> Vec<i32> {
-        let order = list(&self.json, "sort-orders")
-            .iter()
-            .find(|order| order["order-id"] == self.json["default-sort-order-id"]);
-        order
-            .into_iter()
-            .flat_map(|order| list(order, "fields"))
-            .filter_map(|field| Some(field["source-id"].as_i64()? as i32))
+        self.sort_fields().iter().filter_map(|field| Some(field["source-id"].as_i64()? as i32))
             .collect()
     }
 

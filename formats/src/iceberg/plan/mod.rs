@@ -1,10 +1,12 @@
 //! What a planner needs of a snapshot: facts about its files, and tasks for the chosen ones.
 
 mod fields;
+mod order;
 mod prune;
 mod survey;
 mod task;
 
 pub(super) use fields::{LAST_UPDATED_ID, ROW_ID};
+pub(super) use order::declared_order;
 pub(super) use survey::survey;
 pub(super) use task::{Sources, group};

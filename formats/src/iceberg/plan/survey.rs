@@ -112,5 +112,7 @@ fn facts(head: &IcebergHead, entry: &Entry, deletes: &Candidates<'_>) -> FileFac
             || deletes.equality.iter().any(|files| !files.is_empty())
             || deletes.targeted.iter().any(is_outdated),
         has_global_deletes: !deletes.equality[1].is_empty(),
+        sort_order_id: entry.file.sort_order_id,
+        needs_sorting: false,
     }
 }

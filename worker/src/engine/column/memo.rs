@@ -42,9 +42,4 @@ impl Memo {
         places.extend(target.len() as u32..(target.len() + picks.len()) as u32);
         target.extend(source, picks);
     }
-
-    /// Cheaper than a new memo, when these were all the picks so far.
-    pub(crate) fn forget(&mut self, picks: &[u32]) {
-        picks.iter().for_each(|pick| self.places.get_mut(*pick as usize).into_iter().for_each(|known| *known = 0));
-    }
 }

@@ -1,21 +1,32 @@
-//! Equality deletes as hash tables from a key to the newest delete that names it.
+//! Equality deletes. Keys that fit in memory are looked up as rows pass. Others are joined with the
+//! inputs' keys on disk beforehand, and only the deleted positions are kept.
 
-use std::hash::BuildHasher;
+use std::sync::{Mutex, PoisonError};
 
 use arrow_row::RowConverter;
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
+use rayon::prelude::*;
+use roaring::RoaringTreemap;
 use sinter_common::{Error, Result};
-use sinter_proto::Field;
+use sinter_proto::{DeleteFile, Field};
 
+use super::buckets::Buckets;
 use super::each_slice;
+use super::key_table::KeyTable;
 use crate::engine::Attempt;
 use crate::engine::keys::{converter, each_key};
-use crate::engine::read::Slice;
+use crate::engine::read::{Opener, Slice};
 use crate::engine::schema::leaves;
 
-/// One table for each set of key columns in use.
-pub(super) struct EqualityDeletes(Vec<KeySet>);
+const MOST_BUCKETS: u64 = 1 << 14;
+/// A bucket's table is quickest while it is this small.
+const BUCKET_BYTES: u64 = 32 << 20;
+
+pub(super) struct EqualityDeletes {
+    /// One for each set of key columns that is in memory.
+    sets: Vec<KeySet>,
+    /// For each input, the positions that the other sets delete.
+    joined: Vec<RoaringTreemap>,
+}
 
 struct KeySet {
     /// Places in the task's `key_fields`, ascending.
@@ -23,94 +34,128 @@ struct KeySet {
     converter: RowConverter,
     newest: i64,
     table: KeyTable,
-}
-
-/// Keys end to end in one buffer, which takes far less memory than a box for each.
-#[derive(Default)]
-struct KeyTable {
-    hasher: RandomState,
-    keys: Vec<u8>,
-    entries: HashTable<Entry>,
-}
-
-struct Entry {
-    start: usize,
-    end: usize,
-    sequence: i64,
-}
-
-impl KeyTable {
-    fn insert(&mut self, key: &[u8], sequence: i64) {
-        let Self { hasher, keys, entries } = self;
-        let hash = hasher.hash_one(key);
-        if let Some(entry) = entries.find_mut(hash, |entry| keys[entry.start..entry.end] == *key) {
-            entry.sequence = entry.sequence.max(sequence);
-            return;
-        }
-        let entry = Entry { start: keys.len(), end: keys.len() + key.len(), sequence };
-        keys.extend_from_slice(key);
-        entries.insert_unique(hash, entry, |entry| hasher.hash_one(&keys[entry.start..entry.end]));
-    }
-
-    fn deletes(&self, key: &[u8], data_sequence: i64) -> bool {
-        let entry =
-            self.entries.find(self.hasher.hash_one(key), |entry| self.keys[entry.start..entry.end] == *key);
-        entry.is_some_and(|entry| entry.sequence > data_sequence)
-    }
+    /// In place of the table, once that has grown too large.
+    spilled: Option<Buckets>,
 }
 
 impl EqualityDeletes {
     pub(super) fn load(attempt: &Attempt<'_>) -> Result<Self> {
-        let key_fields = &attempt.task.key_fields;
-        let mut sets: Vec<KeySet> = Vec::new();
-        each_slice(attempt, &attempt.task.equality_deletes, key_fields.clone(), |file, slice| {
-            let place = |id: &i32| {
-                let column =
-                    key_fields.iter().position(|field| leaves(field).iter().any(|leaf| leaf.id == *id));
-                let is_stored =
-                    |column: &usize| slice.file.layout.projections[*column].origins[0].column.is_some();
-                column.filter(is_stored).ok_or_else(|| {
-                    slice.file.blame(Error::invalid(format!("it lacks its key column, field {id}")))
-                })
-            };
-            let mut columns = file.key_ids.iter().map(place).collect::<Result<Vec<_>>>()?;
-            columns.sort_unstable();
+        let (task, mut sets) = (attempt.task, Vec::<KeySet>::new());
+        each_slice(attempt, &task.equality_deletes, task.key_fields.clone(), |file, slice| {
+            let columns = key_columns(&task.key_fields, file, slice)?;
             let known = sets.iter().position(|set| set.columns == columns);
             let index = known.unwrap_or(sets.len());
             if known.is_none() {
-                sets.push(KeySet::new(columns, key_fields)?);
+                sets.push(KeySet::new(columns, &task.key_fields)?);
             }
-            let KeySet { columns, converter, newest, table } = &mut sets[index];
-            *newest = file.sequence.max(*newest);
-            each_key(slice, columns.iter().copied(), converter, |_, key| table.insert(key, file.sequence))
+            let others = sets.iter().map(|set| set.table.memory()).sum::<u64>() - sets[index].table.memory();
+            sets[index].add(attempt, slice, file.sequence, attempt.budget.delete_bytes.saturating_sub(others))
         })?;
-        Ok(Self(sets))
+        let joined = Mutex::new(vec![RoaringTreemap::new(); task.inputs.len()]);
+        sets.extract_if(.., |set| set.spilled.is_some()).try_for_each(|set| set.join(attempt, &joined))?;
+        Ok(Self { sets, joined: joined.into_inner().unwrap_or_else(PoisonError::into_inner) })
     }
 
-    /// Calls `delete` with each row of an input's row group that a newer delete names.
-    pub(super) fn find(
-        &self,
-        attempt: &Attempt<'_>,
-        slice: &Slice,
-        delete: &mut impl FnMut(usize),
-    ) -> Result<()> {
+    pub(super) fn joined(&self, input: usize) -> &RoaringTreemap {
+        &self.joined[input]
+    }
+
+    /// Calls `delete` with each row of an input's row group that a newer delete in memory names.
+    pub(super) fn find(&self, attempt: &Attempt<'_>, slice: &Slice, delete: &mut impl FnMut(usize)) -> Result<()> {
         let sequence = attempt.task.inputs[slice.file.index].sequence;
-        for set in self.0.iter().filter(|set| set.newest > sequence) {
+        for set in self.sets.iter().filter(|set| set.newest > sequence) {
             // Inputs are opened with the key fields after the output's.
             let fields = set.columns.iter().map(|column| attempt.task.fields.len() + column);
             each_key(slice, fields, &set.converter, |row, key| {
                 if set.table.deletes(key, sequence) {
                     delete(row);
                 }
+                Ok(())
             })?;
         }
         Ok(())
     }
 }
 
+fn key_columns(key_fields: &[Field], file: &DeleteFile, slice: &Slice) -> Result<Vec<usize>> {
+    let place = |id: &i32| {
+        let column = key_fields.iter().position(|field| leaves(field).iter().any(|leaf| leaf.id == *id));
+        let is_stored = |column: &usize| slice.file.layout.projections[*column].origins[0].column.is_some();
+        column.filter(is_stored).ok_or_else(|| slice.file.blame(Error::invalid(format!("it lacks its key column, field {id}"))))
+    };
+    let mut columns = file.key_ids.iter().map(place).collect::<Result<Vec<_>>>()?;
+    columns.sort_unstable();
+    Ok(columns)
+}
+
 impl KeySet {
     fn new(columns: Vec<usize>, key_fields: &[Field]) -> Result<Self> {
         let converter = converter(columns.iter().map(|column| &key_fields[*column]))?;
-        Ok(Self { columns, converter, newest: i64::MIN, table: KeyTable::default() })
+        Ok(Self { columns, converter, newest: i64::MIN, table: KeyTable::default(), spilled: None })
     }
+
+    fn add(&mut self, attempt: &Attempt<'_>, slice: &Slice, sequence: i64, room: u64) -> Result<()> {
+        let Self { columns, converter, newest, table, spilled } = self;
+        *newest = sequence.max(*newest);
+        each_key(slice, columns.iter().copied(), converter, |_, key| {
+            if let Some(buckets) = spilled {
+                return buckets.push(key, sequence as u64);
+            }
+            table.insert(key, sequence);
+            if table.memory() > room {
+                *spilled = Some(spill(attempt, &std::mem::take(table))?);
+            }
+            Ok(())
+        })
+    }
+
+    /// Adds the positions that it deletes to each input's.
+    fn join(self, attempt: &Attempt<'_>, positions: &Mutex<Vec<RoaringTreemap>>) -> Result<()> {
+        let (task, Some(deletes)) = (attempt.task, self.spilled) else { return Ok(()) };
+        // A row's number counts through all inputs.
+        let mut starts = vec![0];
+        task.inputs.iter().for_each(|input| starts.push(starts[starts.len() - 1] + input.rows));
+        let wanted = attempt.inputs().filter(|input| task.inputs[input.index].sequence < self.newest).collect();
+        let fields: Vec<_> = self.columns.iter().map(|column| task.key_fields[*column].clone()).collect();
+        let mut prefetch = attempt.prefetch(Opener::narrow(fields, &task.name_mapping), wanted);
+        let mut rows = Buckets::new(attempt, deletes.count())?;
+        while let Some(fetched) = prefetch.next()? {
+            attempt.progress.check()?;
+            for slice in &fetched.slices {
+                let first = starts[slice.file.index] + slice.position;
+                each_key(slice, 0..self.columns.len(), &self.converter, |row, key| rows.push(key, first + row as u64))?;
+            }
+        }
+        let join = |bucket: usize| {
+            attempt.progress.check()?;
+            let (mut table, mut input, mut found) = (KeyTable::default(), 0, Vec::new());
+            deletes.each(bucket, |key, sequence| table.insert(key, sequence as i64))?;
+            let keep = |found: &mut Vec<(usize, u64)>| {
+                let mut positions = positions.lock().unwrap_or_else(PoisonError::into_inner);
+                found.drain(..).for_each(|(input, position)| _ = positions[input].insert(position));
+            };
+            rows.each(bucket, |key, number| {
+                while starts[input + 1] <= number {
+                    input += 1;
+                }
+                found.extend(table.deletes(key, task.inputs[input].sequence).then_some((input, number - starts[input])));
+                if found.len() >= 16 << 10 {
+                    keep(&mut found);
+                }
+            })?;
+            keep(&mut found);
+            Ok(())
+        };
+        attempt.pool.install(|| (0..deletes.count()).into_par_iter().try_for_each(join))
+    }
+}
+
+/// With so many buckets that each thread can hold one, if all of the task's keys are like these.
+fn spill(attempt: &Attempt<'_>, table: &KeyTable) -> Result<Buckets> {
+    let keys: u64 = attempt.task.equality_deletes.iter().map(|file| file.rows).sum();
+    let each = (attempt.budget.delete_bytes / 2 / attempt.pool.current_num_threads() as u64).clamp(1, BUCKET_BYTES);
+    let count = keys.saturating_mul(table.memory() / table.len().max(1) as u64).div_ceil(each);
+    let mut buckets = Buckets::new(attempt, count.clamp(1, MOST_BUCKETS) as usize)?;
+    table.iter().try_for_each(|(key, sequence)| buckets.push(key, sequence as u64))?;
+    Ok(buckets)
 }

@@ -1,7 +1,9 @@
 //! Decides which rows of the inputs are deleted. Each delete file is read once for a task.
 
+mod buckets;
 mod equality;
 mod held;
+mod key_table;
 mod position;
 
 use arrow_buffer::BooleanBufferBuilder;
@@ -47,12 +49,12 @@ impl Deletes {
             };
             keep.get_or_insert_with(all).set_bit(row, false);
         };
-        let mut positions = self.positions[slice.file.index].iter();
-        positions.advance_to(slice.position);
-        positions
-            .map(|position| (position - slice.position) as usize)
-            .take_while(|row| *row < rows)
-            .for_each(&mut delete);
+        for positions in [&self.positions[slice.file.index], self.equality.joined(slice.file.index)] {
+            let mut positions = positions.iter();
+            positions.advance_to(slice.position);
+            let own = positions.map(|position| (position - slice.position) as usize);
+            own.take_while(|row| *row < rows).for_each(&mut delete);
+        }
         self.equality.find(attempt, slice, &mut delete)?;
         self.held.cancel(attempt, slice, &mut delete)?;
         slice.keep = keep.map(|mut keep| keep.finish());

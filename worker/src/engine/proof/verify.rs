@@ -70,7 +70,7 @@ impl Reader<'_> {
         let bytes = self.attempt.runtime.block_on(self.attempt.storage.get_range(self.path, start..end))?;
         self.checksum.write(&bytes);
         self.position = end;
-        Ok(Window { start, bytes })
+        Ok(Window::new(start, bytes))
     }
 }
 

@@ -15,11 +15,13 @@ use sinter_common::storage::Storage;
 use sinter_common::{Error, ErrorKind, Result};
 use sinter_proto::{Field, NameMapping};
 
-use super::Wanted;
 use super::projection::Projection;
+use super::{Wanted, Window};
 
 /// The first read of a large file, which holds the footer and page indexes of most.
 const TAIL_BYTES: u64 = 256 << 10;
+/// A decoded footer and page index take about this much for each column chunk.
+const FOOTER_BYTES_PER_CHUNK: u64 = 1024;
 
 /// What all files of one schema share.
 pub(crate) struct Layout {
@@ -50,13 +52,6 @@ pub(crate) struct SourceFile {
     pub(crate) path: String,
     pub(crate) metadata: ParquetMetaData,
     pub(crate) layout: Arc<Layout>,
-}
-
-/// A stretch of a file's bytes.
-#[derive(Clone)]
-pub(crate) struct Window {
-    pub(crate) start: u64,
-    pub(crate) bytes: Bytes,
 }
 
 /// Consecutive rows of one row group.
@@ -92,6 +87,11 @@ impl Opener {
 
     pub(crate) fn is_narrow(&self) -> bool {
         self.is_narrow
+    }
+
+    /// About what an opened file with one row group takes beside its bytes.
+    pub(crate) fn footer_bytes(&self) -> u64 {
+        FOOTER_BYTES_PER_CHUNK * self.fields.iter().map(|field| field.walk().len() as u64).sum::<u64>()
     }
 
     /// Opens a file from the end of it, and reads further back if the footer needs that.
@@ -247,12 +247,6 @@ impl Slice {
                 chunk.column_path()
             )));
         }
-        let range = footer::chunk_range(chunk)?;
-        match range.start.checked_sub(self.window.start) {
-            Some(start) if range.end - self.window.start <= self.window.bytes.len() as u64 => {
-                Ok((chunk, self.window.bytes.slice(start as usize..(range.end - self.window.start) as usize)))
-            }
-            _ => Err(outside()),
-        }
+        Ok((chunk, self.window.get(footer::chunk_range(chunk)?).ok_or_else(outside)??))
     }
 }

@@ -5,9 +5,11 @@ mod decode;
 mod file;
 mod prefetch;
 mod projection;
+mod window;
 
 pub(super) use convert::big_endian;
 pub(super) use decode::{decode, decode_rows};
-pub(super) use file::{Opener, PageIndexes, Slice, SourceFile, Window};
+pub(super) use file::{Opener, PageIndexes, Slice, SourceFile};
 pub(super) use prefetch::{Prefetch, Wanted};
 pub(super) use projection::Origin;
+pub(super) use window::Window;

@@ -1,5 +1,6 @@
 //! Reads files ahead of the engine, in order, within a budget of bytes.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use sinter_common::storage::Storage;
@@ -11,6 +12,7 @@ use tokio::task::JoinHandle;
 
 use super::file::unreadable;
 use super::{Opener, Slice, Window};
+use crate::engine::Attempt;
 
 /// Files up to this size are read in one request, and larger ones a row group at a time.
 const WHOLE_FILE_BYTES: u64 = 16 * MIB;
@@ -44,6 +46,8 @@ impl Wanted {
 pub(crate) struct Fetched {
     pub(crate) slices: Vec<Slice>,
     pub(crate) bytes: u64,
+    /// What they count for in the budget.
+    pub(crate) memory: u64,
 }
 
 type Pending = (JoinHandle<Result<Fetched>>, OwnedSemaphorePermit);
@@ -58,22 +62,27 @@ struct Producer {
     storage: Storage,
     opener: Arc<Opener>,
     budget_kib: u32,
+    /// A larger row group goes to `spill_folder`.
+    most_held: u64,
+    spill_folder: PathBuf,
     budget: Arc<Semaphore>,
     pending: mpsc::Sender<Result<Pending>>,
 }
 
 impl Prefetch {
-    pub(crate) fn start(
-        runtime: &Handle,
-        storage: &Storage,
-        opener: Arc<Opener>,
-        files: Vec<Wanted>,
-        budget: u64,
-    ) -> Self {
-        let (sender, pending) = mpsc::channel(READS_AHEAD);
-        let budget_kib = (budget >> 10).clamp(1, u64::from(u32::MAX >> 4)) as u32;
-        let budget = Arc::new(Semaphore::new(budget_kib as usize));
-        let producer = Producer { storage: storage.clone(), opener, budget_kib, budget, pending: sender };
+    pub(crate) fn start(attempt: &Attempt<'_>, opener: Arc<Opener>, files: Vec<Wanted>) -> Self {
+        let (runtime, (sender, pending)) = (attempt.runtime, mpsc::channel(READS_AHEAD));
+        let budget_kib = (attempt.budget.wave_bytes >> 10).clamp(1, u64::from(u32::MAX >> 4)) as u32;
+        let producer = Producer {
+            storage: attempt.storage.clone(),
+            opener,
+            budget_kib,
+            // One is being written while the next is read.
+            most_held: attempt.budget.row_group_bytes / 2,
+            spill_folder: attempt.spill_folder.to_owned(),
+            budget: Arc::new(Semaphore::new(budget_kib as usize)),
+            pending: sender,
+        };
         runtime.spawn(async move {
             if let Err(error) = producer.request_all(files).await {
                 // Fails only when nobody is listening any more.
@@ -96,14 +105,15 @@ impl Prefetch {
 impl Producer {
     async fn request_all(&self, files: Vec<Wanted>) -> Result<()> {
         let mut files = files.into_iter().peekable();
+        let most_files = BATCH_FILES.min((BATCH_BYTES / self.opener.footer_bytes().max(1)) as usize);
         while let Some(first) = files.next() {
-            if first.size > WHOLE_FILE_BYTES {
+            if first.size > WHOLE_FILE_BYTES.min(self.most_held) {
                 self.request_row_groups(first).await?;
                 continue;
             }
             let (mut bytes, mut batch) = (first.size, vec![first]);
             while let Some(next) =
-                files.next_if(|next| batch.len() < BATCH_FILES && bytes + next.size <= BATCH_BYTES)
+                files.next_if(|next| batch.len() < most_files && bytes + next.size <= BATCH_BYTES)
             {
                 bytes += next.size;
                 batch.push(next);
@@ -115,18 +125,19 @@ impl Producer {
 
     async fn request_whole(&self, batch: Vec<Wanted>, bytes: u64) -> Result<()> {
         let (storage, opener) = (self.storage.clone(), self.opener.clone());
+        let memory = bytes + batch.len() as u64 * opener.footer_bytes();
         let read = async move {
             let paths: Vec<&str> = batch.iter().map(|wanted| &wanted.path[..]).collect();
             let mut slices = Vec::new();
             for (wanted, content) in batch.iter().zip(storage.get_all(&paths).await?) {
                 wanted.check_size(content.len() as u64)?;
                 let file = opener.open(&storage, wanted, content.clone()).await?;
-                let window = Window { start: 0, bytes: content };
+                let window = Window::new(0, content);
                 slices.extend(file.row_groups().map(|group| Slice::new(file.clone(), group, window.clone())));
             }
-            Ok(Fetched { slices, bytes })
+            Ok(Fetched { slices, bytes, memory })
         };
-        self.spawn(bytes, read).await
+        self.spawn(memory, read).await
     }
 
     async fn request_row_groups(&self, wanted: Wanted) -> Result<()> {
@@ -140,10 +151,13 @@ impl Producer {
                 return Err(file.blame(Error::invalid("its footer places a row group outside the file")));
             }
             let bytes = range.end - range.start;
+            let folder = (bytes > self.most_held).then(|| self.spill_folder.clone());
             self.spawn(bytes, async move {
-                let window =
-                    Window { start: range.start, bytes: storage.get_range(&file.path, range).await? };
-                Ok(Fetched { slices: vec![Slice::new(file, group, window)], bytes })
+                let window = match folder {
+                    Some(folder) => Window::spool(&storage, &file.path, range, &folder).await?,
+                    None => Window::new(range.start, storage.get_range(&file.path, range).await?),
+                };
+                Ok(Fetched { slices: vec![Slice::new(file, group, window)], bytes, memory: bytes })
             })
             .await?;
         }

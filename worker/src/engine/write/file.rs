@@ -45,7 +45,7 @@ struct ColumnTotals {
 
 impl<'a> FileWriter<'a> {
     pub(crate) fn create(attempt: &'a Attempt<'a>, spec: &'a OutputSpec<'a>, path: String) -> Result<Self> {
-        let upload = Some(attempt.storage.upload(&path)?);
+        let upload = Some(attempt.storage.upload(&path, attempt.budget.open_bytes as usize / BUFFER_BYTES)?);
         let sink = Sink {
             runtime: attempt.runtime.clone(),
             upload,

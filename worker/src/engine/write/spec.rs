@@ -56,6 +56,8 @@ pub(crate) struct LeafSpec<'a> {
     pub(crate) shape: Shape,
     /// The top-level field, and the leaf's place in it.
     pub(crate) place: (usize, usize),
+    /// Its place among the leaves of all fields.
+    pub(crate) column_index: usize,
 }
 
 impl LeafSpec<'_> {
@@ -71,11 +73,12 @@ impl<'a> OutputSpec<'a> {
             task.writer.clone().ok_or_else(|| Error::invalid("the task has no writer settings"))?;
         let leaf_spec = |top: usize, (index, leaf): (usize, &'a Field)| {
             let column = SchemaDescriptor::new(parquet_schema(&[only_leaf(&task.fields[top], leaf.id)])?).column(0);
-            Ok(LeafSpec { field: leaf, shape: Shape::of(&column)?, column, place: (top, index) })
+            Ok(LeafSpec { field: leaf, shape: Shape::of(&column)?, column, place: (top, index), column_index: 0 })
         };
         let of_field =
             |(top, field)| leaves(field).into_iter().enumerate().map(|leaf| leaf_spec(top, leaf)).collect();
-        let leaves: Vec<Vec<_>> = task.fields.iter().enumerate().map(of_field).collect::<Result<_>>()?;
+        let mut leaves: Vec<Vec<LeafSpec<'a>>> = task.fields.iter().enumerate().map(of_field).collect::<Result<_>>()?;
+        leaves.iter_mut().flatten().zip(0..).for_each(|(leaf, index)| leaf.column_index = index);
         let each = (open_bytes / leaves.iter().map(Vec::len).sum::<usize>().max(1) as u64).max(LEAST_PAGE_BYTES);
         let limits = PageLimits {
             codec: compression(&settings)?,

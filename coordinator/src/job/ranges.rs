@@ -1,0 +1,39 @@
+//! Units that sort one group together. They have consecutive ids, and commit or go as one.
+
+use sinter_common::{Error, GroupId, Result};
+use sinter_proto::{Report, Share};
+
+use super::{Job, Unit};
+
+impl Unit {
+    /// Whether it is the one that counts for a planned group.
+    pub(super) fn stands_for_group(&self) -> bool {
+        !self.is_merge() && !self.group.task.is_later_range()
+    }
+
+    /// The units of all ranges of its group, or itself alone.
+    pub(super) fn ranges(&self) -> impl Iterator<Item = GroupId> + use<> {
+        let range = self.group.task.range.unwrap_or_default();
+        let first = self.record.id - range.index;
+        (first..first + range.count.max(1)).map(GroupId)
+    }
+}
+
+impl Job {
+    /// With the last range's report, every live row must have been taken by exactly one.
+    pub(super) fn check_shares(&self, unit: &Unit, report: &Report) -> Result<()> {
+        let Some(mut total) = report.share else { return Ok(()) };
+        let (all, mut agree) = (total.all, true);
+        for id in unit.ranges().filter(|id| id.0 != unit.record.id) {
+            let Some((_, other)) = self.units.get(&id).and_then(|unit| unit.accepted.as_ref()) else { return Ok(()) };
+            let share: Share = other.share.unwrap_or_default();
+            agree &= share.all == all && other.inputs == report.inputs;
+            total += share;
+        }
+        let rows = report.rows();
+        match agree && total.own == all && total.rows == rows.read - rows.deleted {
+            true => Ok(()),
+            false => Err(Error::proof("the ranges of a sort did not take each live row of their inputs exactly once")),
+        }
+    }
+}

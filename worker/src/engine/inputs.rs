@@ -1,0 +1,78 @@
+//! A task's inputs, a wave at a time, with their deletes marked and their rows counted.
+
+use rayon::prelude::*;
+use roaring::RoaringTreemap;
+use sinter_common::{Result, deletes};
+use sinter_proto::{InputRows, Report};
+
+use super::deletes::Deletes;
+use super::keys::Duplicates;
+use super::read::{Opener, PageIndexes, Prefetch, Slice};
+use super::{Attempt, calendar};
+
+pub(super) struct Inputs<'a> {
+    attempt: &'a Attempt<'a>,
+    deletes: Deletes,
+    prefetch: Prefetch,
+    duplicates: Option<Duplicates>,
+    /// For each input, how many rows were read and which were left out.
+    rows: Vec<(u64, RoaringTreemap)>,
+    /// Of the waves so far.
+    pub(super) bytes_seen: u64,
+}
+
+impl<'a> Inputs<'a> {
+    pub(super) fn open(attempt: &'a Attempt<'a>) -> Result<Self> {
+        let task = attempt.task;
+        let moves_pages = !task.recode_only && task.order.is_none();
+        let indexes = if moves_pages { PageIndexes::Read } else { PageIndexes::Skip };
+        let unique_key = task.unique_key.as_ref().map_or(&[][..], |key| &key.fields);
+        let opener = Opener::new([&task.fields[..], &task.key_fields, unique_key].concat(), &task.name_mapping, indexes);
+        Ok(Self {
+            attempt,
+            prefetch: attempt.prefetch(opener, attempt.inputs().collect()),
+            deletes: Deletes::load(attempt)?,
+            duplicates: Duplicates::new(task)?,
+            rows: vec![Default::default(); task.inputs.len()],
+            bytes_seen: 0,
+        })
+    }
+
+    /// Whole row groups, or `None` at the end.
+    pub(super) fn next_wave(&mut self) -> Result<Option<Vec<Slice>>> {
+        let Attempt { task, budget, pool, progress, .. } = self.attempt;
+        progress.check()?;
+        let (mut slices, mut memory) = (Vec::new(), 0);
+        while memory < budget.wave_bytes || slices.is_empty() {
+            let Some(fetched) = self.prefetch.next()? else { break };
+            slices.extend(fetched.slices);
+            memory += fetched.memory;
+            self.bytes_seen += fetched.bytes;
+        }
+        let mark = |slice: &mut Slice| {
+            self.deletes.mark(self.attempt, slice)?;
+            self.duplicates.iter().try_for_each(|duplicates| duplicates.add(slice))?;
+            if task.refuses_legacy_calendar { calendar::check(&task.fields, slice) } else { Ok(()) }
+        };
+        pool.install(|| slices.par_iter_mut().try_for_each(mark))?;
+        for slice in &slices {
+            let (read, dropped) = &mut self.rows[slice.file.index];
+            *read += slice.rows.len() as u64;
+            slice.add_deleted(dropped);
+        }
+        Ok((!slices.is_empty()).then_some(slices))
+    }
+
+    /// What became of each input's rows, and the count of duplicate keys.
+    pub(super) fn finish(self) -> Report {
+        // Only where the order is kept can deletes that land meanwhile follow their rows.
+        let keeps_order = self.attempt.task.order.is_none();
+        let counts = |(read, mut dropped): (u64, RoaringTreemap)| {
+            dropped.optimize();
+            let bytes = if keeps_order && !dropped.is_empty() { deletes::to_bytes(&dropped) } else { Vec::new() };
+            InputRows { read, deleted: dropped.len(), dropped: bytes }
+        };
+        let inputs = self.rows.into_iter().map(counts).collect();
+        Report { inputs, duplicate_keys: self.duplicates.map(Duplicates::count), ..Report::default() }
+    }
+}

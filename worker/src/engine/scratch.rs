@@ -1,0 +1,61 @@
+//! A file for what does not fit in memory. It has no name, so it goes with the process, however that ends.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use sinter_common::{Error, Result};
+use twox_hash::XxHash3_64;
+
+pub(super) struct Scratch {
+    folder: PathBuf,
+    file: File,
+    end: AtomicU64,
+}
+
+/// Where some bytes were put.
+#[derive(Clone, Copy)]
+pub(super) struct Extent {
+    offset: u64,
+    pub(super) len: usize,
+    checksum: u64,
+}
+
+fn failure(folder: &Path, cause: io::Error) -> Error {
+    Error::invalid(format!("cannot spill to {}: {cause}", folder.display()))
+        .remedy("free some space there, or name another folder with --spill-dir")
+}
+
+impl Scratch {
+    pub(super) fn new(folder: &Path) -> Result<Self> {
+        let file = tempfile::tempfile_in(folder).map_err(|cause| failure(folder, cause))?;
+        Ok(Self { folder: folder.to_owned(), file, end: AtomicU64::new(0) })
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        self.end.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn put(&self, bytes: &[u8]) -> Result<Extent> {
+        let offset = self.end.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        self.file.write_all_at(bytes, offset).map_err(|cause| failure(&self.folder, cause))?;
+        Ok(Extent { offset, len: bytes.len(), checksum: XxHash3_64::oneshot(bytes) })
+    }
+
+    pub(super) fn get(&self, extent: Extent) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; extent.len];
+        self.read(extent, &mut bytes).map(|()| bytes)
+    }
+
+    /// `bytes` must have the extent's length.
+    pub(super) fn read(&self, extent: Extent, bytes: &mut [u8]) -> Result<()> {
+        self.file.read_exact_at(bytes, extent.offset).map_err(|cause| failure(&self.folder, cause))?;
+        if XxHash3_64::oneshot(bytes) != extent.checksum {
+            let message = format!("{} gave back other bytes than were spilled to it", self.folder.display());
+            return Err(Error::proof(message).remedy("check that disk"));
+        }
+        Ok(())
+    }
+}

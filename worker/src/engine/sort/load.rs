@@ -1,0 +1,104 @@
+//! Reads the live rows of slices into a table.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use rayon::prelude::*;
+use sinter_common::{Error, Result};
+
+use super::sums::{LeafHasher, RowHashes};
+use super::table::{Column, ROW_BYTES, Table};
+use crate::engine::Progress;
+use crate::engine::column::{self, Cells, Selection, shred};
+use crate::engine::flatten::Flat;
+use crate::engine::read::{Slice, decode};
+use crate::engine::write::{LeafSpec, OutputSpec};
+
+/// Samples and ranges go by this many bytes of a string.
+const KEY_BYTES: usize = 1024;
+
+/// Gives `sink` the cells of some leaves of one top-level field, each with its place among them.
+fn each_cell(
+    spec: &OutputSpec<'_>,
+    slices: &[Slice],
+    leaves: &[LeafSpec<'_>],
+    sink: &mut dyn FnMut(usize, Cells<'_>) -> Result<()>,
+) -> Result<()> {
+    let Some((top, first)) = leaves.first().map(|leaf| leaf.place) else { return Ok(()) };
+    let readable = |slice| leaves.iter().map(|leaf| spec.readable(slice, leaf)).collect::<Result<Option<Vec<_>>>>();
+    let (stored, mut rest) = (slices.iter().map(readable).collect::<Result<Vec<_>>>()?, slices);
+    for alike in stored.chunk_by(|a, b| a.is_none() && b.is_none()) {
+        let run;
+        (run, rest) = rest.split_at(alike.len());
+        if let Some(columns) = &alike[0] {
+            for (place, column) in columns.iter().enumerate() {
+                column::read(&run[0], *column, &Selection::live(&run[0]), &mut |cells| sink(place, cells))?;
+            }
+            continue;
+        }
+        let is_wanted = |leaf| (first..first + leaves.len()).contains(&leaf);
+        let mut take = |flat: &Flat| shred(&spec.task.fields[top], flat, is_wanted, |leaf, cells| sink(leaf - first, cells));
+        decode(run, top, |slice| spec.series(slice, top), |array| Flat::in_pieces(&array, &mut take))?;
+    }
+    Ok(())
+}
+
+/// Adds to a table of these leaves alone, with long strings cut.
+pub(super) fn add_keys(spec: &OutputSpec<'_>, leaves: &[&LeafSpec<'_>], slices: &[Slice], table: &mut Table) -> Result<()> {
+    for (leaf, column) in leaves.iter().zip(&mut table.columns) {
+        each_cell(spec, slices, std::slice::from_ref(*leaf), &mut |_, cells| {
+            column.append_cut(cells, KEY_BYTES);
+            Ok(())
+        })?;
+    }
+    table.count_in(slices)
+}
+
+/// Returns the sum of the rows' hashes. If the table outgrows `limit`, it is left as it was. Call it
+/// on the thread pool.
+pub(super) fn add_rows(
+    spec: &OutputSpec<'_>,
+    slices: &[Slice],
+    table: &mut Table,
+    limit: usize,
+    progress: &Progress,
+) -> Result<Option<u64>> {
+    let (rows, marks) = (live_rows(slices), table.columns.iter().map(Column::mark).collect::<Vec<_>>());
+    let (memory, hashes) = (AtomicUsize::new(table.memory() + ROW_BYTES * rows), RowHashes::new(rows));
+    let mut rest = &mut table.columns[..];
+    let fields: Vec<_> = spec.leaves.iter().filter_map(|leaves| Some((leaves, rest.split_off_mut(..leaves.len())?))).collect();
+    let outcome = fields.into_par_iter().with_max_len(1).try_for_each(|(leaves, columns)| {
+        let mut hashers: Vec<_> = leaves.iter().map(|leaf| LeafHasher::new(leaf.column_index, leaf.shape)).collect();
+        let mut parts = vec![0; rows];
+        each_cell(spec, slices, leaves, &mut |place, cells| {
+            hashers[place].update(cells, &mut parts);
+            let before = columns[place].memory();
+            columns[place].append(cells);
+            let growth = columns[place].memory() - before;
+            match memory.fetch_add(growth, Ordering::Relaxed) + growth > limit {
+                true => Err(Error::unavailable("the rows do not fit")),
+                false => progress.check(),
+            }
+        })?;
+        hashes.add(&parts);
+        Ok(())
+    });
+    if memory.into_inner() > limit {
+        table.columns.iter_mut().zip(marks).for_each(|(column, mark)| column.go_back(mark));
+        return Ok(None);
+    }
+    outcome.and_then(|()| table.count_in(slices)).map(|()| Some(hashes.sum()))
+}
+
+pub(super) fn live_rows(slices: &[Slice]) -> usize {
+    slices.iter().map(Slice::live_rows).sum()
+}
+
+impl Table {
+    fn count_in(&mut self, slices: &[Slice]) -> Result<()> {
+        self.rows += live_rows(slices);
+        match self.columns.iter().all(|column| column.rows() == self.rows) {
+            true => Ok(()),
+            false => Err(Error::proof("the columns that were read for sorting differ in their number of rows")),
+        }
+    }
+}

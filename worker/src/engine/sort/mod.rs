@@ -1,0 +1,228 @@
+//! The live rows of a task in the order of its keys, sorted in memory or through runs on disk.
+
+mod curve;
+mod key;
+mod load;
+mod order;
+mod range;
+mod runs;
+mod sample;
+mod sums;
+mod table;
+
+use std::collections::VecDeque;
+
+use curve::Curve;
+use key::Key;
+use order::Order;
+use range::Range;
+use rayon::prelude::*;
+use runs::{Merge, Runs};
+use sinter_common::{Error, Result};
+use sinter_proto::{Field, Report, Share};
+use sums::{LeafHasher, RowHashes};
+use table::{Column, ROW_BYTES, Table};
+
+use super::Attempt;
+use super::inputs::Inputs;
+use super::read::Slice;
+use super::rewrite::Source;
+use super::write::{LeafSpec, OutputSpec, RowGroupWriter, Way};
+
+/// The memory is filled in about this many steps.
+const STEPS: usize = 4;
+
+/// What stays the same throughout a sort.
+struct Sorting<'a> {
+    attempt: &'a Attempt<'a>,
+    spec: &'a OutputSpec<'a>,
+    keys: Vec<&'a LeafSpec<'a>>,
+    order: Order<'a>,
+    memory: usize,
+}
+
+/// The rows that have been read.
+struct Intake {
+    table: Table,
+    runs: Runs,
+    rows: u64,
+    weight: u64,
+    sum: u64,
+    /// By column.
+    rescaled: Vec<bool>,
+    /// The memory that a row is expected to take.
+    row_bytes: Option<usize>,
+}
+
+pub(super) struct Sorted<'a> {
+    sorting: Sorting<'a>,
+    merge: Merge,
+    report: Report,
+    rescaled: Vec<bool>,
+    rows: u64,
+    rows_left: u64,
+    row_weight: f64,
+    /// The hashes of the rows that were read, less those of the rows that were written.
+    balance: u64,
+}
+
+impl<'a> Sorting<'a> {
+    fn new(attempt: &'a Attempt<'a>, spec: &'a OutputSpec<'a>, order: &sinter_proto::Order) -> Result<Self> {
+        let (mut leaves, mut keys) = (Vec::new(), Vec::new());
+        for key in &order.keys {
+            let id = Field::pruned(&attempt.task.fields, &key.path).and_then(|field| Some(field.walk().last()?.id));
+            let leaf = spec.leaves.iter().flatten().find(|leaf| Some(leaf.field.id) == id);
+            let leaf = leaf.ok_or_else(|| Error::invalid(format!("the task has no column `{}` to sort by", key.path.join("."))))?;
+            keys.push(Key::new(key, leaf.field)?);
+            leaves.push(leaf);
+        }
+        Ok(Self { attempt, spec, keys: leaves, order: Order { keys, curve: None }, memory: attempt.budget.sort_bytes as usize })
+    }
+
+    /// Reading counts for one half, and writing for the other.
+    fn show_progress(&self, share: f64) {
+        let Attempt { task, progress, .. } = self.attempt;
+        progress.set_bytes_done((task.input_bytes() as f64 * share) as u64 / task.range.map_or(1, |range| range.count.max(1).into()));
+    }
+
+    fn table(&self) -> Table {
+        Table::new(self.spec.leaves.iter().flatten().map(|leaf| leaf.shape))
+    }
+
+    fn key_table(&self) -> Table {
+        Table::new(self.keys.iter().map(|leaf| leaf.shape))
+    }
+
+    fn keys_of<'t>(&self, table: &'t Table) -> Vec<&'t Column> {
+        self.keys.iter().map(|leaf| &table.columns[leaf.column_index]).collect()
+    }
+}
+
+impl Intake {
+    /// Call it on the thread pool.
+    fn add(&mut self, sorting: &Sorting<'_>, slices: Vec<Slice>) -> Result<()> {
+        let Sorting { spec, memory, attempt, .. } = *sorting;
+        let mut queue: VecDeque<_> = slices.into_iter().filter(|slice| slice.live_rows() > 0).collect();
+        for slice in &queue {
+            self.weight += spec.weight(slice);
+            self.rescaled.iter_mut().zip(spec.leaves.iter().flatten()).for_each(|(own, leaf)| *own |= leaf.origin(slice).rescaled);
+        }
+        while let Some(first) = queue.front() {
+            let row_bytes = *self.row_bytes.get_or_insert_with(|| guess_row_bytes(first));
+            if self.table.memory() + row_bytes.max(memory / 16) > memory && self.table.rows > 0 {
+                self.runs.spill(sorting, std::mem::replace(&mut self.table, sorting.table()))?;
+            }
+            let before = self.table.memory();
+            let step = take_rows(&mut queue, ((memory - before) / 8 * 7).min(memory / STEPS) / row_bytes);
+            let rows = load::live_rows(&step);
+            // A single row is taken whatever its size.
+            let limit = if rows <= 1 { usize::MAX } else { memory };
+            if let Some(sum) = load::add_rows(spec, &step, &mut self.table, limit, attempt.progress)? {
+                (self.rows, self.sum) = (self.rows + rows as u64, self.sum.wrapping_add(sum));
+                self.row_bytes = Some(((self.table.memory() - before) / rows.max(1)).max(row_bytes / 2).max(1));
+            } else {
+                self.row_bytes = Some(2 * row_bytes.max((memory - before) / rows));
+                step.into_iter().rev().for_each(|slice| queue.push_front(slice));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn guess_row_bytes(slice: &Slice) -> usize {
+    let chunks = slice.metadata().columns().iter();
+    let bytes = chunks.map(|chunk| chunk.uncompressed_size() as f64 + 12.0 * chunk.num_values() as f64).sum::<f64>();
+    ROW_BYTES + (bytes / slice.metadata().num_rows() as f64).clamp(0.0, 1e9) as usize
+}
+
+/// Slices with that many live rows or fewer, and at least one row.
+fn take_rows(queue: &mut VecDeque<Slice>, mut rows: usize) -> Vec<Slice> {
+    let mut step = Vec::new();
+    while let Some(next) = queue.pop_front_if(|next| next.live_rows() <= rows) {
+        rows -= next.live_rows();
+        step.push(next);
+    }
+    if let Some(large) = queue.pop_front_if(|_| step.is_empty()) {
+        let (rows, all) = (rows.max(1), large.rows.len());
+        let end = large.keep.as_ref().map_or(Some(rows), |keep| keep.set_indices().nth(rows)).unwrap_or(all);
+        step.push(large.part(0, end));
+        (end < all).then(|| large.part(end, all - end)).into_iter().for_each(|rest| queue.push_front(rest));
+    }
+    step
+}
+
+impl<'a> Sorted<'a> {
+    /// Reads all of the inputs.
+    pub(super) fn start(attempt: &'a Attempt<'a>, spec: &'a OutputSpec<'a>, order: &sinter_proto::Order) -> Result<Self> {
+        let (mut sorting, pool, mut range) = (Sorting::new(attempt, spec, order)?, attempt.pool, None);
+        if order.is_z_order || attempt.task.range.is_some() {
+            let sample = sample::take(attempt, &sorting.keys)?;
+            let curve = || Curve::new(&sorting.order.keys, &Vec::from_iter(&sample.columns), sample.rows);
+            sorting.order.curve = order.is_z_order.then(curve);
+            range = attempt.task.range.map(|own| pool.install(|| Range::new(own, &sorting.order, sample)));
+        }
+        let (runs, rows, weight, sum, row_bytes) = Default::default();
+        let rescaled = vec![false; spec.leaf_count()];
+        let mut intake = Intake { table: sorting.table(), runs, rows, weight, sum, rescaled, row_bytes };
+        let (mut inputs, mut share) = (Inputs::open(attempt)?, Share::default());
+        while let Some(mut slices) = inputs.next_wave()? {
+            if let Some(range) = &range {
+                let narrow = |slice| range.narrow(spec, &sorting.keys, &sorting.order, slice);
+                let shares = pool.install(|| slices.par_iter_mut().map(narrow).collect::<Result<Vec<_>>>())?;
+                shares.into_iter().for_each(|own| share += own);
+            }
+            pool.install(|| intake.add(&sorting, slices))?;
+            sorting.show_progress(0.5 * inputs.bytes_seen as f64 / attempt.task.input_bytes() as f64);
+        }
+        let report = Report { share: range.map(|_| share), ..inputs.finish() };
+        let Intake { table, runs, rows, weight, sum, rescaled, .. } = intake;
+        let merge = pool.install(|| runs.merge(&sorting, table))?;
+        let row_weight = weight as f64 / rows.max(1) as f64;
+        Ok(Self { sorting, merge, report, rescaled, rows, rows_left: rows, row_weight, balance: sum })
+    }
+}
+
+impl Source for Sorted<'_> {
+    fn peek(&mut self) -> Result<Option<(Way, u64)>> {
+        let has_rows = self.sorting.attempt.pool.install(|| self.merge.fill(&self.sorting))?;
+        // Row groups and files then end within about a hundredth of their size.
+        let least = self.sorting.spec.row_group_bytes().min(self.sorting.attempt.task.sizes.unwrap_or_default().target) / 64;
+        Ok(has_rows.then(|| (Way::Merge, (least as f64).min(self.weight_left()).max(self.row_weight).ceil() as u64)))
+    }
+
+    fn weight_left(&self) -> f64 {
+        self.rows_left as f64 * self.row_weight
+    }
+
+    fn write(&mut self, row_group: &mut RowGroupWriter<'_>, weight: u64, _: Way) -> Result<u64> {
+        let (Attempt { pool, progress, budget, .. }, table) = (self.sorting.attempt, &self.merge.table);
+        let rows = self.merge.next_rows();
+        let rows = &rows[..rows.len().min((weight as f64 / self.row_weight) as usize).max(1)];
+        let rows = &rows[..table.fitting(rows, budget.wave_bytes as usize)];
+        let hashes = RowHashes::new(rows.len());
+        progress.check()?;
+        pool.install(|| {
+            row_group.append_cells(rows.len(), |leaf, sink| {
+                let (mut hasher, mut parts) = (LeafHasher::new(leaf.column_index, leaf.shape), vec![0; rows.len()]);
+                table.columns[leaf.column_index].gather(rows, |cells| {
+                    hasher.update(cells, &mut parts);
+                    sink(cells)
+                })?;
+                hashes.add(&parts);
+                Ok(self.rescaled[leaf.column_index])
+            })
+        })?;
+        let rows = rows.len();
+        self.merge.skip(rows);
+        (self.rows_left, self.balance) = (self.rows_left.wrapping_sub(rows as u64), self.balance.wrapping_sub(hashes.sum()));
+        self.sorting.show_progress(1.0 - 0.5 * self.rows_left as f64 / self.rows as f64);
+        Ok((rows as f64 * self.row_weight).ceil() as u64)
+    }
+
+    fn finish(self) -> Result<Report> {
+        match (self.rows_left, self.balance) {
+            (0, 0) => Ok(self.report),
+            _ => Err(Error::proof("the rows that came out of the sort are not those that went in")),
+        }
+    }
+}

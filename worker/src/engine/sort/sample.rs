@@ -1,0 +1,54 @@
+//! The keys of a few thousand rows. Every task with the same inputs takes the same ones.
+
+use arrow_buffer::BooleanBufferBuilder;
+use sinter_common::Result;
+use sinter_proto::Task;
+
+use super::load::add_keys;
+use super::sums::mix;
+use super::table::Table;
+use crate::engine::Attempt;
+use crate::engine::read::Opener;
+use crate::engine::schema::only_leaf;
+use crate::engine::write::{LeafSpec, OutputSpec};
+
+const SAMPLE_ROWS: u64 = 4096;
+
+/// Deleted rows count too.
+pub(super) fn take(attempt: &Attempt<'_>, keys: &[&LeafSpec<'_>]) -> Result<Table> {
+    let task = attempt.task;
+    let positions = positions(task);
+    let fields: Vec<_> = keys.iter().map(|leaf| only_leaf(&task.fields[leaf.place.0], leaf.field.id)).collect();
+    let wanted = attempt.inputs().filter(|input| !positions[input.index].is_empty()).collect();
+    let mut prefetch = attempt.prefetch(Opener::narrow(fields.clone(), &task.name_mapping), wanted);
+    let narrow = Task { fields, inputs: task.inputs.clone(), writer: task.writer.clone(), ..Task::default() };
+    let spec = OutputSpec::new(&narrow, 0)?;
+    let leaves: Vec<_> = spec.leaves.iter().flatten().collect();
+    let mut table = Table::new(leaves.iter().map(|leaf| leaf.shape));
+    while let Some(mut fetched) = prefetch.next()? {
+        attempt.progress.check()?;
+        for slice in &mut fetched.slices {
+            let mut keep = BooleanBufferBuilder::new(slice.rows.len());
+            keep.append_n(slice.rows.len(), false);
+            let rows = positions[slice.file.index].iter().filter_map(|position| position.checked_sub(slice.position));
+            rows.take_while(|row| *row < slice.rows.len() as u64).for_each(|row| keep.set_bit(row as usize, true));
+            slice.keep = Some(keep.finish());
+        }
+        fetched.slices.retain(|slice| slice.live_rows() > 0);
+        attempt.pool.install(|| add_keys(&spec, &leaves, &fetched.slices, &mut table))?;
+    }
+    Ok(table)
+}
+
+/// By input, one row from each of equal stretches of all rows.
+fn positions(task: &Task) -> Vec<Vec<u64>> {
+    let total = task.input_rows();
+    let stretch = total.div_ceil(SAMPLE_ROWS).max(1);
+    let mut rows = (0..SAMPLE_ROWS).map(|index| index * stretch + mix(index) % stretch).peekable();
+    let mut end = 0;
+    let within = |input: &sinter_proto::Input| {
+        end += input.rows;
+        std::iter::from_fn(|| rows.next_if(|row| *row < end)).map(|row| row - (end - input.rows)).collect()
+    };
+    task.inputs.iter().map(within).collect()
+}

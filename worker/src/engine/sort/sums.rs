@@ -1,0 +1,105 @@
+//! A hash of a set of rows that does not depend on their order.
+//!
+//! It is taken as rows are read and again as they are written, so it shows a row that sorting lost,
+//! doubled, or put together from the cells of others.
+
+use std::sync::{Mutex, PoisonError};
+
+use crate::engine::column::{Cells, Shape};
+
+const STRIDE: u64 = 0x9E37_79B9_7F4A_7C15;
+
+/// The hashes of some rows, to which each field adds its part.
+pub(super) struct RowHashes(Mutex<Vec<u64>>);
+
+/// Hashes the cells of one leaf, row after row.
+pub(super) struct LeafHasher {
+    shape: Shape,
+    seed: u64,
+    /// The rows that have begun, and the cells of the last.
+    rows: usize,
+    cells: u64,
+    digests: Vec<u64>,
+}
+
+/// The finaliser of SplitMix64, which gives no two numbers the same result.
+#[inline]
+pub(super) fn mix(mut number: u64) -> u64 {
+    number = (number ^ number >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+    number = (number ^ number >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
+    number ^ number >> 31
+}
+
+impl RowHashes {
+    pub(super) fn new(rows: usize) -> Self {
+        Self(Mutex::new(vec![0; rows]))
+    }
+
+    pub(super) fn add(&self, parts: &[u64]) {
+        let mut hashes = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        hashes.iter_mut().zip(parts).for_each(|(hash, part)| *hash = hash.wrapping_add(*part));
+    }
+
+    pub(super) fn sum(self) -> u64 {
+        self.0.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter().map(mix).fold(0, u64::wrapping_add)
+    }
+}
+
+impl LeafHasher {
+    pub(super) fn new(column: usize, shape: Shape) -> Self {
+        Self { shape, seed: mix(STRIDE.wrapping_mul(column as u64 + 1)), rows: 0, cells: 0, digests: Vec::new() }
+    }
+
+    /// Adds to the part of each row.
+    pub(super) fn update(&mut self, cells: Cells<'_>, parts: &mut [u64]) {
+        cells.values.digests(cells.picks, &mut self.digests);
+        let hash = |digest: u64, cell: u64, repetition: u8, definition: u8| {
+            let place = cell << 16 | u64::from(repetition) << 8 | u64::from(definition);
+            mix(digest ^ self.seed.wrapping_add(place.wrapping_mul(STRIDE)))
+        };
+        let present = self.shape.max_definition;
+        if cells.repetition.is_empty() && cells.picks.len() == cells.len() {
+            let pairs = parts.iter_mut().skip(self.rows).zip(&self.digests);
+            pairs.for_each(|(part, digest)| *part = part.wrapping_add(hash(*digest, 0, 0, present)));
+            self.rows += cells.len();
+            return;
+        }
+        let mut digests = self.digests.iter().copied();
+        for (cell, definition) in cells.definition.iter().copied().enumerate() {
+            let repetition = cells.repetition.get(cell).copied().unwrap_or(0);
+            (self.rows, self.cells) = if repetition == 0 { (self.rows + 1, 0) } else { (self.rows, self.cells + 1) };
+            let digest = if definition == present { digests.next() } else { None };
+            if let Some(part) = parts.get_mut(self.rows.wrapping_sub(1)) {
+                *part = part.wrapping_add(hash(digest.unwrap_or(0), self.cells, repetition, definition));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::column::Values;
+
+    fn sum(columns: [&[u32]; 2]) -> u64 {
+        let shape = Shape { max_repetition: 0, max_definition: 0, width: Some(1), is_boolean: false };
+        let (mut values, rows) = (Values::new(shape.width), columns[0].len());
+        values.extend_plain(&[0, 1, 2], 3);
+        let (hashes, mut parts) = (RowHashes::new(rows), vec![0; rows]);
+        for (column, picks) in columns.into_iter().enumerate() {
+            let cells = Cells { repetition: &[], definition: &vec![0; rows], picks, values: &values };
+            LeafHasher::new(column, shape).update(cells, &mut parts);
+        }
+        hashes.add(&parts);
+        hashes.sum()
+    }
+
+    #[test]
+    fn only_the_order_of_whole_rows_does_not_count() {
+        let original = sum([&[0, 1], &[1, 2]]);
+        assert_eq!(sum([&[1, 0], &[2, 1]]), original);
+        for changed in [[&[0, 1][..], &[2, 1]], [&[1, 2], &[0, 1]], [&[0], &[1]], [&[0, 1, 1], &[1, 2, 2]]] {
+            assert_ne!(sum(changed), original, "{changed:?}");
+        }
+    }
+}

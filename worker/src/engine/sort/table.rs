@@ -1,0 +1,212 @@
+//! Rows in memory, leaf by leaf, in a form that can be read in any order.
+
+use rayon::prelude::*;
+use sinter_common::Result;
+
+use crate::engine::column::{Batch, Cells, Memo, Shape, Values};
+
+/// A null's slot is this plus its definition level.
+const FIRST_NULL: u32 = u32::MAX - 255;
+/// What sorting takes for each row.
+pub(super) const ROW_BYTES: usize = 20;
+/// With values up to this size, one row is taken to be as large as another.
+const EVEN_BYTES: usize = 256;
+/// So few rows are gathered at a time that their values stay in the processor's cache.
+const GATHER_ROWS: usize = 4096;
+
+pub(super) struct Column {
+    pub(super) shape: Shape,
+    /// For each cell, its value's place or its kind of null.
+    slots: Vec<u32>,
+    /// These two are empty for a leaf outside lists and maps.
+    repetition: Vec<u8>,
+    row_starts: Vec<u32>,
+    values: Values,
+    memo: Memo,
+}
+
+pub(super) struct Table {
+    pub(super) columns: Vec<Column>,
+    pub(super) rows: usize,
+}
+
+impl Column {
+    pub(super) fn new(shape: Shape) -> Self {
+        let (slots, repetition, row_starts, memo) = Default::default();
+        Self { shape, slots, repetition, row_starts, values: Values::new(shape.width), memo }
+    }
+
+    pub(super) fn rows(&self) -> usize {
+        if self.shape.max_repetition == 0 { self.slots.len() } else { self.row_starts.len() }
+    }
+
+    /// With the memo that a reader keeps of its values.
+    pub(super) fn memory(&self) -> usize {
+        4 * (self.slots.len() + self.row_starts.len() + self.values.len()) + self.repetition.len() + self.values.memory()
+    }
+
+    pub(super) fn append(&mut self, cells: Cells<'_>) {
+        let first = self.slots.len();
+        self.memo.copy(cells.values, cells.picks, &mut self.values, &mut self.slots);
+        self.add_levels(first, cells);
+    }
+
+    /// Keeps only the first bytes of each value.
+    pub(super) fn append_cut(&mut self, cells: Cells<'_>, most_bytes: usize) {
+        if self.shape.width.is_some() || cells.values.longest() <= most_bytes {
+            return self.append(cells);
+        }
+        let (first, values) = (self.slots.len(), &mut self.values);
+        let cut = |value: &[u8]| values.push(&value[..value.len().min(most_bytes)]);
+        self.memo.translate(cells.values, cells.picks, &mut self.slots, cut);
+        self.add_levels(first, cells);
+    }
+
+    /// The slots from `first` on hold the places of the cells that are not null.
+    fn add_levels(&mut self, first: usize, cells: Cells<'_>) {
+        if cells.picks.len() < cells.len() {
+            let mut places = self.slots.split_off(first).into_iter();
+            self.slots.extend(cells.definition.iter().map(|level| {
+                let place = if *level == self.shape.max_definition { places.next() } else { None };
+                place.unwrap_or(FIRST_NULL + u32::from(*level))
+            }));
+        }
+        self.repetition.extend_from_slice(cells.repetition);
+        self.row_starts.extend((first as u32..).zip(cells.repetition).filter(|(_, level)| **level == 0).map(|(cell, _)| cell));
+    }
+
+    /// For a leaf outside lists and maps.
+    #[inline]
+    pub(super) fn value(&self, row: u32) -> Option<&[u8]> {
+        Some(self.slots[row as usize]).filter(|slot| *slot < FIRST_NULL).map(|slot| self.values.get(slot))
+    }
+
+    fn cells_of(&self, row: u32) -> std::ops::Range<usize> {
+        let start = |row: usize| self.row_starts.get(row).map_or(self.slots.len(), |start| *start as usize);
+        let row = row as usize;
+        if self.shape.max_repetition == 0 { row..row + 1 } else { start(row)..start(row + 1) }
+    }
+
+    /// Gives `sink` the cells of these rows.
+    pub(super) fn gather(&self, rows: &[u32], mut sink: impl FnMut(Cells<'_>) -> Result<()>) -> Result<()> {
+        let mut batch = Batch::default();
+        for rows in rows.chunks(GATHER_ROWS) {
+            batch.clear();
+            if self.shape.max_repetition == 0 {
+                batch.picks.extend(rows.iter().map(|row| self.slots[*row as usize]));
+            } else {
+                for cells in rows.iter().map(|row| self.cells_of(*row)) {
+                    batch.repetition.extend_from_slice(&self.repetition[cells.clone()]);
+                    batch.picks.extend_from_slice(&self.slots[cells]);
+                }
+            }
+            let present = self.shape.max_definition;
+            let level = |slot: &u32| if *slot < FIRST_NULL { present } else { *slot as u8 };
+            batch.definition.extend(batch.picks.iter().map(level));
+            if batch.definition.iter().fold(present, |lowest, level| lowest.min(*level)) < present {
+                batch.picks.retain(|slot| *slot < FIRST_NULL);
+            }
+            sink(batch.cells(&self.values))?;
+        }
+        Ok(())
+    }
+
+    /// Adds some rows of another column.
+    pub(super) fn extend(&mut self, source: &Self, rows: &[u32]) -> Result<()> {
+        // A memo of many values costs more than the few repeats that it would find.
+        let has_repeats = source.values.len() <= 4 * rows.len();
+        source.gather(rows, |cells| {
+            let first = self.slots.len();
+            if has_repeats {
+                self.append(cells);
+            } else {
+                self.slots.extend(self.values.len() as u32..(self.values.len() + cells.picks.len()) as u32);
+                self.values.extend(cells.values, cells.picks);
+                self.add_levels(first, cells);
+            }
+            Ok(())
+        })?;
+        self.memo = Memo::default();
+        Ok(())
+    }
+
+    /// How many cells, rows and values it has, for [`Self::go_back`].
+    pub(super) fn mark(&self) -> [usize; 3] {
+        [self.slots.len(), self.row_starts.len(), self.values.len()]
+    }
+
+    pub(super) fn go_back(&mut self, [cells, rows, values]: [usize; 3]) {
+        self.slots.truncate(cells);
+        self.repetition.truncate(cells);
+        self.row_starts.truncate(rows);
+        self.values.truncate(values);
+        self.memo = Memo::default();
+    }
+
+    /// Adds what [`Self::load`] takes to `bytes`.
+    pub(super) fn store(&self, bytes: &mut Vec<u8>) {
+        for number in [self.slots.len(), self.values.len()] {
+            bytes.extend_from_slice(&(number as u32).to_le_bytes());
+        }
+        bytes.extend(self.slots.iter().flat_map(|slot| slot.to_le_bytes()));
+        bytes.extend_from_slice(&self.repetition);
+        bytes.extend_from_slice(self.values.plain());
+    }
+
+    pub(super) fn load(&mut self, stored: &[u8]) {
+        let (numbers, first, earlier) = (stored.as_chunks::<4>().0, self.slots.len(), self.values.len() as u32);
+        let [cells, values] = [numbers[0], numbers[1]].map(|number| u32::from_le_bytes(number) as usize);
+        let slots = numbers[2..2 + cells].iter().map(|slot| u32::from_le_bytes(*slot));
+        self.slots.extend(slots.map(|slot| if slot < FIRST_NULL { earlier + slot } else { slot }));
+        let (repetition, plain) = stored[8 + 4 * cells..].split_at(if self.shape.max_repetition > 0 { cells } else { 0 });
+        self.add_levels(first, Cells { repetition, definition: &[], picks: &[], values: &Values::new(None) });
+        self.values.extend_plain(plain, values);
+    }
+
+    fn is_even(&self) -> bool {
+        self.shape.max_repetition == 0 && self.values.longest() <= EVEN_BYTES
+    }
+
+    fn row_bytes(&self, row: u32) -> usize {
+        let size = |slot: &u32| if *slot < FIRST_NULL { 24 + self.values.get(*slot).len() } else { 5 };
+        self.slots[self.cells_of(row)].iter().map(size).sum()
+    }
+}
+
+impl Table {
+    pub(super) fn new(shapes: impl IntoIterator<Item = Shape>) -> Self {
+        Self { columns: shapes.into_iter().map(Column::new).collect(), rows: 0 }
+    }
+
+    pub(super) fn memory(&self) -> usize {
+        ROW_BYTES * self.rows + self.columns.iter().map(Column::memory).sum::<usize>()
+    }
+
+    /// Call it on the thread pool.
+    pub(super) fn select(&self, rows: &[u32]) -> Result<Self> {
+        let select = |source: &Column| {
+            let mut column = Column::new(source.shape);
+            column.extend(source, rows).map(|()| column)
+        };
+        Ok(Self { columns: self.columns.par_iter().map(select).collect::<Result<_>>()?, rows: rows.len() })
+    }
+
+    /// Adds some rows of columns like its own.
+    pub(super) fn extend(&mut self, sources: &[&Column], rows: &[u32]) -> Result<()> {
+        self.rows += rows.len();
+        self.columns.iter_mut().zip(sources).try_for_each(|(column, source)| column.extend(source, rows))
+    }
+
+    /// How many of these rows, from the first, fit in about that much memory. At least one does.
+    pub(super) fn fitting(&self, rows: &[u32], bytes: usize) -> usize {
+        let (even, uneven): (Vec<_>, Vec<_>) = self.columns.iter().partition(|column| column.is_even());
+        let each = ROW_BYTES + even.iter().map(|column| column.memory()).sum::<usize>() / self.rows.max(1);
+        let (most, mut total) = (rows.len().min(bytes / each), 0);
+        let overflows = |row: &u32| {
+            total += each + uneven.iter().map(|column| column.row_bytes(*row)).sum::<usize>();
+            total > bytes
+        };
+        let count = if uneven.is_empty() { None } else { rows[..most].iter().position(overflows) };
+        count.unwrap_or(most).max(1)
+    }
+}
