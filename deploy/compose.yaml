@@ -105,6 +105,8 @@ services:
       SINTER_HTTP: 0.0.0.0:7451
       SINTER_THREADS: ${WORKER_THREADS:-1}
       SINTER_GRACE: 25s
+    # For what a sort spills.
+    volumes: [/tmp]
     stop_grace_period: 35s
     healthcheck: *ready
     depends_on: [coordinator-1, coordinator-2]

@@ -142,6 +142,13 @@ need_jdbc_driver() {
   touch "$prefix/.installed"
 }
 
+need_trino() {
+  need_java
+  [[ ${TRINO_HOME:-} ]] && return
+  conda_install "$cache/trino" trino-server=434 "Trino 434 (1.4 GB)"
+  export TRINO_HOME=$cache/trino/opt/trino-server
+}
+
 need_soak_tools() {
   need_java
   need_postgres

@@ -81,7 +81,7 @@ worker:
   threads: 2
   # Tasks at once, and so the backlog that autoscaling aims at for each worker.
   slots: 2
-  # What buffers are sized for. Keep it below resources.limits.memory.
+  # For all slots together. The rest spills to an emptyDir. Keep it below resources.limits.memory.
   memoryLimit: 2GiB
   # How long a stopped worker may finish its tasks. Kubernetes waits 10 s longer.
   graceSeconds: 60

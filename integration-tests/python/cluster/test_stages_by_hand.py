@@ -64,6 +64,7 @@ def test_maintain_runs_the_stages_that_are_on_and_goes_on_after_a_failure(site):
     def outcomes(*flags, code=0):
         finished = site.cluster.run("maintain", table.name, "--min-input-files=2", "--json", *flags)
         found = finished.report(code)["stages"]
+        assert found.pop(2)["outcome"] == "off", "the stage that sorts"
         assert [entry["stage"] for entry in found] == STAGES
         return [entry["outcome"] for entry in found]
 

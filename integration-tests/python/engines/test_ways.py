@@ -1,54 +1,28 @@
-"""Copied and spliced bytes make files that other readers accept, page index included."""
+"""All ways make files that other readers accept, page index included."""
 
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
 from harness.judge import LINEAGE
-from harness.rows import in_order
+from harness.rows import duckdb_connection, in_order
 from harness.spark import digest
+from harness.ways import COLUMNS, FILTERS, PAGE_FILTERS, ROWS, WAYS, arrow_rows, compact_by, expected_ids
 from harness.writer import Writer
 
-ROWS = 10_000
-COLUMNS = (
-    "id bigint NOT NULL, noise bigint NOT NULL, x double, trace string, kind string, "
-    "xs array<bigint>"
-)
 # Java keeps a dictionary only for `kind`, because the other columns do not repeat.
 ROW = (
     "id, xxhash64(id), case id % 1000 when 7 then double('NaN') when 8 then null "
     "else xxhash64(id, 1) / 7 end, if(id % 50 = 0, null, md5(string(id))), concat('k', id % 5), "
     "if(id % 9 = 0, null, slice(array(xxhash64(id, 2), null, xxhash64(id, 3)), 1, int(id % 4)))"
 )
-PAGE_FILTERS = [
-    f"id BETWEEN {ROWS - 3} AND {ROWS + 3}",
-    f"id IN (0, {ROWS + ROWS // 2}, {3 * ROWS - 1})",
-    "trace LIKE 'abc%'",
-    f"x IS NULL AND id > {2 * ROWS}",
-    "x > 1.3e18",
-]
 
 
 def java_table(table, version=2, properties=None):
     pages = {"write.parquet.page-row-limit": ROWS // 2}
     table.create(COLUMNS, version=version, properties=pages | (properties or {}))
     table.insert(ROW, rows=ROWS)
-
-
-def arrow_rows(first, count=ROWS):
-    random = np.random.default_rng(first)
-    offsets = np.concatenate([[0], np.cumsum(random.integers(0, 4, count))]).astype("int32")
-    return pa.table(
-        {
-            "id": np.arange(first, first + count),
-            "noise": random.integers(0, 2**62, count),
-            "x": pa.array(random.uniform(0, 1.31e18, count), mask=random.random(count) < 0.01),
-            "trace": [random.bytes(8).hex() for _ in range(count)],
-            "kind": [f"k{n % 5}" for n in range(count)],
-            "xs": pa.ListArray.from_arrays(offsets, random.integers(0, 2**62, offsets[-1])),
-        }
-    )
 
 
 def chunks(entry):
@@ -65,13 +39,33 @@ def through_page_index(table, entries, columns=COLUMNS, filters=PAGE_FILTERS):
     return digest(table.spark, f"({' UNION ALL '.join(scans)})")
 
 
+@pytest.mark.parametrize("way", WAYS)
+def test_each_reader_filters_the_output_of_each_way(table, judge, way):
+    paths = [str(entry.path) for entry in compact_by(way, table, judge).after]
+
+    expected = {where: expected_ids(where) for where in FILTERS}
+    table.spark.read.parquet(*paths).createOrReplaceTempView("files")
+    # Both of Spark's readers are vectorised for these columns.
+    for source in ("files", "{t}"):
+        scans = [f"SELECT {n}, id, kind FROM {source} WHERE {w}" for n, w in enumerate(FILTERS)]
+        found = sorted(table.sql(" UNION ALL ".join(scans)))
+        assert {w: [r[1] for r in found if r[0] == n] for n, w in enumerate(FILTERS)} == expected
+    with duckdb_connection() as connection:
+        for where, ids in expected.items():
+            found = connection.read_parquet(paths).filter(where).order("id").fetchall()
+            assert [row[0] for row in found] == ids, where
+    wanted = (pc.field("kind") == "k3") & (pc.field("id") < 50)
+    found = pq.read_table(paths, filters=wanted, read_dictionary=["kind", "trace"])
+    assert sorted(found["id"].to_pylist()) == expected["kind = 'k3' AND id < 50"]
+
+
 def test_javas_pages_are_spliced_into_one_row_group(table, judge):
     java_table(table)
 
     done = judge.compact_large(table)
 
     ways, [output] = done.report["bytes_by_way"], done.after
-    assert ways["spliced"] > ways["recoded"] > 0 == ways["copied"]
+    assert ways["spliced"] > ways["remapped"] > 0 == ways["copied"]
     assert pq.read_metadata(output.path).num_row_groups == 1
     assert all(chunk.has_offset_index and chunk.is_stats_set for chunk in chunks(output))
     assert all(chunk.has_column_index for chunk in chunks(output)[:2])
@@ -101,16 +95,16 @@ def test_arrows_pages_of_both_versions_are_spliced(table, judge, versions, index
 
     ways = compact_arrows_pages(table, judge, styles)
 
-    assert ways["spliced"] > 20 * ways["recoded"]
+    assert ways["spliced"] > 20 * (ways["remapped"] + ways["recoded"])
 
 
 @pytest.mark.parametrize("other", [{"write_statistics": False}, {"use_dictionary": True}], ids=str)
-def test_pages_that_must_be_recoded_between_spliced_ones(table, judge, other):
+def test_pages_that_cannot_move_between_spliced_ones(table, judge, other):
     usual = {"write_page_index": True}
 
     ways = compact_arrows_pages(table, judge, [usual, usual | other, usual])
 
-    assert ways["spliced"] > ways["recoded"] > ways["spliced"] / 20
+    assert ways["spliced"] > ways["remapped"] + ways["recoded"] > ways["spliced"] / 20
 
 
 def test_version_2_pages_are_copied_but_for_booleans(table, judge):
@@ -188,7 +182,7 @@ def test_recode_only_turns_the_shortcuts_off(table, judge):
     done = judge.compact_large(table, "--recode-only")
 
     ways = done.report["bytes_by_way"]
-    assert ways["recoded"] > 0 == ways["copied"] == ways["spliced"]
+    assert ways["recoded"] > 0 == ways["copied"] == ways["spliced"] == ways["remapped"]
     assert through_page_index(table, done.after) == through_page_index(table, done.before)
 
 

@@ -17,6 +17,7 @@ from harness.servers import ACCESS_KEY, REGION, S3, SECRET_KEY
 from harness.sinter import Report
 from harness.waiting import wait_for
 
+# All but `sort`.
 STAGES = ["compact", "compact-deletes", "rewrite-manifests", "expire", "remove-orphans"]
 DAY = timedelta(days=1)
 

@@ -27,6 +27,7 @@ def neglected(lake):
 
 def maintain(lake, table, *flags, code=0):
     report = lake.run("maintain", table, "--min-input-files", 3, *flags).report(code)
+    assert report["stages"].pop(2)["outcome"] == "off", "the stage that sorts"
     assert [stage["stage"] for stage in report["stages"]] == STAGES
     assert report["outcome"] == ("failed" if code else "done")
     lake.check(table)
@@ -55,6 +56,17 @@ def test_it_takes_switches_and_ages_from_the_settings(disk):
 
     assert maintain(disk, table) == ["committed", "off", "done", "done", "off"]
     assert table.snapshots()[:2] == kept
+
+
+def test_it_sorts_by_the_policys_order_once_that_is_on(disk):
+    table, _ = neglected(disk)
+    table.set(sort="true", sort_by="id desc", cold_for="0s")
+
+    stages = disk.run("maintain", table).report()["stages"]
+
+    assert (stages[2]["stage"], stages[2]["outcome"]) == ("sort", "committed")
+    assert all("-by-" in path for path in table.paths())
+    disk.check(table)
 
 
 def test_a_stage_that_fails_does_not_stop_the_later_ones(disk):

@@ -11,6 +11,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow_schema::{DataType, Field, Schema};
+use arrow_select::concat::concat_batches;
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
@@ -23,7 +24,7 @@ use sinter_coordinator::{Bounds, InProcess, Source, Target};
 use sinter_formats::iceberg::sample::{Definition, NewFile, Role, SampleTable};
 use sinter_formats::{Address, Head, Retry};
 use sinter_proto::job_request::Stage;
-use sinter_proto::{CompactRequest, Drain, JobRequest, JobState, JobStatus, Output, Tally, Totals};
+use sinter_proto::{CompactRequest, Drain, JobRequest, JobState, JobStatus, Output, Sorting, Tally, Totals};
 use sinter_worker::{Engine, Resources, Worker};
 use tempfile::TempDir;
 
@@ -32,6 +33,9 @@ pub struct Fixture {
     pub writer: SampleTable,
     /// What jobs go through. Tests put faults around it.
     pub storage: Storage,
+    /// The worker's limit.
+    pub memory: u64,
+    pub spill_folder: PathBuf,
     files_written: AtomicU32,
 }
 
@@ -57,6 +61,11 @@ pub fn defaults() -> CompactRequest {
 
 pub fn merge_any() -> CompactRequest {
     CompactRequest { min_input_files: Some(2), ..defaults() }
+}
+
+pub fn sorted_by(keys: &[&str]) -> CompactRequest {
+    let keys = keys.iter().map(|key| (*key).to_owned()).collect();
+    CompactRequest { sorting: Some(Sorting { keys, ..Sorting::default() }), ..defaults() }
 }
 
 pub fn field(id: i32, name: &str, data_type: DataType, nullable: bool) -> Field {
@@ -103,6 +112,12 @@ pub fn decode(content: Bytes) -> Vec<RecordBatch> {
     open(content).build().unwrap().map(Result::unwrap).collect()
 }
 
+/// All rows of some files, end to end.
+pub fn read_all(files: &[Bytes]) -> RecordBatch {
+    let batches: Vec<_> = files.iter().cloned().flat_map(decode).collect();
+    concat_batches(&batches[0].schema(), &batches).unwrap()
+}
+
 /// The message of a job that must have failed.
 pub fn failure(summary: &Summary) -> String {
     assert_eq!(summary.outcome, JobState::Failed);
@@ -136,7 +151,7 @@ impl Fixture {
             .await
             .unwrap();
         fs::create_dir(folder.path().join("data")).unwrap();
-        Self { folder, writer, storage: Storage::default(), files_written: AtomicU32::new(0) }
+        Self { folder, writer, storage: Storage::default(), memory: 1 << 30, spill_folder: std::env::temp_dir(), files_written: AtomicU32::new(0) }
     }
 
     /// Stores a file without committing it.
@@ -187,7 +202,8 @@ impl Fixture {
         let (id, target) = (format!("{:032x}", fastrand::u128(..)), self.target(self.storage.clone()));
         let request =
             JobRequest { id, table: Some(target.name()), stage: Some(stage), ..JobRequest::default() };
-        let engine = Engine::new(self.storage.clone(), Resources::for_threads(Some(2))).unwrap();
+        let resources = Resources { threads: 2, memory: self.memory, slots: None, spill_folder: self.spill_folder.clone() };
+        let engine = Engine::new(self.storage.clone(), resources).unwrap();
         let coordinator = InProcess::start(request, Arc::new(target), bounds).await.unwrap();
         let job = Planned { coordinator, worker: Worker::new(engine, "test") };
         while job.status(Duration::from_millis(1)).await.state() == JobState::Planning {}

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow_array::{Int64Array, UInt32Array};
 use bytes::Bytes;
+use parquet::file::properties::WriterProperties;
 use serde_json::json;
 use sinter_coordinator::Bounds;
 use sinter_formats::iceberg::sample::Role;
@@ -68,6 +69,23 @@ async fn a_flipped_byte_in_a_value_is_caught_in_each_way() {
     ] {
         let message = refusal(rows, options, flip_a_value).await;
         assert!(message.contains("column `id`") && message.contains(expected), "{message}");
+    }
+}
+
+#[tokio::test]
+async fn a_flipped_byte_in_a_remapped_or_sorted_dictionary_or_its_indices_is_caught() {
+    let content = encode(&rows((0..SPLICED).map(|row| row % 7)), WriterProperties::default());
+    for (options, is_in_dictionary) in [merge_any(), sorted_by(&["text"])].iter().flat_map(|own| [(own, true), (own, false)]) {
+        let mut table = Fixture::simple(2).await;
+        let files = (0..3).map(|_| table.store(&content, SPLICED as usize, Role::Data, Some(0)));
+        table.writer.commit(files.collect()).await.unwrap();
+        table.storage = storage_with(Fault::Tamper(Arc::new(move |file| {
+            let (page, mut bytes) = (id_pages(&file)[0].clone(), file.to_vec());
+            bytes[if is_in_dictionary { page.start - 8 } else { page.end - 1 }] ^= 2;
+            bytes
+        })));
+        let message = table.refusal(options).await;
+        assert!(message.contains("in column `id`, the values read back differ"), "{message}");
     }
 }
 

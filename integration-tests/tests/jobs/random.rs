@@ -1,4 +1,4 @@
-//! Random schemas, and random rows for them.
+//! Random schemas, random rows for them, and random ways to store those.
 
 use std::sync::Arc;
 
@@ -9,6 +9,8 @@ use arrow_array::{
 use arrow_buffer::{NullBuffer, OffsetBuffer};
 use arrow_schema::{DataType, Field, Schema};
 use fastrand::Rng;
+use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersion};
 use serde_json::{Value as Json, json};
 
 use crate::fixture::field;
@@ -134,4 +136,39 @@ fn array(random: &mut Rng, field: &Field, count: usize) -> ArrayRef {
         }
         other => panic!("no values for {other}"),
     }
+}
+
+pub fn codecs() -> [(&'static str, Compression); 7] {
+    [
+        ("uncompressed", Compression::UNCOMPRESSED),
+        ("snappy", Compression::SNAPPY),
+        ("zstd", Compression::ZSTD(ZstdLevel::default())),
+        ("gzip", Compression::GZIP(GzipLevel::default())),
+        ("brotli", Compression::BROTLI(BrotliLevel::default())),
+        ("lz4", Compression::LZ4),
+        ("lz4_raw", Compression::LZ4_RAW),
+    ]
+}
+
+pub fn writer_properties(random: &mut Rng, codec: Compression) -> WriterProperties {
+    let statistics =
+        [EnabledStatistics::None, EnabledStatistics::Chunk, EnabledStatistics::Page, EnabledStatistics::Page];
+    let builder = WriterProperties::builder()
+        .set_compression(if random.u8(..6) == 0 { random.choice(codecs()).unwrap().1 } else { codec })
+        .set_dictionary_enabled(random.u8(..5) < 2)
+        // With the smaller limit, a chunk falls back to plain pages.
+        .set_dictionary_page_size_limit(random.choice([4 << 10, 1 << 20]).unwrap())
+        .set_statistics_enabled(random.choice(statistics).unwrap())
+        .set_offset_index_disabled(random.u8(..3) == 0)
+        .set_write_page_header_statistics(random.bool())
+        .set_data_page_row_count_limit(random.choice([100, 6000, 6000]).unwrap())
+        .set_max_row_group_row_count(random.choice([Some(7000), None]).unwrap());
+    match random.u8(..4) {
+        0 => builder.set_writer_version(WriterVersion::PARQUET_2_0),
+        1 => builder
+            .set_writer_version(WriterVersion::PARQUET_2_0)
+            .set_encoding(parquet::basic::Encoding::PLAIN),
+        _ => builder,
+    }
+    .build()
 }

@@ -1,61 +1,19 @@
-//! Copy, splice and recode give the same rows, with statistics that hide none of them.
+//! Copy, splice, remap and recode give the same rows, with statistics that hide none of them.
 
-use arrow_array::RecordBatch;
-use arrow_select::concat::concat_batches;
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::RowSelection;
-use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
-use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersion};
 use serde_json::json;
 use sinter_formats::iceberg::sample::Role;
 use sinter_proto::BytesByWay;
 use sinter_proto::CompactRequest;
 
 use crate::fixture::*;
-use crate::random;
-
-fn codecs() -> [(&'static str, Compression); 7] {
-    [
-        ("uncompressed", Compression::UNCOMPRESSED),
-        ("snappy", Compression::SNAPPY),
-        ("zstd", Compression::ZSTD(ZstdLevel::default())),
-        ("gzip", Compression::GZIP(GzipLevel::default())),
-        ("brotli", Compression::BROTLI(BrotliLevel::default())),
-        ("lz4", Compression::LZ4),
-        ("lz4_raw", Compression::LZ4_RAW),
-    ]
-}
-
-fn writer_properties(random: &mut fastrand::Rng, codec: Compression) -> WriterProperties {
-    let statistics =
-        [EnabledStatistics::None, EnabledStatistics::Chunk, EnabledStatistics::Page, EnabledStatistics::Page];
-    let builder = WriterProperties::builder()
-        .set_compression(if random.u8(..6) == 0 { random.choice(codecs()).unwrap().1 } else { codec })
-        .set_dictionary_enabled(random.u8(..4) == 0)
-        .set_statistics_enabled(random.choice(statistics).unwrap())
-        .set_offset_index_disabled(random.u8(..3) == 0)
-        .set_write_page_header_statistics(random.bool())
-        .set_data_page_row_count_limit(random.choice([100, 6000, 6000]).unwrap())
-        .set_max_row_group_row_count(random.choice([Some(7000), None]).unwrap());
-    match random.u8(..4) {
-        0 => builder.set_writer_version(WriterVersion::PARQUET_2_0),
-        1 => builder
-            .set_writer_version(WriterVersion::PARQUET_2_0)
-            .set_encoding(parquet::basic::Encoding::PLAIN),
-        _ => builder,
-    }
-    .build()
-}
-
-fn read(file: &Bytes) -> RecordBatch {
-    let batches = decode(file.clone());
-    concat_batches(&batches[0].schema(), &batches).unwrap()
-}
+use crate::random::{self, codecs, writer_properties};
 
 /// The page index must lead to the right rows, and each row group's statistics must be those that
 /// the `parquet` crate computes for the same rows.
-fn check_metadata(file: &Bytes, random: &mut fastrand::Rng, seed: u64) {
-    let all = read(file);
+pub fn check_metadata(file: &Bytes, random: &mut fastrand::Rng, seed: u64) {
+    let all = read_all(std::slice::from_ref(file));
     let start = random.usize(..all.num_rows());
     let selection = RowSelection::from_consecutive_ranges(std::iter::once(start..start + 1), all.num_rows());
     let found = open(file.clone()).with_row_selection(selection).build().unwrap().next().unwrap().unwrap();
@@ -90,7 +48,10 @@ async fn every_way_keeps_the_rows_of_random_tables() {
         let mut random = fastrand::Rng::with_seed(seed);
         let ((fields, schema), (codec_name, codec)) =
             (random::schema(&mut random), random.choice(codecs()).unwrap());
-        let table = Fixture::new(2, fields, json!([]), codec_name).await;
+        let mut table = Fixture::new(2, fields, json!([]), codec_name).await;
+        if seed % 5 == 2 {
+ table.memory = 1 << 20;
+}
         let mut inputs: Vec<Bytes> = Vec::new();
         for _ in 0..3 {
             let count = random.choice([1, 300, 5500, 5500, 11_000]).unwrap();
@@ -101,11 +62,8 @@ async fn every_way_keeps_the_rows_of_random_tables() {
         }
         // The planner puts large files first.
         inputs.sort_by_key(|input| std::cmp::Reverse(input.len()));
-        let expected: Vec<_> = inputs.iter().map(read).collect();
-        let files = inputs
-            .iter()
-            .zip(&expected)
-            .map(|(input, rows)| table.store(input, rows.num_rows(), Role::Data, None));
+        let count = |input: &Bytes| open(input.clone()).metadata().file_metadata().num_rows() as usize;
+        let files = inputs.iter().map(|input| table.store(input, count(input), Role::Data, None));
         table.writer.commit(files.collect()).await.unwrap();
 
         // A target that all inputs just fit makes the large ones worth copying.
@@ -119,14 +77,12 @@ async fn every_way_keeps_the_rows_of_random_tables() {
         let summary = table.compact(&options).await;
         assert_committed(&summary);
         let ways = summary.tally.bytes_by_way.unwrap();
-        assert!(!options.recode_only || ways.copied + ways.spliced == 0, "seed {seed}");
+        assert!(!options.recode_only || ways.recoded == ways.total(), "seed {seed}");
         total += ways;
 
         let outputs = table.live().await;
-        let [found, expected] = [outputs.iter().map(read).collect(), expected]
-            .map(|batches: Vec<_>| concat_batches(&batches[0].schema(), &batches).unwrap());
-        assert!(found.columns() == expected.columns(), "seed {seed}: the rows changed");
+        assert!(read_all(&outputs).columns() == read_all(&inputs).columns(), "seed {seed}: the rows changed");
         outputs.iter().for_each(|output| check_metadata(output, &mut random, seed));
     }
-    assert!([total.copied, total.spliced, total.recoded].iter().all(|bytes| *bytes > 200_000), "{total:?}");
+    assert!([total.copied, total.spliced, total.remapped, total.recoded].iter().all(|bytes| *bytes > 200_000), "{total:?}");
 }

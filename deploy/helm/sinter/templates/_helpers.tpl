@@ -144,6 +144,9 @@ spec:
         {{- if and (eq .role "coordinator") (not $values.etcd.endpoints) }}
         - {name: state, mountPath: /var/lib/sinter}
         {{- end }}
+        {{- if eq .role "worker" }}
+        - {name: spill, mountPath: /tmp}
+        {{- end }}
         {{- with $values.volumeMounts }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -159,6 +162,10 @@ spec:
               name: {{ index $from 0 | quote }}
               items: [{key: {{ index $from 1 }}, path: {{ $variable }}}]
           {{- end }}
+    {{- end }}
+    {{- if eq .role "worker" }}
+    - name: spill
+      emptyDir: {}
     {{- end }}
     {{- with $values.volumes }}
     {{- toYaml . | nindent 4 }}

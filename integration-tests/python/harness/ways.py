@@ -1,0 +1,70 @@
+"""Tables whose compaction takes one way, and filters that use page indexes and dictionaries."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from harness.judge import Compaction, Judge
+from harness.rows import duckdb_connection
+from harness.table import Table
+from harness.writer import Writer
+
+ROWS = 10_000
+COLUMNS = (
+    "id bigint NOT NULL, noise bigint NOT NULL, x double, trace string, kind string, "
+    "xs array<bigint>"
+)
+PAGE_FILTERS = [
+    f"id BETWEEN {ROWS - 3} AND {ROWS + 3}",
+    f"id IN (0, {ROWS + ROWS // 2}, {3 * ROWS - 1})",
+    "trace LIKE 'abc%'",
+    f"x IS NULL AND id > {2 * ROWS}",
+    "x > 1.3e18",
+]
+FILTERS = [*PAGE_FILTERS, "kind = 'k3' AND id < 50", "kind IN ('k0', 'k9')", "kind = 'k25'", "true"]
+# Each way by its name in the report, with the dictionaries of the inputs and the flags.
+WAYS: dict[str, tuple[Sequence[str] | bool, list[str]]] = {
+    "copied": (True, ["--target-size", "2MB", "--rewrite-all"]),
+    "spliced": (["kind"], []),
+    "remapped": (True, []),
+    "recoded": (True, ["--recode-only"]),
+    "sorted": (True, ["--sort-by", "kind desc, x"]),
+}
+
+
+def arrow_rows(first: int, count: int = ROWS) -> pa.Table:
+    random = np.random.default_rng(first)
+    offsets = np.concatenate([[0], np.cumsum(random.integers(0, 4, count))]).astype("int32")
+    return pa.table(
+        {
+            "id": np.arange(first, first + count),
+            "noise": random.integers(0, 2**62, count),
+            "x": pa.array(random.uniform(0, 1.31e18, count), mask=random.random(count) < 0.01),
+            "trace": [random.bytes(8).hex() for _ in range(count)],
+            "kind": [f"k{n % 5}" for n in range(count)],
+            "xs": pa.ListArray.from_arrays(offsets, random.integers(0, 2**62, offsets[-1])),
+        }
+    )
+
+
+def compact_by(way: str, table: Table, judge: Judge) -> Compaction:
+    dictionaries, flags = WAYS[way]
+    # Both the inputs' dictionaries and the outputs' give way to plain pages where values differ.
+    limits = {"write.parquet.page-row-limit": 2000, "write.parquet.dict-size-bytes": 40_000}
+    table.create(COLUMNS, properties=limits)
+    pages = {"data_page_size": 32 << 10, "dictionary_pagesize_limit": 40_000}
+    writer = Writer(table, use_dictionary=dictionaries, write_page_index=True, **pages)
+    writer.commit([writer.data(arrow_rows(n * ROWS)) for n in range(3)])
+    done = judge.compact_large(table, *flags)
+    ways = done.report["bytes_by_way"]
+    assert way == "sorted" or ways[way] > 0.9 * sum(ways.values()), ways
+    return done
+
+
+def expected_ids(where: str) -> list[int]:
+    """From the rows as they were before any was stored."""
+    with duckdb_connection() as connection:
+        connection.register("given", pa.concat_tables(arrow_rows(n * ROWS) for n in range(3)))
+        found = connection.sql(f"SELECT id FROM given WHERE {where} ORDER BY id").fetchall()
+    return [key for (key,) in found]
