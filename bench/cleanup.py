@@ -21,7 +21,7 @@ from pathlib import Path
 from harness.spark import start_spark
 from harness.table import Table, local_path
 from harness.upkeep_judge import plant, stored, without_checksums
-from measure import Run, disposable, restore, run_process
+from measure import Run, disposable, run_process
 from race import IcebergSubject, say, usual_warehouse
 from workloads import ensure
 
@@ -151,7 +151,6 @@ def main() -> None:
         warehouse, {"spark.driver.memory": "8g", "spark.sql.shuffle.partitions": "4"}
     )
     table = Table(spark, warehouse, "tiny")
-    restore(table.folder)
     say(f"tiny: preparing {table.folder}")
     ensure(table, options.scale)
     # The metadata of a copied table names the original's files, which Spark would delete.

@@ -34,6 +34,7 @@ class Layout:
     data_files: int
     data_bytes: int
     delete_files: int
+    scan_seconds: float = 0
 
 
 @dataclass

@@ -12,6 +12,7 @@ import platform
 import shutil
 import sys
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -20,20 +21,63 @@ from pathlib import Path
 import pyarrow as pa
 from deltalake import DeltaTable
 
-from harness.rows import arrow_digest
+from harness.rows import arrow_digest, duckdb_connection
 from harness.spark import digest, start_spark
-from harness.table import Table
-from measure import Layout, Result, Run, disposable, measure, restore, run_process
-from workloads import WORKLOADS, delta_folder, ensure, target_bytes
+from harness.table import Table, local_path
+from measure import Layout, Result, Run, disposable, measure, run_process
+from shapes import SHAPES
+from workloads import ABOUT, delta_folder, ensure, target_bytes
 
 DELTA_RS = """
 import sys, time
 from deltalake import DeltaTable, WriterProperties
 zstd = WriterProperties(compression="ZSTD", compression_level=3)
+options = {"target_size": int(sys.argv[2]), "writer_properties": zstd}
 start = time.perf_counter()
-DeltaTable(sys.argv[1]).optimize.compact(target_size=int(sys.argv[2]), writer_properties=zstd)
+optimize = DeltaTable(sys.argv[1]).optimize
+optimize.z_order(sys.argv[3:], **options) if sys.argv[3:] else optimize.compact(**options)
 print(time.perf_counter() - start)
 """
+EVENTS_SCAN = "country, count(*), sum(latency), max(trace)"
+
+
+@dataclass
+class Case:
+    table: str
+    about: str | None
+    # One column is a sort, and more are a Z-order. delta-rs has only the latter.
+    order: tuple[str, ...] = ()
+
+    @property
+    def sinter_flags(self) -> list[str]:
+        flag = "--sort-by" if len(self.order) == 1 else "--zorder-by"
+        return [flag, ",".join(self.order)] if self.order else []
+
+    @property
+    def spark_arguments(self) -> str:
+        order = self.order[0] if len(self.order) == 1 else f"zorder({', '.join(self.order)})"
+        return f"strategy => 'sort', sort_order => '{order}'" if self.order else ""
+
+
+CASES = {name: Case(name, about) for name, about in ABOUT.items()} | {
+    "sort": Case("bulk", "bulk, sorted by one column.", ("user_id",)),
+    "zorder": Case("bulk", "bulk, in the Z-order of two columns.", ("user_id", "latency")),
+}
+
+
+def scan_seconds(table: str, paths: list[str]) -> float:
+    """What a query pays afterwards: DuckDB's best of five over the data files."""
+    scan, times = SHAPES[table].scan if table in SHAPES else EVENTS_SCAN, []
+    for _ in range(5):
+        with duckdb_connection() as connection:
+            start = time.perf_counter()
+            connection.execute(f"SELECT {scan} FROM read_parquet(?) GROUP BY 1", [paths]).fetchall()
+            times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def data_paths(table: Table) -> list[str]:
+    return [str(local_path(path)) for (path,) in table.sql("SELECT file_path FROM {t}.data_files")]
 
 
 class IcebergSubject:
@@ -51,7 +95,8 @@ class IcebergSubject:
             "SELECT count_if(content = 0), sum(if(content = 0, file_size_in_bytes, 0)), "
             "count_if(content > 0) FROM {t}.files"
         )
-        return Layout(*row)
+        files, size, deletes = row
+        return Layout(files, size, deletes, scan_seconds(self.table.name, data_paths(self.table)))
 
 
 @dataclass
@@ -65,7 +110,8 @@ class DeltaSubject:
 
     def layout(self) -> Layout:
         paths = DeltaTable(self.folder).file_uris()
-        return Layout(len(paths), sum(Path(path).stat().st_size for path in paths), 0)
+        size = sum(Path(path).stat().st_size for path in paths)
+        return Layout(len(paths), size, 0, scan_seconds(self.folder.name, paths))
 
 
 @dataclass
@@ -80,36 +126,39 @@ def say(message: str) -> None:
     print(f"==> {message}", file=sys.stderr, flush=True)
 
 
-def race(table: Table, sinter: str, runs: int, target: int, has_spark: bool) -> Race:
+def race(name: str, table: Table, options: argparse.Namespace) -> Race:
+    case, runs, target = CASES[name], options.runs, str(target_bytes(options.scale))
     iceberg, delta = IcebergSubject(table), DeltaSubject(delta_folder(table))
 
     def with_spark() -> Run:
         start = time.perf_counter()
-        table.call("rewrite_data_files")
+        table.call("rewrite_data_files", case.spark_arguments)
         return Run(time.perf_counter() - start)
 
     def with_delta_rs() -> Run:
-        run, seconds = run_process([sys.executable, "-c", DELTA_RS, str(delta.folder), str(target)])
+        script = [sys.executable, "-c", DELTA_RS]
+        run, seconds = run_process([*script, str(delta.folder), target, *case.order])
         return Run(float(seconds), run.peak_bytes)
 
     def with_sinter(folder: Path) -> Run:
-        return run_process([sinter, "compact", str(folder), "--target-size", str(target)])[0]
+        flags = ["--target-size", target, *case.sinter_flags]
+        return run_process([options.sinter, "compact", str(folder), *flags])[0]
 
     rows, results = iceberg.rows(), {}
-    if has_spark:
-        say(f"{table.name}: Spark")
+    if not options.no_spark:
+        say(f"{name}: Spark")
         with disposable(table.folder):
             with_spark()
         results["Iceberg", "Spark"] = measure(iceberg, rows, with_spark, runs)
-    say(f"{table.name}: Sinter on Iceberg")
+    say(f"{name}: Sinter on Iceberg")
     results["Iceberg", "Sinter"] = measure(iceberg, rows, partial(with_sinter, table.folder), runs)
     if delta.folder.exists():
         rows = delta.rows()
-        say(f"{table.name}: delta-rs")
+        say(f"{name}: delta-rs")
         results["Delta", "delta-rs"] = measure(delta, rows, with_delta_rs, runs)
-        say(f"{table.name}: Sinter on Delta")
+        say(f"{name}: Sinter on Delta")
         results["Delta", "Sinter"] = measure(delta, rows, partial(with_sinter, delta.folder), runs)
-    return Race(table.name, iceberg.layout(), results)
+    return Race(name, iceberg.layout(), results)
 
 
 def describe(layout: Layout) -> str:
@@ -120,8 +169,8 @@ def describe(layout: Layout) -> str:
 def markdown(races: list[Race]) -> str:
     lines = [
         "| Case | Files before | Format | Tool | Seconds | Time / Sinter's | Peak memory "
-        "| Files after | Size / Spark's |",
-        "|---|---|---|---|--:|--:|--:|---|--:|",
+        "| Files after | Size / Spark's | Scan afterwards, ms |",
+        "|---|---|---|---|--:|--:|--:|---|--:|--:|",
     ]
     for each in races:
         heading = [f"`{each.case}`", describe(each.before)]
@@ -136,6 +185,7 @@ def markdown(races: list[Race]) -> str:
                 f"{result.peak_bytes / 2**20:,.0f} MiB" if result.peak_bytes else "",
                 describe(result.layout),
                 f"{result.layout.data_bytes / sparks.layout.data_bytes:.3f}" if sparks else "",
+                f"{result.layout.scan_seconds * 1000:.0f}",
             ]
             lines.append(f"| {' | '.join(cells)} |")
             heading = ["", ""]
@@ -148,7 +198,7 @@ def usual_warehouse(scale: float) -> Path:
 
 
 def parse_arguments() -> argparse.Namespace:
-    cases = "\n".join(f"  {name:<10} {fill.__doc__}" for name, fill in WORKLOADS.items())
+    cases = "\n".join(f"  {name:<10} {case.about}" for name, case in CASES.items())
     parser = argparse.ArgumentParser(
         prog="bench/run",
         description=__doc__,
@@ -156,6 +206,11 @@ def parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
+    parser.add_argument("--no-spark", action="store_true", help="Spark only checks the rows")
+    return parse_cases(parser, CASES)
+
+
+def parse_cases(parser: argparse.ArgumentParser, cases: Iterable[str]) -> argparse.Namespace:
     parser.add_argument("cases", nargs="*", metavar="CASE", help="default: all")
     parser.add_argument("--runs", type=int, default=3, metavar="N", help="timed runs (default: 3)")
     parser.add_argument("--scale", type=float, default=1.0, metavar="F", help="shrinks the tables")
@@ -166,9 +221,8 @@ def parse_arguments() -> argparse.Namespace:
         help="where the tables are kept and reused (default: under ~/.cache/sinter/bench)",
     )
     parser.add_argument("--sinter", metavar="PATH", help="a ready binary, in place of a build")
-    parser.add_argument("--no-spark", action="store_true", help="Spark only checks the rows")
     options = parser.parse_intermixed_args()
-    if unknown := set(options.cases) - set(WORKLOADS):
+    if unknown := set(options.cases) - set(cases):
         parser.error(f"no case is named {', '.join(sorted(unknown))}")
     if options.runs < 1 or options.scale <= 0:
         parser.error("--runs and --scale must be above zero")
@@ -184,14 +238,11 @@ def main() -> None:
         warehouse, {"spark.driver.memory": "8g", "spark.sql.shuffle.partitions": "4"}
     )
     races = []
-    for case in options.cases or WORKLOADS:
-        table = Table(spark, warehouse, case)
-        restore(table.folder)
-        restore(delta_folder(table))
+    for case in options.cases or CASES:
+        table = Table(spark, warehouse, CASES[case].table)
         say(f"{case}: preparing {table.folder}")
         ensure(table, options.scale)
-        target = target_bytes(options.scale)
-        races.append(race(table, options.sinter, options.runs, target, not options.no_spark))
+        races.append(race(case, table, options))
 
     iceberg = table.api.IcebergBuild.version()
     print(markdown(races))

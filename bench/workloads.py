@@ -1,4 +1,4 @@
-"""The benchmark's tables: clickstream events, partitioned by hour, in four states of neglect.
+"""The benchmark's tables: click events by the hour, in five states of neglect, and other shapes.
 
 Each is an Iceberg table at WAREHOUSE/db/NAME. Those without deletes have a Delta twin over the
 same Parquet files at WAREHOUSE/delta/NAME.
@@ -18,6 +18,8 @@ from numpy.typing import NDArray
 
 from harness.table import Table
 from harness.writer import Writer
+from measure import restore
+from shapes import SHAPES
 
 COLUMNS = (
     "event_id bigint, ts timestamp, user_id bigint, country string, kind string, url string, "
@@ -95,6 +97,12 @@ def tiny(make: Generator) -> None:
         make.append(hours=24, rows=40)
 
 
+def bulk(make: Generator) -> None:
+    """256 files of about 2 MB written by Arrow, which gives every column a dictionary."""
+    for _ in range(64):
+        make.append(hours=4, rows=make.scaled(50_000))
+
+
 def bulk_java(make: Generator) -> None:
     """256 files of about 1.5 MB written by Java, which keeps a dictionary only where one pays."""
     table, rows = make.table, make.scaled(50_000)
@@ -122,8 +130,11 @@ def cdc(make: Generator) -> None:
         writer.upsert(make.events(keys, FIRST_HOUR), FIRST_HOUR, key="event_id")
 
 
-WORKLOADS: dict[str, Callable[[Generator], None]] = {
-    fill.__name__: fill for fill in (tiny, bulk_java, topup, cdc)
+EVENTS: dict[str, Callable[[Generator], None]] = {
+    fill.__name__: fill for fill in (tiny, bulk, bulk_java, topup, cdc)
+}
+ABOUT = {name: fill.__doc__ for name, fill in EVENTS.items()} | {
+    name: shape.fill.__doc__ for name, shape in SHAPES.items()
 }
 
 
@@ -133,16 +144,47 @@ def delta_folder(table: Table) -> Path:
 
 def make_delta_twin(table: Table) -> None:
     twin = delta_folder(table)
+    is_hourly = table.name in EVENTS
     for entry in table.data_files():
-        partition = twin / f"hour={entry.partition[1] - FIRST_HOUR}"
+        partition = twin / f"hour={entry.partition[1] - FIRST_HOUR}" if is_hourly else twin
         partition.mkdir(parents=True, exist_ok=True)
         (partition / entry.path.name).hardlink_to(entry.path)
     by_hour = Schema([Field("hour", PrimitiveType("integer"))])
-    convert_to_deltalake(twin, partition_by=by_hour, partition_strategy="hive")
+    if is_hourly:
+        convert_to_deltalake(twin, partition_by=by_hour, partition_strategy="hive")
+    else:
+        convert_to_deltalake(twin)
 
 
 def ensure(table: Table, scale: float) -> None:
     """Generates the workload of the table's name, unless an earlier run finished doing so."""
+
+    def fill() -> None:
+        if shape := SHAPES.get(table.name):
+            create(table, scale, shape.columns)
+            shape.fill(Writer(table, compression_level=3), scale)
+        else:
+            create(table, scale, COLUMNS, "hours(ts)")
+            EVENTS[table.name](Generator(table, scale))
+        if not table.delete_files():
+            make_delta_twin(table)
+
+    once(table, scale, fill)
+
+
+def create(table: Table, scale: float, columns: str, partition_by: str = "") -> None:
+    partitions = f"PARTITIONED BY ({partition_by})" if partition_by else ""
+    table.sql(
+        f"CREATE TABLE {{t}} ({columns}) USING iceberg {partitions} TBLPROPERTIES ("
+        f"'bench.scale' = '{scale}', 'write.target-file-size-bytes' = '{target_bytes(scale)}', "
+        "'write.metadata.delete-after-commit.enabled' = 'true', "
+        "'write.metadata.previous-versions-max' = '5')"
+    )
+
+
+def once(table: Table, scale: float, fill: Callable[[], None]) -> None:
+    restore(table.folder)
+    restore(delta_folder(table))
     unfinished = table.folder.with_name(f".{table.name}.unfinished")
     if unfinished.exists():
         for folder in (table.folder, delta_folder(table)):
@@ -155,13 +197,5 @@ def ensure(table: Table, scale: float) -> None:
 
     unfinished.parent.mkdir(parents=True, exist_ok=True)
     unfinished.touch()
-    table.sql(
-        f"CREATE TABLE {{t}} ({COLUMNS}) USING iceberg PARTITIONED BY (hours(ts)) TBLPROPERTIES ("
-        f"'bench.scale' = '{scale}', 'write.target-file-size-bytes' = '{target_bytes(scale)}', "
-        "'write.metadata.delete-after-commit.enabled' = 'true', "
-        "'write.metadata.previous-versions-max' = '5')"
-    )
-    WORKLOADS[table.name](Generator(table, scale))
-    if not table.delete_files():
-        make_delta_twin(table)
+    fill()
     unfinished.unlink()

@@ -8,7 +8,16 @@ import pytest
 from harness.judge import LINEAGE
 from harness.rows import duckdb_connection, in_order
 from harness.spark import digest
-from harness.ways import COLUMNS, FILTERS, PAGE_FILTERS, ROWS, WAYS, arrow_rows, compact_by, expected_ids
+from harness.ways import (
+    COLUMNS,
+    FILTERS,
+    PAGE_FILTERS,
+    ROWS,
+    WAYS,
+    arrow_rows,
+    compact_by,
+    expected_ids,
+)
 from harness.writer import Writer
 
 # Java keeps a dictionary only for `kind`, because the other columns do not repeat.
