@@ -1,4 +1,4 @@
-"""Sorted Iceberg files are in the order that Spark gives their rows, and say so only if declared."""
+"""Sorted Iceberg files have the order that Spark gives their rows, and say so only if declared."""
 
 import pytest
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use sinter_common::deletes::position_file::PATH_ID;
 
+use super::shelf::StoredMetrics;
 use crate::Totals;
 use crate::iceberg::avro::{Decoder, Encoder};
 use crate::iceberg::model::Partition;
@@ -44,7 +45,7 @@ pub(crate) struct DataFile {
     pub(crate) partition: Arc<Partition>,
     pub(crate) records: u64,
     pub(crate) size: u64,
-    pub(crate) metrics: Metrics,
+    pub(crate) metrics: StoredMetrics,
     pub(crate) key_metadata: Option<Vec<u8>>,
     pub(crate) split_offsets: Option<Vec<i64>>,
     pub(crate) equality_ids: Option<Vec<i32>>,

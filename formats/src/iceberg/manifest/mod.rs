@@ -4,6 +4,7 @@ mod entry;
 mod list;
 mod pack;
 mod read;
+mod shelf;
 mod write;
 
 pub(super) use entry::{Bounds, Content, Counts, DataFile, Entry, Metrics, Status};

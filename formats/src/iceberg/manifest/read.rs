@@ -6,7 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use sinter_common::{Error, PartitionKey, Result};
 
-use super::{Bounds, Content, Counts, DataFile, Entry, ManifestFile, Status};
+use super::shelf::Shelver;
+use super::{Bounds, Content, Counts, DataFile, Entry, ManifestFile, Metrics, Status};
 use crate::iceberg::avro::{Container, Decoder, Schema, malformed};
 use crate::iceberg::model::{Partition, Spec};
 
@@ -16,8 +17,9 @@ pub(crate) fn read_manifest(
     mut listed: ManifestFile,
     spec: &Spec,
 ) -> Result<(ManifestFile, Vec<Arc<Entry>>)> {
+    let shelver = (!listed.holds_deletes).then(|| Shelver::new(bytes));
     let mut reader =
-        Reader { listed: &listed, spec, partitions: HashMap::new(), next_row_id: listed.first_row_id };
+        Reader { listed: &listed, spec, partitions: HashMap::new(), next_row_id: listed.first_row_id, shelver };
     let entries = Container::open(bytes)?.records(|decoder, schema| reader.entry(decoder, schema))?;
     let (mut files, mut rows) = ([0; 3], [0_i64; 3]);
     for (status, entry) in &entries {
@@ -88,12 +90,45 @@ pub(crate) fn read_files(bytes: &Bytes, listed: &ManifestFile) -> Result<Vec<Nam
     Ok(entries.into_iter().flatten().collect())
 }
 
+/// The metrics of every entry, live or not.
+pub(super) fn read_metrics(bytes: &Bytes) -> Result<Vec<Metrics>> {
+    Container::open(bytes)?.records(|decoder, schema| {
+        let mut metrics = Metrics::default();
+        decoder.record(schema, |decoder, _, id, schema| match id {
+            Some(2) => decoder.record(schema, |decoder, _, id, schema| metric(&mut metrics, decoder, id, schema)),
+            _ => decoder.skip(schema),
+        })?;
+        Ok(metrics)
+    })
+}
+
+/// Takes a field of a file if it is a metric, and skips it otherwise.
+fn metric(metrics: &mut Metrics, decoder: &mut Decoder<'_>, id: Option<i32>, schema: &Schema) -> Result<()> {
+    let counts = |decoder: &mut Decoder<'_>| {
+        decoder.raw_map(schema, |value| *value == Schema::Integer).map(|raw| Counts(Some(raw)))
+    };
+    let bounds = |decoder: &mut Decoder<'_>| {
+        decoder.raw_map(schema, |value| matches!(value, Schema::Bytes(_))).map(|raw| Bounds(Some(raw)))
+    };
+    match id {
+        Some(108) => metrics.column_sizes = counts(decoder)?,
+        Some(109) => metrics.values = counts(decoder)?,
+        Some(110) => metrics.nulls = counts(decoder)?,
+        Some(137) => metrics.nans = counts(decoder)?,
+        Some(125) => metrics.lower = bounds(decoder)?,
+        Some(128) => metrics.upper = bounds(decoder)?,
+        _ => decoder.skip(schema)?,
+    }
+    Ok(())
+}
+
 struct Reader<'a> {
     listed: &'a ManifestFile,
     spec: &'a Spec,
     /// Files of one partition share its tuple.
     partitions: HashMap<PartitionKey, Arc<Partition>>,
     next_row_id: Option<i64>,
+    shelver: Option<Shelver>,
 }
 
 impl Reader<'_> {
@@ -135,12 +170,7 @@ impl Reader<'_> {
     }
 
     fn file(&mut self, decoder: &mut Decoder<'_>, schema: &Schema) -> Result<DataFile> {
-        let counts = |decoder: &mut Decoder<'_>, schema: &Schema| {
-            decoder.raw_map(schema, |value| *value == Schema::Integer).map(|raw| Counts(Some(raw)))
-        };
-        let bounds = |decoder: &mut Decoder<'_>, schema: &Schema| {
-            decoder.raw_map(schema, |value| matches!(value, Schema::Bytes(_))).map(|raw| Bounds(Some(raw)))
-        };
+        let mut metrics = Metrics::default();
         let (mut file, mut values) = (DataFile::default(), vec![None; self.spec.fields.len()]);
         decoder.record(schema, |decoder, _, id, schema| {
             match id {
@@ -159,12 +189,6 @@ impl Reader<'_> {
                 })?,
                 Some(103) => file.records = decoder.integer(schema)?,
                 Some(104) => file.size = decoder.integer(schema)?,
-                Some(108) => file.metrics.column_sizes = counts(decoder, schema)?,
-                Some(109) => file.metrics.values = counts(decoder, schema)?,
-                Some(110) => file.metrics.nulls = counts(decoder, schema)?,
-                Some(137) => file.metrics.nans = counts(decoder, schema)?,
-                Some(125) => file.metrics.lower = bounds(decoder, schema)?,
-                Some(128) => file.metrics.upper = bounds(decoder, schema)?,
                 Some(131) => file.key_metadata = Some(decoder.binary(schema)?),
                 Some(132) => file.split_offsets = Some(decoder.list(schema, Decoder::integer)?),
                 Some(135) => file.equality_ids = Some(decoder.list(schema, Decoder::integer)?),
@@ -173,13 +197,17 @@ impl Reader<'_> {
                 Some(143) => file.referenced_data_file = Some(decoder.string(schema)?),
                 Some(144) => file.content_offset = Some(decoder.integer(schema)?),
                 Some(145) => file.content_size = Some(decoder.integer(schema)?),
-                _ => decoder.skip(schema)?,
+                _ => metric(&mut metrics, decoder, id, schema)?,
             }
             Ok(())
         })?;
         if file.path.is_empty() || (file.content == Content::Data) == self.listed.holds_deletes {
             return Err(malformed());
         }
+        file.metrics = match &mut self.shelver {
+            Some(shelver) => shelver.put(&metrics),
+            None => metrics.into(),
+        };
         let partition = Partition::new(self.spec.id, values);
         file.partition =
             self.partitions.entry(partition.key.clone()).or_insert_with(|| Arc::new(partition)).clone();

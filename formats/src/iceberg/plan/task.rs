@@ -71,14 +71,7 @@ fn input(entry: &Entry, vector: Option<&Entry>, has_lineage: bool) -> Input {
             inline: Vec::new(),
         }),
         series: series.collect(),
-        nan_free_fields: file
-            .metrics
-            .nans
-            .pairs()
-            .into_iter()
-            .filter(|(_, nans)| *nans == 0)
-            .map(|(id, _)| id)
-            .collect(),
+        nan_free_fields: file.metrics.nan_free_fields(),
         ..Input::default()
     }
 }
