@@ -86,7 +86,9 @@ impl Launcher<'_> {
                 && self.matches.value_source(&id) == Some(ValueSource::CommandLine)
         };
         if let Some(flag) =
-            ["catalog-uri", "catalog-property", "storage-property", "memory-limit", "spill-dir"].into_iter().find(is_given)
+            ["catalog-uri", "catalog-property", "storage-property", "memory-limit", "spill-dir"]
+                .into_iter()
+                .find(is_given)
         {
             return Err(Error::usage(format!(
                 "--{flag} has no effect with --coordinator, because the cluster uses its own settings; leave it out"

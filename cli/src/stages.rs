@@ -26,10 +26,16 @@ pub async fn compact(
         None => Stage::CompactDeletes(options),
     };
     let request = job::request(table_name(&args.table, global)?, stage, args.submission.job_id);
-    Launcher { submission: &args.submission, memory_limit, resources: args.spill.resources(None), matches, global }
-        .run(request)
-        .await?
-        .conclude(global.json)
+    Launcher {
+        submission: &args.submission,
+        memory_limit,
+        resources: args.spill.resources(None),
+        matches,
+        global,
+    }
+    .run(request)
+    .await?
+    .conclude(global.json)
 }
 
 pub async fn chore(
@@ -40,10 +46,16 @@ pub async fn chore(
 ) -> Result<u8> {
     let request =
         job::request(table_name(&args.table, global)?, Stage::Upkeep(request), args.submission.job_id);
-    Launcher { submission: &args.submission, memory_limit: None, resources: Resources::for_threads(None), matches, global }
-        .run(request)
-        .await?
-        .conclude(global.json)
+    Launcher {
+        submission: &args.submission,
+        memory_limit: None,
+        resources: Resources::for_threads(None),
+        matches,
+        global,
+    }
+    .run(request)
+    .await?
+    .conclude(global.json)
 }
 
 pub async fn maintain(args: &MaintainArgs, matches: &ArgMatches, global: &Global) -> Result<u8> {
@@ -60,7 +72,12 @@ pub async fn maintain(args: &MaintainArgs, matches: &ArgMatches, global: &Global
     let compact = args.compact.complete(options.clone(), matches, &config)?;
     // Flags that sort take the place of the policy's order.
     let (is_sorting, most_tasks) = (compact.sorting.is_some(), (!submission.cluster.is_given()).then_some(1));
-    let sort = CompactRequest { sorting: Some(Sorting { most_tasks, ..Sorting::default() }), rewrite_all: false, publishing: None, ..compact.clone() };
+    let sort = CompactRequest {
+        sorting: Some(Sorting { most_tasks, ..Sorting::default() }),
+        rewrite_all: false,
+        publishing: None,
+        ..compact.clone()
+    };
     let mut stages = vec![(Stage::Compact(compact), is_sorting), (Stage::CompactDeletes(options), false)];
     stages.extend((!is_sorting).then_some((Stage::Compact(sort), false)));
     stages.extend([

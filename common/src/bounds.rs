@@ -21,7 +21,12 @@ pub fn shorten_bytes(bound: &[u8], length: usize, side: Side) -> Option<Vec<u8>>
 }
 
 /// Cuts `all`, and for an upper bound raises the last item that can be raised.
-fn cut<T>(mut all: impl Iterator<Item = T>, length: usize, side: Side, next: impl Fn(T) -> Option<T>) -> Option<Vec<T>> {
+fn cut<T>(
+    mut all: impl Iterator<Item = T>,
+    length: usize,
+    side: Side,
+    next: impl Fn(T) -> Option<T>,
+) -> Option<Vec<T>> {
     let mut items: Vec<T> = all.by_ref().take(length).collect();
     if all.next().is_some() && side == Side::Upper {
         let raised = std::iter::from_fn(|| items.pop()).find_map(next)?;

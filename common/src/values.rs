@@ -72,12 +72,15 @@ pub fn sort_key(text: &str) -> Result<SortKey> {
         let split = name.rsplit_once(char::is_whitespace).filter(|(_, last)| last.eq_ignore_ascii_case(word));
         split.inspect(|(rest, _)| name = rest.trim_end()).is_some()
     };
-    let nulls_first = [("first", true), ("last", false)].into_iter().find(|(word, _)| take(word)).map(|(_, is)| is);
+    let nulls_first =
+        [("first", true), ("last", false)].into_iter().find(|(word, _)| take(word)).map(|(_, is)| is);
     let is_whole = take("nulls") == nulls_first.is_some();
     let descending = !take("asc") && take("desc");
     let name = name.trim_matches(['`', '"']);
     if name.is_empty() || !is_whole {
-        return Err(Error::usage(format!("`{text}` is no key to sort by; write it like `ts` or `ts desc nulls last`")));
+        return Err(Error::usage(format!(
+            "`{text}` is no key to sort by; write it like `ts` or `ts desc nulls last`"
+        )));
     }
     let (path, nulls_first) = (vec![name.to_owned()], nulls_first.unwrap_or(!descending));
     Ok(SortKey { path, descending, nulls_first, ..SortKey::default() })
@@ -88,7 +91,9 @@ pub fn check_sorting(sorting: &Sorting) -> Result<()> {
     let keys = sorting.keys.iter().map(|text| sort_key(text)).collect::<Result<Vec<_>>>()?;
     let has_directions = keys.iter().any(|key| key.descending || !key.nulls_first);
     if sorting.is_z_order && (has_directions || !(1..=MOST_Z_COLUMNS).contains(&keys.len())) {
-        return Err(Error::usage(format!("a Z-order has no direction; name from 1 to {MOST_Z_COLUMNS} columns, and nothing else")));
+        return Err(Error::usage(format!(
+            "a Z-order has no direction; name from 1 to {MOST_Z_COLUMNS} columns, and nothing else"
+        )));
     }
     match sorting.most_tasks {
         None | Some(1..=MOST_SORT_TASKS) => Ok(()),

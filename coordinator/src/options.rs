@@ -194,7 +194,11 @@ pub(crate) fn resolve(request: &CompactRequest, head: &dyn Head) -> Result<(Rule
         rewrite_all: request.rewrite_all,
         sort_tasks: request.sorting.as_ref().map_or(0, |sorting| {
             let name = if sorting.is_z_order { "zorder-by" } else { "sort-by" };
-            let keys = if sorting.keys.is_empty() { "the table's order".to_owned() } else { sorting.keys.join(", ") };
+            let keys = if sorting.keys.is_empty() {
+                "the table's order".to_owned()
+            } else {
+                sorting.keys.join(", ")
+            };
             settings.note(name, keys, true, "");
             sorting.most_tasks.unwrap_or(SORT_TASKS)
         }),

@@ -22,7 +22,13 @@ pub struct SortArgs {
     #[arg(long, env = "SINTER_STRATEGY")]
     strategy: Option<Strategy>,
     /// Sort by these columns, such as "region, ts desc nulls last"
-    #[arg(long, env = "SINTER_SORT_BY", value_name = "COLUMN,COLUMN", value_delimiter = ',', conflicts_with = "zorder_by")]
+    #[arg(
+        long,
+        env = "SINTER_SORT_BY",
+        value_name = "COLUMN,COLUMN",
+        value_delimiter = ',',
+        conflicts_with = "zorder_by"
+    )]
     sort_by: Option<Vec<String>>,
     /// Cluster by all of these columns at once
     #[arg(long, env = "SINTER_ZORDER_BY", value_name = "COLUMN,COLUMN", value_delimiter = ',')]
@@ -34,15 +40,21 @@ pub struct SortArgs {
 
 impl SortArgs {
     pub fn sorting(&self, is_in_cluster: bool) -> Result<Option<Sorting>> {
-        let keys = match (self.sort_by.as_ref().or(self.zorder_by.as_ref()).map(|keys| listed(keys)), self.strategy) {
-            (Some(_), Some(Strategy::Binpack)) => {
-                return Err(Error::usage("--strategy binpack keeps the order of the rows; leave it out to sort them"));
-            }
-            (Some(keys), _) if keys.is_empty() => return Err(Error::usage("name at least one column to sort by")),
-            (Some(keys), _) => keys.iter().map(|key| key.trim().to_owned()).collect(),
-            (None, Some(Strategy::Sort)) => Vec::new(),
-            (None, _) => return Ok(None),
-        };
+        let keys =
+            match (self.sort_by.as_ref().or(self.zorder_by.as_ref()).map(|keys| listed(keys)), self.strategy)
+            {
+                (Some(_), Some(Strategy::Binpack)) => {
+                    return Err(Error::usage(
+                        "--strategy binpack keeps the order of the rows; leave it out to sort them",
+                    ));
+                }
+                (Some(keys), _) if keys.is_empty() => {
+                    return Err(Error::usage("name at least one column to sort by"));
+                }
+                (Some(keys), _) => keys.iter().map(|key| key.trim().to_owned()).collect(),
+                (None, Some(Strategy::Sort)) => Vec::new(),
+                (None, _) => return Ok(None),
+            };
         let most_tasks = self.sort_tasks.map(u32::from).or((!is_in_cluster).then_some(1));
         let sorting = Sorting { keys, is_z_order: self.zorder_by.is_some(), most_tasks };
         check_sorting(&sorting).map(|()| Some(sorting))

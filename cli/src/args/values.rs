@@ -15,7 +15,9 @@ pub fn memory(text: &str) -> Result<u64> {
 }
 
 pub fn folder(text: &str) -> Result<PathBuf> {
-    Some(PathBuf::from(text)).filter(|path| path.is_dir()).ok_or_else(|| Error::usage(format!("`{text}` is not a folder; create it, or name another")))
+    Some(PathBuf::from(text))
+        .filter(|path| path.is_dir())
+        .ok_or_else(|| Error::usage(format!("`{text}` is not a folder; create it, or name another")))
 }
 
 /// A count of things that each take memory.

@@ -154,7 +154,8 @@ pub fn summary(job: &JobStatus) -> String {
     lines.extend(columns(&rows, 1));
     let [read, deleted] = [proved.read, proved.deleted].map(format_count);
     let ways = tally.bytes_by_way.unwrap_or_default();
-    let [copied, spliced, remapped, recoded] = [ways.copied, ways.spliced, ways.remapped, ways.recoded].map(format_size);
+    let [copied, spliced, remapped, recoded] =
+        [ways.copied, ways.spliced, ways.remapped, ways.recoded].map(format_size);
     lines.push(String::new());
     if is_deletes_only {
         lines.push(format!("Proved {} by reading them back.", counted(proved.written, "deleted position")));

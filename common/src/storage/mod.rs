@@ -163,7 +163,8 @@ impl Storage {
     /// Starts writing a file of any size. It appears only when finished. At most `parts` travel at once.
     pub fn upload(&self, url: &str, parts: usize) -> Result<Upload> {
         let (store, location) = self.open(url)?;
-        let writer = BufWriter::new(store, location.key.clone()).with_max_concurrency(parts.clamp(1, REQUESTS_IN_FLIGHT));
+        let writer = BufWriter::new(store, location.key.clone())
+            .with_max_concurrency(parts.clamp(1, REQUESTS_IN_FLIGHT));
         Ok(Upload { url: url.to_owned(), location, writer })
     }
 

@@ -46,7 +46,9 @@ impl Job {
         let mut finished = BTreeMap::new();
         let is_ready = |id: &GroupId| match &self.units[id] {
             Unit { merge: Some(merge), .. } => self.reported.contains(merge),
-            unit if unit.group.task.range.is_some() => unit.ranges().all(|other| self.reported.contains(&other)),
+            unit if unit.group.task.range.is_some() => {
+                unit.ranges().all(|other| self.reported.contains(&other))
+            }
             unit if unit.is_merge() || unit.record.is_merged => true,
             unit @ Unit { group, .. } => {
                 tails::of(group, unit.outputs()).is_empty()
@@ -60,7 +62,9 @@ impl Job {
         let planned = units.iter().map(|id| &self.units[id]).filter(|unit| !unit.is_merge());
         match self.commit_every() {
             _ if units.len() == self.units.len() => true,
-            Some(Amount::Groups(groups)) => planned.filter(|unit| unit.stands_for_group()).count() as u64 >= groups,
+            Some(Amount::Groups(groups)) => {
+                planned.filter(|unit| unit.stands_for_group()).count() as u64 >= groups
+            }
             Some(Amount::InputBytes(bytes)) => planned.map(|unit| unit.bytes).sum::<u64>() >= bytes,
             Some(Amount::Ms(ms)) => now_ms >= self.last_commit_ms.saturating_add(ms),
             None => false,

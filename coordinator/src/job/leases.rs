@@ -166,7 +166,9 @@ impl Job {
     fn take_report(&mut self, now_ms: u64, id: AttemptId, report: Report, file: &str, pool: &Pool) {
         let attempt = &self.attempts[&id];
         let Some(unit) = self.units.get(&GroupId(attempt.unit)) else { return };
-        if let Err(error) = audit::check(&unit.group.task, &attempt.prefix, &report).and_then(|()| self.check_shares(unit, &report)) {
+        if let Err(error) = audit::check(&unit.group.task, &attempt.prefix, &report)
+            .and_then(|()| self.check_shares(unit, &report))
+        {
             return self.fail(now_ms, id, "failed", &error, pool);
         }
         let took_ms = self.live.get(&id).map_or(0, |live| now_ms.saturating_sub(live.started_ms));

@@ -25,7 +25,9 @@ impl Job {
         let Some(mut total) = report.share else { return Ok(()) };
         let (all, mut agree) = (total.all, true);
         for id in unit.ranges().filter(|id| id.0 != unit.record.id) {
-            let Some((_, other)) = self.units.get(&id).and_then(|unit| unit.accepted.as_ref()) else { return Ok(()) };
+            let Some((_, other)) = self.units.get(&id).and_then(|unit| unit.accepted.as_ref()) else {
+                return Ok(());
+            };
             let share: Share = other.share.unwrap_or_default();
             agree &= share.all == all && other.inputs == report.inputs;
             total += share;
@@ -33,7 +35,9 @@ impl Job {
         let rows = report.rows();
         match agree && total.own == all && total.rows == rows.read - rows.deleted {
             true => Ok(()),
-            false => Err(Error::proof("the ranges of a sort did not take each live row of their inputs exactly once")),
+            false => Err(Error::proof(
+                "the ranges of a sort did not take each live row of their inputs exactly once",
+            )),
         }
     }
 }

@@ -111,7 +111,8 @@ impl Plan {
             delete_files: task.delete_files() as u64,
             rows: task.input_rows(),
         };
-        let groups = self.groups.into_iter().filter(|group| !group.task.is_later_range()).map(facts).collect();
+        let groups =
+            self.groups.into_iter().filter(|group| !group.task.is_later_range()).map(facts).collect();
         Preview { table, plan: self.record.facts, groups, settings: self.settings, upkeep: None }
     }
 }

@@ -18,7 +18,8 @@ pub(crate) fn order(sorting: &Sorting, head: &dyn Head) -> Result<Order> {
     } else {
         let names: Vec<_> = keys.iter().map(|key| key.path.join(".")).collect();
         keys.iter_mut().zip(head.key_names(&names)?).for_each(|(key, path)| key.path = path);
-        let declared = head.declared_order().ok().flatten().filter(|own| own.keys == keys && !sorting.is_z_order);
+        let declared =
+            head.declared_order().ok().flatten().filter(|own| own.keys == keys && !sorting.is_z_order);
         declared.unwrap_or(Order { keys, is_z_order: sorting.is_z_order, ..Order::default() })
     };
     Ok(Order { mark: mark(&order), ..order })
@@ -37,18 +38,23 @@ fn mark(order: &Order) -> String {
 pub(crate) fn lacks(file: &FileFacts, order: &Order) -> bool {
     let is_marked = file.path.strip_suffix(".parquet").is_some_and(|stem| stem.ends_with(&order.mark));
     // Files that were sorted before the table declared the order are given its id.
-    let is_sorted = if order.declared_id.is_some() { file.sort_order_id == order.declared_id } else { is_marked };
+    let is_sorted =
+        if order.declared_id.is_some() { file.sort_order_id == order.declared_id } else { is_marked };
     !is_sorted
 }
 
 pub(super) fn mark_files(partitions: &mut [PartitionSurvey], order: &Order) {
-    partitions.iter_mut().flat_map(|partition| &mut partition.files).for_each(|file| file.needs_sorting = lacks(file, order));
+    partitions
+        .iter_mut()
+        .flat_map(|partition| &mut partition.files)
+        .for_each(|file| file.needs_sorting = lacks(file, order));
 }
 
 /// Refuses a key that no group has.
 pub(super) fn check(groups: &[Group], order: &Order) -> Result<()> {
     let Some(first) = groups.first() else { return Ok(()) };
-    let is_known = |path: &&[String]| groups.iter().any(|group| Field::pruned(&group.task.fields, path).is_some());
+    let is_known =
+        |path: &&[String]| groups.iter().any(|group| Field::pruned(&group.task.fields, path).is_some());
     match order.keys.iter().map(|key| &key.path[..]).find(|path| !is_known(path)).map(|path| path.join(".")) {
         None => Ok(()),
         Some(name) if is_partition(first, &name) => Err(Error::usage(format!(
@@ -64,18 +70,23 @@ pub(super) fn check(groups: &[Group], order: &Order) -> Result<()> {
 pub(super) fn split(mut group: Group, order: &Order, rules: &Rules) -> Vec<Group> {
     let task = &mut group.task;
     // A column that these files lack is null in all their rows.
-    let keys = order.keys.iter().filter(|key| Field::pruned(&task.fields, &key.path).is_some()).cloned().collect();
+    let keys =
+        order.keys.iter().filter(|key| Field::pruned(&task.fields, &key.path).is_some()).cloned().collect();
     let own = Order { keys, ..order.clone() };
     // The column may instead have been renamed since the job began.
     task.order = Some(Order { declared_id: own.declared_id.filter(|_| own.keys == order.keys), ..own });
-    let count = (task.input_bytes() / (TARGETS_PER_GROUP * rules.task.sizes.target)).min(rules.sort_tasks.into()) as u32;
+    let count = (task.input_bytes() / (TARGETS_PER_GROUP * rules.task.sizes.target))
+        .min(rules.sort_tasks.into()) as u32;
     // Which of several equal rows a held one cancels differs from task to task.
     if count < 2 || task.held.is_some() {
         return vec![group];
     }
     let range = |index| {
         let unique_key = group.task.unique_key.clone().filter(|_| index == 0);
-        Group { task: Task { range: Some(KeyRange { index, count }), unique_key, ..group.task.clone() }, ..group.clone() }
+        Group {
+            task: Task { range: Some(KeyRange { index, count }), unique_key, ..group.task.clone() },
+            ..group.clone()
+        }
     };
     (0..count).map(range).collect()
 }
@@ -87,10 +98,16 @@ mod tests {
     #[test]
     fn each_order_has_a_mark_of_its_own_that_stays() {
         let of = |keys: &[&str], is_z_order| {
-            mark(&Order { keys: keys.iter().map(|key| sort_key(key).unwrap()).collect(), is_z_order, ..Order::default() })
+            mark(&Order {
+                keys: keys.iter().map(|key| sort_key(key).unwrap()).collect(),
+                is_z_order,
+                ..Order::default()
+            })
         };
-        assert_eq!(of(&["a", "b"], false), "-by-MARK");
-        for other in [of(&["a", "b"], true), of(&["b", "a"], false), of(&["a desc", "b"], false), of(&["a"], false)] {
+        assert_eq!(of(&["a", "b"], false), "-by-59153663");
+        for other in
+            [of(&["a", "b"], true), of(&["b", "a"], false), of(&["a desc", "b"], false), of(&["a"], false)]
+        {
             assert_ne!(other, of(&["a", "b"], false));
         }
     }

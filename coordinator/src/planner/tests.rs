@@ -12,6 +12,7 @@ use super::select::choose;
 use crate::options::Rules;
 
 const RULES: Rules = Rules {
+    sort_tasks: 0,
     task: TaskOptions {
         sizes: FileSizes { target: 100 * MIB, min: 75 * MIB, max: 180 * MIB },
         recode_only: false,

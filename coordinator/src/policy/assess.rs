@@ -131,7 +131,9 @@ impl<'a> Assessor<'a> {
         }
         if partition.unsorted.files > 0 && !is_hot {
             // Sorting merges too, so unless it must wait, no row need be written twice.
-            work.retain(|work| work.stage != Stage::Compact || self.settings.stages.has_schedule(Stage::Sort.name()));
+            work.retain(|work| {
+                work.stage != Stage::Compact || self.settings.stages.has_schedule(Stage::Sort.name())
+            });
             let bytes = partition.unsorted.bytes.min(self.settings.cold.max_bytes);
             work.push(Work { stage: Stage::Sort, files: partition.unsorted.files, bytes });
         }
@@ -172,10 +174,15 @@ impl<'a> Assessor<'a> {
                 false => format!("delete files that stay, because compact-deletes is off: {loose}"),
             }),
             (partition.unsorted.files > 0).then(|| {
-                format!("files to sort{}: {}", if is_hot { " once it is cold" } else { "" }, partition.unsorted.files)
+                format!(
+                    "files to sort{}: {}",
+                    if is_hot { " once it is cold" } else { "" },
+                    partition.unsorted.files
+                )
             }),
             self.content.no_order.as_ref().map(|cause| format!("it cannot be sorted: {cause}")),
-            (small <= 1 && alone + busy + beyond == 0 && loose + partition.unsorted.files == 0).then(|| "nothing to gain".to_owned()),
+            (small <= 1 && alone + busy + beyond == 0 && loose + partition.unsorted.files == 0)
+                .then(|| "nothing to gain".to_owned()),
         ];
         (small as u64, facts.into_iter().flatten().collect::<Vec<_>>().join("; "))
     }

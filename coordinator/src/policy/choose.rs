@@ -101,7 +101,9 @@ fn candidate(
     let is_any_due = !due.is_empty();
     due.retain(|due| watched.has_turn(due.work.stage.name(), scheduler.table(key), now_ms));
     if due.is_empty() && is_any_due {
-        return Some(Err("`compact-every`, `compact-deletes-every` or `sort-every` has not passed".to_owned()));
+        return Some(Err(
+            "`compact-every`, `compact-deletes-every` or `sort-every` has not passed".to_owned()
+        ));
     }
     if due.is_empty() {
         let publication = Candidate {
@@ -186,7 +188,9 @@ impl Candidate {
             stage: Some(match self.stage {
                 Stage::Compact => Asked::Compact(options),
                 Stage::CompactDeletes => Asked::CompactDeletes(options),
-                Stage::Sort => Asked::Compact(CompactRequest { sorting: settings.stages.sorting().cloned(), ..options }),
+                Stage::Sort => {
+                    Asked::Compact(CompactRequest { sorting: settings.stages.sorting().cloned(), ..options })
+                }
             }),
             scope: Some(Scope {
                 partitions,

@@ -109,8 +109,12 @@ impl Content {
         let writes: HashMap<_, _> = earlier.map(|survey| (&survey.key, survey.last_write_ms)).collect();
         let order = settings.stages.sorting().map(|sorting| sorting::order(sorting, head));
         let prune = |mut survey: PartitionSurvey| {
-            let lacking = survey.files.iter().filter(|file| order.iter().flatten().any(|order| sorting::lacks(file, order)));
-            let unsorted = Amount { files: lacking.clone().count() as u64, bytes: lacking.map(|file| file.size).sum() };
+            let lacking = survey
+                .files
+                .iter()
+                .filter(|file| order.iter().flatten().any(|order| sorting::lacks(file, order)));
+            let unsorted =
+                Amount { files: lacking.clone().count() as u64, bytes: lacking.map(|file| file.size).sum() };
             survey.last_write_ms = survey.last_write_ms.max(writes.get(&survey.key).copied().flatten());
             let (data_files, data_bytes) =
                 (survey.files.len() as u64, survey.files.iter().map(|file| file.size).sum());

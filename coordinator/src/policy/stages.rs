@@ -46,7 +46,8 @@ impl Stages {
                 self.schedules[place].every_ms = ms(text)?
             }
             "sort-by" | "zorder-by" => {
-                self.sorting = Sorting { keys: items(text).map(str::to_owned).collect(), ..Sorting::default() };
+                self.sorting =
+                    Sorting { keys: items(text).map(str::to_owned).collect(), ..Sorting::default() };
                 self.sorting.is_z_order = key == "zorder-by" && !self.sorting.keys.is_empty();
                 check_sorting(&self.sorting)?
             }
@@ -116,7 +117,8 @@ impl Policies {
     /// that cannot be read is an error, since it may have been meant to protect something.
     pub(crate) fn complete(&self, request: &JobRequest, properties: &Properties) -> Result<Option<Stage>> {
         let name = request.table.clone().unwrap_or_default();
-        let Settings { stages, mode, cold_for_ms, .. } = self.settings_with(&name, properties).map_err(Error::invalid)?;
+        let Settings { stages, mode, cold_for_ms, .. } =
+            self.settings_with(&name, properties).map_err(Error::invalid)?;
         let is_policys = request.scope.is_some();
         if request.only_if_on && (!stages.is_on(request.stage_name()) || (is_policys && mode != Mode::On)) {
             return Ok(None);

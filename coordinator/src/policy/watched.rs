@@ -128,10 +128,14 @@ impl Watched {
     /// The config has changed, and with it perhaps the way to reach the table.
     pub(super) fn configure(&mut self, policies: &Policies, now_ms: u64) {
         let shaping = |settings: &Result<Settings>| {
-            settings
-                .as_ref()
-                .ok()
-                .map(|settings| (settings.mode == Mode::Off, settings.target_size, settings.as_folder, settings.stages.sorting().cloned()))
+            settings.as_ref().ok().map(|settings| {
+                (
+                    settings.mode == Mode::Off,
+                    settings.target_size,
+                    settings.as_folder,
+                    settings.stages.sorting().cloned(),
+                )
+            })
         };
         let before = shaping(&self.settings);
         (self.configured, self.table) = (policies.settings(&self.name), None);
@@ -214,7 +218,11 @@ impl Watched {
             self.due.drain(..).map(|due| (due.key, (due.since_ms, due.unserved_ms))).collect();
         let Some((settings, content)) = self.readable() else { return };
         let (assessor, mut due) = (Assessor::new(settings, content, now_ms as i64), Vec::new());
-        for partition in content.partitions.iter().filter(|partition| !partition.survey.files.is_empty() || partition.unsorted.files > 0) {
+        for partition in content
+            .partitions
+            .iter()
+            .filter(|partition| !partition.survey.files.is_empty() || partition.unsorted.files > 0)
+        {
             let key = &partition.survey.key;
             let (since_ms, unserved_ms) = before.get(key).copied().unwrap_or((now_ms, now_ms));
             due.extend(assessor.work(partition).into_iter().map(|work| Due {

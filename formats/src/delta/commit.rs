@@ -112,8 +112,13 @@ pub(super) async fn prepare(
 
 /// The columns of a Z-order, as a JSON list in a string.
 fn z_order(schema: &Schema, rewrites: &[Rewrite]) -> String {
-    let order = rewrites::groups(rewrites).find_map(|group| group.task.order.as_ref()).filter(|order| order.is_z_order);
-    let leaves = order.iter().flat_map(|order| &order.keys).filter_map(|key| schema.leaves.iter().find(|leaf| leaf.physical == key.path));
+    let order = rewrites::groups(rewrites)
+        .find_map(|group| group.task.order.as_ref())
+        .filter(|order| order.is_z_order);
+    let leaves = order
+        .iter()
+        .flat_map(|order| &order.keys)
+        .filter_map(|key| schema.leaves.iter().find(|leaf| leaf.physical == key.path));
     Json::from_iter(leaves.map(|leaf| leaf.logical.join("."))).to_string()
 }
 

@@ -151,7 +151,14 @@ impl Fixture {
             .await
             .unwrap();
         fs::create_dir(folder.path().join("data")).unwrap();
-        Self { folder, writer, storage: Storage::default(), memory: 1 << 30, spill_folder: std::env::temp_dir(), files_written: AtomicU32::new(0) }
+        Self {
+            folder,
+            writer,
+            storage: Storage::default(),
+            memory: 1 << 30,
+            spill_folder: std::env::temp_dir(),
+            files_written: AtomicU32::new(0),
+        }
     }
 
     /// Stores a file without committing it.
@@ -202,7 +209,12 @@ impl Fixture {
         let (id, target) = (format!("{:032x}", fastrand::u128(..)), self.target(self.storage.clone()));
         let request =
             JobRequest { id, table: Some(target.name()), stage: Some(stage), ..JobRequest::default() };
-        let resources = Resources { threads: 2, memory: self.memory, slots: None, spill_folder: self.spill_folder.clone() };
+        let resources = Resources {
+            threads: 2,
+            memory: self.memory,
+            slots: None,
+            spill_folder: self.spill_folder.clone(),
+        };
         let engine = Engine::new(self.storage.clone(), resources).unwrap();
         let coordinator = InProcess::start(request, Arc::new(target), bounds).await.unwrap();
         let job = Planned { coordinator, worker: Worker::new(engine, "test") };

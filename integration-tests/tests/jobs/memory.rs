@@ -13,7 +13,12 @@ async fn equality_deletes_beyond_the_memory_apply_only_to_older_rows() {
     let mut table = Fixture::simple(2).await;
     let delete = |step: usize, column: usize| {
         let keys = rows((0..30_000).step_by(step)).project(&[column]).unwrap();
-        table.store(&encode(&keys, plain()), keys.num_rows(), Role::EqualityDeletes(vec![column as i32 + 1]), Some(0))
+        table.store(
+            &encode(&keys, plain()),
+            keys.num_rows(),
+            Role::EqualityDeletes(vec![column as i32 + 1]),
+            Some(0),
+        )
     };
     table.append(0, 2, 3000).await;
     table.writer.commit(vec![delete(2, 0), delete(1001, 1)]).await.unwrap();
@@ -25,17 +30,23 @@ async fn equality_deletes_beyond_the_memory_apply_only_to_older_rows() {
     table.spill_folder = std::env::temp_dir();
     assert_committed(&table.compact(&merge_any()).await);
 
-    let is_deleted = |id: &i64| (*id < 6000 && (id % 2 == 0 || id % 1001 == 0)) || (*id < 12_000 && id % 3 == 0);
+    let is_deleted =
+        |id: &i64| (*id < 6000 && (id % 2 == 0 || id % 1001 == 0)) || (*id < 12_000 && id % 3 == 0);
     assert!(table.ids().await.into_iter().eq((0..12_100).filter(|id| !is_deleted(id))));
 }
 
 /// Merges two files of these columns and sorts them by the first, which descends.
 async fn merge_and_sort(kind: &str, columns: Vec<ArrayRef>) {
     let names: Vec<_> = (1..=columns.len()).map(|id| format!("c{id}")).collect();
-    let fields = names.iter().zip(1..).map(|(name, id)| json!({"id": id, "name": name, "type": kind, "required": false}));
+    let fields = names
+        .iter()
+        .zip(1..)
+        .map(|(name, id)| json!({"id": id, "name": name, "type": kind, "required": false}));
     let mut table = Fixture::new(2, fields.collect(), json!([]), "zstd").await;
     table.memory = 8 << 20;
-    let all = batch(names.iter().zip(columns).zip(1..).map(|((name, column), id)| (id, &name[..], column)).collect());
+    let all = batch(
+        names.iter().zip(columns).zip(1..).map(|((name, column), id)| (id, &name[..], column)).collect(),
+    );
     let half = all.num_rows() / 2;
     for first in [0, half] {
         let content = encode(&all.slice(first, half), Default::default());
@@ -59,6 +70,7 @@ async fn strings_of_a_megabyte_are_merged_and_sorted() {
 
 #[tokio::test]
 async fn a_thousand_columns_are_merged_and_sorted() {
-    let column = |place: i64| Arc::new(Int64Array::from_iter_values((0..300).map(|row| place - row))) as ArrayRef;
+    let column =
+        |place: i64| Arc::new(Int64Array::from_iter_values((0..300).map(|row| place - row))) as ArrayRef;
     merge_and_sort("long", (0..1000).map(column).collect()).await;
 }

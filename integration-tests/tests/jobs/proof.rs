@@ -75,7 +75,9 @@ async fn a_flipped_byte_in_a_value_is_caught_in_each_way() {
 #[tokio::test]
 async fn a_flipped_byte_in_a_remapped_or_sorted_dictionary_or_its_indices_is_caught() {
     let content = encode(&rows((0..SPLICED).map(|row| row % 7)), WriterProperties::default());
-    for (options, is_in_dictionary) in [merge_any(), sorted_by(&["text"])].iter().flat_map(|own| [(own, true), (own, false)]) {
+    for (options, is_in_dictionary) in
+        [merge_any(), sorted_by(&["text"])].iter().flat_map(|own| [(own, true), (own, false)])
+    {
         let mut table = Fixture::simple(2).await;
         let files = (0..3).map(|_| table.store(&content, SPLICED as usize, Role::Data, Some(0)));
         table.writer.commit(files.collect()).await.unwrap();

@@ -26,7 +26,9 @@ const ID: i32 = 999;
 /// The dotted names of the leaves outside lists and maps.
 fn sortable(fields: &Fields) -> Vec<String> {
     let of_field = |field: &arrow_schema::FieldRef| match field.data_type() {
-        DataType::Struct(inner) => sortable(inner).iter().map(|name| format!("{}.{name}", field.name())).collect(),
+        DataType::Struct(inner) => {
+            sortable(inner).iter().map(|name| format!("{}.{name}", field.name())).collect()
+        }
         DataType::List(_) | DataType::Map(..) => Vec::new(),
         _ => vec![field.name().clone()],
     };
@@ -49,7 +51,10 @@ fn are_sorted(files: &[Bytes], keys: &[(String, SortOptions)]) -> bool {
     let series = |file| {
         let rows = read_all(std::slice::from_ref(file));
         let columns: Vec<_> = keys.iter().map(|(name, _)| leaf(&rows, name)).collect();
-        let fields = columns.iter().zip(keys).map(|(column, (_, options))| SortField::new_with_options(column.data_type().clone(), *options));
+        let fields = columns
+            .iter()
+            .zip(keys)
+            .map(|(column, (_, options))| SortField::new_with_options(column.data_type().clone(), *options));
         let rows = RowConverter::new(fields.collect()).unwrap().convert_columns(&columns).unwrap();
         rows.iter().map(|row| row.owned()).collect()
     };
@@ -59,16 +64,22 @@ fn are_sorted(files: &[Bytes], keys: &[(String, SortOptions)]) -> bool {
 }
 
 fn with_tasks(mut options: CompactRequest, tasks: u32, is_z_order: bool) -> CompactRequest {
-    options.sorting.iter_mut().for_each(|sorting| (sorting.most_tasks, sorting.is_z_order) = (Some(tasks), is_z_order));
+    options
+        .sorting
+        .iter_mut()
+        .for_each(|sorting| (sorting.most_tasks, sorting.is_z_order) = (Some(tasks), is_z_order));
     options
 }
 
 /// A table of random columns and an `id` that numbers the rows, and those rows.
 async fn random_table(random: &mut Rng) -> (Fixture, RecordBatch, u64) {
-    let ((mut fields, schema), (codec_name, codec)) = (random::schema(random), random.choice(random::codecs()).unwrap());
+    let ((mut fields, schema), (codec_name, codec)) =
+        (random::schema(random), random.choice(random::codecs()).unwrap());
     fields.as_array_mut().unwrap().push(json!({"id": ID, "name": "id", "required": true, "type": "long"}));
     let table = Fixture::new(2, fields, json!([]), codec_name).await;
-    let whole = Arc::new(Schema::new([&schema.fields()[..], &[field(ID, "id", DataType::Int64, false).into()]].concat()));
+    let whole = Arc::new(Schema::new(
+        [&schema.fields()[..], &[field(ID, "id", DataType::Int64, false).into()]].concat(),
+    ));
     let (mut inputs, mut files, mut next) = (Vec::<Bytes>::new(), Vec::new(), 0);
     for count in [random.choice([1, 300]).unwrap(), 900, random.choice([40, 2500]).unwrap(), 2500] {
         let mut columns = random::rows(random, &schema, count).columns().to_vec();
@@ -91,22 +102,33 @@ async fn random_tables_are_sorted_in_memory_on_disk_and_by_ranges() {
         let mut names = sortable(all.schema().fields());
         random.shuffle(&mut names);
         names.truncate(random.usize(1..4));
-        let mut options = || SortOptions { descending: !is_z_order && random.bool(), nulls_first: is_z_order || random.bool() };
+        let mut options = || SortOptions {
+            descending: !is_z_order && random.bool(),
+            nulls_first: is_z_order || random.bool(),
+        };
         let keys: Vec<_> = names.into_iter().map(|name| (name, options())).collect();
         let texts: Vec<_> = keys.iter().map(|(name, options)| format!("{name} {options}")).collect();
-        let asked = with_tasks(sorted_by(&texts.iter().map(String::as_str).collect::<Vec<_>>()), tasks, is_z_order);
+        let asked =
+            with_tasks(sorted_by(&texts.iter().map(String::as_str).collect::<Vec<_>>()), tasks, is_z_order);
         let options = CompactRequest { target_size: (tasks > 1).then_some(bytes / 13), ..asked };
         table.memory = if seed % 2 == 0 { 200 << 10 } else { table.memory };
 
         let summary = table.compact(&options).await;
 
         assert_committed(&summary);
-        assert_eq!((summary.tally.attempts, summary.tally.groups_committed), (tasks.into(), 1), "seed {seed}");
+        assert_eq!(
+            (summary.tally.attempts, summary.tally.groups_committed),
+            (tasks.into(), 1),
+            "seed {seed}"
+        );
         let outputs = table.live().await;
         assert!(is_z_order || are_sorted(&outputs, &keys), "seed {seed}: {texts:?}");
         let found = read_all(&outputs);
         let ids = found.column_by_name("id").unwrap();
-        assert!(take_record_batch(&all, ids).unwrap().columns() == found.columns(), "seed {seed}: the rows changed");
+        assert!(
+            take_record_batch(&all, ids).unwrap().columns() == found.columns(),
+            "seed {seed}: the rows changed"
+        );
         let mut ids = ids.as_primitive::<Int64Type>().values().to_vec();
         ids.sort_unstable();
         assert!(ids.into_iter().eq(0..all.num_rows() as i64), "seed {seed}");
@@ -118,8 +140,13 @@ async fn random_tables_are_sorted_in_memory_on_disk_and_by_ranges() {
 #[tokio::test]
 async fn a_sort_of_far_more_than_the_memory_leaves_nothing_on_disk() {
     let (mut table, spill) = (Fixture::simple(2).await, tempfile::tempdir().unwrap());
-    let shuffled = |file: i64| encode(&rows((0..10_000).map(move |row| (6 * row + file) * 7919 % 60_000)), plain());
-    table.writer.commit((0..6).map(|file| table.store(&shuffled(file), 10_000, Role::Data, Some(0))).collect()).await.unwrap();
+    let shuffled =
+        |file: i64| encode(&rows((0..10_000).map(move |row| (6 * row + file) * 7919 % 60_000)), plain());
+    table
+        .writer
+        .commit((0..6).map(|file| table.store(&shuffled(file), 10_000, Role::Data, Some(0))).collect())
+        .await
+        .unwrap();
     (table.memory, table.spill_folder) = (1, spill.path().join("missing"));
     let message = table.refusal(&sorted_by(&["text desc"])).await;
     assert!(message.contains("cannot spill to") && message.contains("--spill-dir"), "{message}");
@@ -138,24 +165,41 @@ async fn a_z_order_separates_skewed_numbers_and_strings_with_a_long_prefix() {
         // Nine in ten are below 10,000, and the others reach up to a thousand million.
         let ids = (0..8000).map(|row| random.i64(0..if row % 10 == 0 { PARTITION } else { 10_000 }));
         let ids = Arc::new(Int64Array::from_iter_values(ids));
-        let texts = (0..8000).map(|_| format!("https://example.com/{}/{:06}", "a".repeat(60), random.u32(..1_000_000)));
-        let content = encode(&batch(vec![(1, "id", ids), (2, "text", Arc::new(StringArray::from_iter_values(texts)))]), plain());
+        let texts = (0..8000)
+            .map(|_| format!("https://example.com/{}/{:06}", "a".repeat(60), random.u32(..1_000_000)));
+        let content = encode(
+            &batch(vec![(1, "id", ids), (2, "text", Arc::new(StringArray::from_iter_values(texts)))]),
+            plain(),
+        );
         table.store(&content, 8000, Role::Data, Some(0))
     };
     table.writer.commit((0..4).map(|_| file()).collect()).await.unwrap();
 
     let options = with_tasks(sorted_by(&["id", "text"]), 1, true);
-    assert_committed(&table.compact(&CompactRequest { target_size: Some(50_000), max_group_size: Some(1 << 30), ..options }).await);
+    assert_committed(
+        &table
+            .compact(&CompactRequest { target_size: Some(50_000), max_group_size: Some(1 << 30), ..options })
+            .await,
+    );
 
     let files: Vec<_> = table.live().await.into_iter().map(|file| read_all(&[file])).collect();
     let ids = |rows: &RecordBatch| rows.column(0).as_primitive::<Int64Type>().values().to_vec();
     let endings = |rows: &RecordBatch| {
-        rows.column(1).as_string::<i32>().iter().flatten().map(|text| text[text.len() - 6..].parse().unwrap()).collect()
+        rows.column(1)
+            .as_string::<i32>()
+            .iter()
+            .flatten()
+            .map(|text| text[text.len() - 6..].parse().unwrap())
+            .collect()
     };
     assert!(files.len() > 40, "{}", files.len());
-    for (values, wanted) in [(&ids as &dyn Fn(&RecordBatch) -> Vec<i64>, [700, 4000]), (&endings, [100_000, 700_000])] {
+    for (values, wanted) in
+        [(&ids as &dyn Fn(&RecordBatch) -> Vec<i64>, [700, 4000]), (&endings, [100_000, 700_000])]
+    {
         for wanted in wanted {
-            let may_hold = |own: &Vec<i64>| own.iter().any(|value| *value <= wanted) && own.iter().any(|value| *value >= wanted);
+            let may_hold = |own: &Vec<i64>| {
+                own.iter().any(|value| *value <= wanted) && own.iter().any(|value| *value >= wanted)
+            };
             let count = files.iter().map(values).filter(may_hold).count();
             assert!(3 * count < files.len(), "{count} of {} files may hold {wanted}", files.len());
         }
@@ -184,7 +228,8 @@ async fn deletes_apply_to_a_sort_by_ranges_and_one_that_lands_meanwhile_has_it_p
         let paths = table.append(0, 4, 600).await;
         let deletes = vec![delete_positions(&table, version, &paths[1], &[0]), delete_key(&table, 2000)];
         table.writer.commit(deletes).await.unwrap();
-        let options = CompactRequest { target_size: Some(10_000), ..with_tasks(sorted_by(&["id desc"]), 2, false) };
+        let options =
+            CompactRequest { target_size: Some(10_000), ..with_tasks(sorted_by(&["id desc"]), 2, false) };
         let job = table.plan(&options, Bounds::IN_PROCESS).await;
         table.writer.commit(vec![delete_positions(&table, version, &paths[2], &[1])]).await.unwrap();
 

@@ -50,8 +50,8 @@ async fn every_way_keeps_the_rows_of_random_tables() {
             (random::schema(&mut random), random.choice(codecs()).unwrap());
         let mut table = Fixture::new(2, fields, json!([]), codec_name).await;
         if seed % 5 == 2 {
- table.memory = 1 << 20;
-}
+            table.memory = 1 << 20;
+        }
         let mut inputs: Vec<Bytes> = Vec::new();
         for _ in 0..3 {
             let count = random.choice([1, 300, 5500, 5500, 11_000]).unwrap();
@@ -84,5 +84,8 @@ async fn every_way_keeps_the_rows_of_random_tables() {
         assert!(read_all(&outputs).columns() == read_all(&inputs).columns(), "seed {seed}: the rows changed");
         outputs.iter().for_each(|output| check_metadata(output, &mut random, seed));
     }
-    assert!([total.copied, total.spliced, total.remapped, total.recoded].iter().all(|bytes| *bytes > 200_000), "{total:?}");
+    assert!(
+        [total.copied, total.spliced, total.remapped, total.recoded].iter().all(|bytes| *bytes > 200_000),
+        "{total:?}"
+    );
 }

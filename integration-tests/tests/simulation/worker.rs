@@ -176,5 +176,5 @@ fn rewrite(lake: &mut Lake, lease: &Lease) -> Option<Report> {
             ..Output::default()
         });
     }
-    Some(Report { duplicate_keys: None, inputs, outputs, bytes_by_way: None })
+    Some(Report { duplicate_keys: None, inputs, outputs, bytes_by_way: None, share: None })
 }

@@ -81,13 +81,16 @@ impl Source for Feed<'_> {
 
     /// Unread files are judged by those read so far.
     fn weight_left(&self) -> f64 {
-        let (seen, unread) = (self.inputs.bytes_seen, self.bytes_total.saturating_sub(self.inputs.bytes_seen));
-        (self.weight_seen - self.weight_taken) as f64 + unread as f64 * self.weight_seen as f64 / seen.max(1) as f64
+        let (seen, unread) =
+            (self.inputs.bytes_seen, self.bytes_total.saturating_sub(self.inputs.bytes_seen));
+        (self.weight_seen - self.weight_taken) as f64
+            + unread as f64 * self.weight_seen as f64 / seen.max(1) as f64
     }
 
     fn write(&mut self, row_group: &mut RowGroupWriter<'_>, weight: u64, way: Way) -> Result<u64> {
         let (mut slices, mut taken, progress) = (Vec::new(), 0, self.attempt.progress);
-        let fits = |next: &Queued, taken| way == Way::Merge && next.way == way && taken + next.weight <= weight;
+        let fits =
+            |next: &Queued, taken| way == Way::Merge && next.way == way && taken + next.weight <= weight;
         while let Some(next) = self.queue.pop_front_if(|next| slices.is_empty() || fits(next, taken)) {
             taken += next.weight;
             slices.push(next.slice);

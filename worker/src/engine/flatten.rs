@@ -67,7 +67,7 @@ impl Flat {
     }
 
     /// The values of each leaf, none of them null.
-    fn leaves(&self) -> impl Iterator<Item = &ArrayRef> {
+    pub(super) fn leaves(&self) -> impl Iterator<Item = &ArrayRef> {
         self.0
             .iter()
             .filter_map(|level| if let Content::Leaf(values) = &level.content { Some(values) } else { None })

@@ -27,7 +27,11 @@ impl<'a> Inputs<'a> {
         let moves_pages = !task.recode_only && task.order.is_none();
         let indexes = if moves_pages { PageIndexes::Read } else { PageIndexes::Skip };
         let unique_key = task.unique_key.as_ref().map_or(&[][..], |key| &key.fields);
-        let opener = Opener::new([&task.fields[..], &task.key_fields, unique_key].concat(), &task.name_mapping, indexes);
+        let opener = Opener::new(
+            [&task.fields[..], &task.key_fields, unique_key].concat(),
+            &task.name_mapping,
+            indexes,
+        );
         Ok(Self {
             attempt,
             prefetch: attempt.prefetch(opener, attempt.inputs().collect()),
@@ -69,7 +73,8 @@ impl<'a> Inputs<'a> {
         let keeps_order = self.attempt.task.order.is_none();
         let counts = |(read, mut dropped): (u64, RoaringTreemap)| {
             dropped.optimize();
-            let bytes = if keeps_order && !dropped.is_empty() { deletes::to_bytes(&dropped) } else { Vec::new() };
+            let bytes =
+                if keeps_order && !dropped.is_empty() { deletes::to_bytes(&dropped) } else { Vec::new() };
             InputRows { read, deleted: dropped.len(), dropped: bytes }
         };
         let inputs = self.rows.into_iter().map(counts).collect();

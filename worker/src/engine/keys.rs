@@ -42,7 +42,7 @@ impl Duplicates {
             each_key(slice, self.fields.clone(), &self.converter, |row, key| {
                 let is_live = slice.keep.as_ref().is_none_or(|keep| keep.value(row));
                 hashes.extend(is_live.then(|| XxHash3_64::oneshot(key)));
-Ok(())
+                Ok(())
             })?;
         }
         self.hashes.lock().unwrap_or_else(PoisonError::into_inner).extend(hashes);

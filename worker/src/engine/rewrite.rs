@@ -53,7 +53,18 @@ struct Rewriter<'a, S> {
 impl<'a, S: Source> Rewriter<'a, S> {
     fn new(attempt: &'a Attempt<'a>, spec: &'a OutputSpec<'a>, sizing: Sizing, source: S) -> Self {
         let (file, outputs, bytes_by_way, merged_weight, merged_bytes, largest_excess) = Default::default();
-        Self { attempt, spec, sizing, source, file, outputs, bytes_by_way, merged_weight, merged_bytes, largest_excess }
+        Self {
+            attempt,
+            spec,
+            sizing,
+            source,
+            file,
+            outputs,
+            bytes_by_way,
+            merged_weight,
+            merged_bytes,
+            largest_excess,
+        }
     }
 
     fn run(mut self) -> Result<Report> {
@@ -106,7 +117,8 @@ impl<'a, S: Source> Rewriter<'a, S> {
             let open = self.open_bytes(&row_group, weight);
             let ratio = self.ratio(open, weight);
             let room =
-                self.sizing.row_group_goal(self.file_bytes(), open + self.source.weight_left() * ratio) - open;
+                self.sizing.row_group_goal(self.file_bytes(), open + self.source.weight_left() * ratio)
+                    - open;
             if weight > 0 && room < next as f64 * ratio / 2.0 {
                 break;
             }

@@ -33,7 +33,8 @@ impl Stored {
             metrics: match self.place {
                 Some(_) => Metrics::default(),
                 None => Metrics { lower: bound(), upper: bound(), ..Metrics::default() },
-            }.into(),
+            }
+            .into(),
             referenced_data_file: Some(data.path.clone()),
             content_offset: self.place.as_ref().map(|place| place.start),
             content_size: self.place.map(|place| place.end - place.start),

@@ -60,7 +60,8 @@ impl OutputDescriber {
                 nans: counts(|stats| stats.nans),
                 lower: bounds(Side::Lower),
                 upper: bounds(Side::Upper),
-            }.into(),
+            }
+            .into(),
             split_offsets: Some(output.split_offsets.iter().map(|offset| *offset as i64).collect()),
             // Sorted files, joined end to end, are not sorted.
             sort_order_id: Some(0),

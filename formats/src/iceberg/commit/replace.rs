@@ -39,7 +39,8 @@ pub(super) fn change(
         };
         for output in &rewrite.outputs {
             let mut file = describer.describe(output, &input.file.partition);
-            file.sort_order_id = group.task.order.as_ref().and_then(|order| order.declared_id).or(file.sort_order_id);
+            file.sort_order_id =
+                group.task.order.as_ref().and_then(|order| order.declared_id).or(file.sort_order_id);
             if let Some(positions) = deleted.get(&output.path) {
                 carried.add(&group.folder, &file, positions, metadata.number("last-sequence-number") + 1)?;
             }

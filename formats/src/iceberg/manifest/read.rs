@@ -18,8 +18,13 @@ pub(crate) fn read_manifest(
     spec: &Spec,
 ) -> Result<(ManifestFile, Vec<Arc<Entry>>)> {
     let shelver = (!listed.holds_deletes).then(|| Shelver::new(bytes));
-    let mut reader =
-        Reader { listed: &listed, spec, partitions: HashMap::new(), next_row_id: listed.first_row_id, shelver };
+    let mut reader = Reader {
+        listed: &listed,
+        spec,
+        partitions: HashMap::new(),
+        next_row_id: listed.first_row_id,
+        shelver,
+    };
     let entries = Container::open(bytes)?.records(|decoder, schema| reader.entry(decoder, schema))?;
     let (mut files, mut rows) = ([0; 3], [0_i64; 3]);
     for (status, entry) in &entries {
@@ -95,7 +100,9 @@ pub(super) fn read_metrics(bytes: &Bytes) -> Result<Vec<Metrics>> {
     Container::open(bytes)?.records(|decoder, schema| {
         let mut metrics = Metrics::default();
         decoder.record(schema, |decoder, _, id, schema| match id {
-            Some(2) => decoder.record(schema, |decoder, _, id, schema| metric(&mut metrics, decoder, id, schema)),
+            Some(2) => {
+                decoder.record(schema, |decoder, _, id, schema| metric(&mut metrics, decoder, id, schema))
+            }
             _ => decoder.skip(schema),
         })?;
         Ok(metrics)

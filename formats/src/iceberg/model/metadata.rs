@@ -175,13 +175,14 @@ impl Metadata {
     /// The fields of the table's sort order.
     pub(crate) fn sort_fields(&self) -> &[Json] {
         let mut orders = list(&self.json, "sort-orders").iter();
-        orders.find(|order| order["order-id"] == self.json["default-sort-order-id"]).map_or(&[], |order| list(order, "fields"))
+        orders
+            .find(|order| order["order-id"] == self.json["default-sort-order-id"])
+            .map_or(&[], |order| list(order, "fields"))
     }
 
     /// The columns that they name.
     pub(crate) fn sort_columns(&self) -> Vec<i32> {
-        self.sort_fields().iter().filter_map(|field| Some(field["source-id"].as_i64()? as i32))
-            .collect()
+        self.sort_fields().iter().filter_map(|field| Some(field["source-id"].as_i64()? as i32)).collect()
     }
 
     pub(crate) fn snapshot(&self, id: i64) -> Option<&Snapshot> {

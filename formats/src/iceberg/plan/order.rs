@@ -16,9 +16,11 @@ pub(crate) fn declared_order(metadata: &Metadata) -> Result<Option<Order>> {
 /// `None` for one that is the same in every row.
 fn key(metadata: &Metadata, field: &Json) -> Result<Option<SortKey>> {
     let unusable = |what: String| {
-        Error::invalid(format!("the table's sort order has {what}")).remedy("change the order, or name columns with --sort-by")
+        Error::invalid(format!("the table's sort order has {what}"))
+            .remedy("change the order, or name columns with --sort-by")
     };
-    let (transform, width) = match Transform::from(field["transform"].as_str().unwrap_or_default().to_owned()) {
+    let (transform, width) = match Transform::from(field["transform"].as_str().unwrap_or_default().to_owned())
+    {
         Transform::Identity => (Applied::None, 0),
         Transform::Bucket(count) => (Applied::Bucket, count),
         Transform::Truncate(width) => (Applied::Truncate, width),
@@ -27,7 +29,9 @@ fn key(metadata: &Metadata, field: &Json) -> Result<Option<SortKey>> {
         Transform::Day => (Applied::Day, 0),
         Transform::Hour => (Applied::Hour, 0),
         Transform::Void => return Ok(None),
-        Transform::Unknown(name) => return Err(unusable(format!("the transform `{name}`, which Sinter does not know"))),
+        Transform::Unknown(name) => {
+            return Err(unusable(format!("the transform `{name}`, which Sinter does not know")));
+        }
     };
     let path = field["source-id"].as_i64().and_then(|id| metadata.schema().path_to(id as i32));
     let path = path.ok_or_else(|| unusable("a column that is not in its schema".to_owned()))?;

@@ -93,13 +93,16 @@ impl<'a, T: Small> Decoder<'a, T> {
         match width {
             ..=8 => groups_out.for_each(|(group, at)| {
                 let word = u64::from_le_bytes(padded(&bytes[at..]));
-                *group = std::array::from_fn(|place| T::from_low_bits((word >> (place * width)) as u32 & mask));
+                *group =
+                    std::array::from_fn(|place| T::from_low_bits((word >> (place * width)) as u32 & mask));
             }),
             _ => groups_out.for_each(|(group, at)| {
                 let window: [u8; 40] = padded(&bytes[at..]);
                 *group = std::array::from_fn(|place| {
                     let bit = (place * width) & 255;
-                    T::from_low_bits((u64::from_le_bytes(padded(&window[bit / 8..])) >> (bit % 8)) as u32 & mask)
+                    T::from_low_bits(
+                        (u64::from_le_bytes(padded(&window[bit / 8..])) >> (bit % 8)) as u32 & mask,
+                    )
                 });
             }),
         }
@@ -202,7 +205,8 @@ mod tests {
         let (mut random, mut numbers) = (fastrand::Rng::with_seed(1), Vec::new());
         for _ in 0..3000 {
             let bytes: Vec<u8> = (0..random.usize(..30)).map(|_| random.u8(..)).collect();
-            let read = Decoder::<u32>::new(&bytes, random.usize(..35)).and_then(|mut own| own.read(50, &mut numbers));
+            let read = Decoder::<u32>::new(&bytes, random.usize(..35))
+                .and_then(|mut own| own.read(50, &mut numbers));
             assert!(read.is_err() || numbers.len() == 50);
         }
     }

@@ -35,7 +35,13 @@ impl Memo {
     }
 
     /// Copies the picked values to `target`, those that repeat only once, and adds their places there.
-    pub(crate) fn copy(&mut self, source: &Values, picks: &[u32], target: &mut Values, places: &mut Vec<u32>) {
+    pub(crate) fn copy(
+        &mut self,
+        source: &Values,
+        picks: &[u32],
+        target: &mut Values,
+        places: &mut Vec<u32>,
+    ) {
         if picks.len() < TELLING_PICKS || consecutive(picks).is_none() {
             return self.translate(source, picks, places, |value| target.push(value));
         }

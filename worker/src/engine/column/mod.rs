@@ -91,7 +91,8 @@ impl Cells<'_> {
         let repetition = self.repetition.split_at(cell.min(self.repetition.len()));
         let definition = self.definition.split_at(cell);
         let is_dense = self.picks.len() == self.len();
-        let picks = self.picks.split_at(if is_dense { cell } else { count(definition.0, shape.max_definition) });
+        let picks =
+            self.picks.split_at(if is_dense { cell } else { count(definition.0, shape.max_definition) });
         (
             Self { repetition: repetition.0, definition: definition.0, picks: picks.0, ..self },
             Self { repetition: repetition.1, definition: definition.1, picks: picks.1, ..self },

@@ -112,11 +112,14 @@ impl Reader<'_> {
             load(&mut self.dictionary, &page.plain_body(self.codec)?, page.values, self.shape);
             return if self.dictionary.len() == page.values { Ok(()) } else { Err(too_few_values()) };
         }
-        if page.values == 0 || (max_repetition == 0 && self.selection.count_in(self.rows..self.rows + page.values) == 0) {
+        if page.values == 0
+            || (max_repetition == 0 && self.selection.count_in(self.rows..self.rows + page.values) == 0)
+        {
             self.rows += page.values;
             return Ok(());
         }
-        let [repetition, definition, body] = page.parts(self.codec, max_repetition > 0, max_definition > 0)?;
+        let [repetition, definition, body] =
+            page.parts(self.codec, max_repetition > 0, max_definition > 0)?;
         let mut repetition = Decoder::new(&repetition, width(max_repetition))?;
         let mut definition = Decoder::new(&definition, width(max_definition))?;
         let mut indices = match (page.encoding, body.split_first()) {
@@ -182,7 +185,8 @@ impl Reader<'_> {
 fn load(values: &mut Values, plain: &[u8], most: usize, shape: Shape) {
     values.truncate(0);
     if shape.is_boolean {
-        let bytes: Vec<u8> = plain.iter().flat_map(|bits| std::array::from_fn::<_, 8, _>(|bit| bits >> bit & 1)).collect();
+        let bytes: Vec<u8> =
+            plain.iter().flat_map(|bits| std::array::from_fn::<_, 8, _>(|bit| bits >> bit & 1)).collect();
         values.extend_plain(&bytes, most);
     } else {
         values.extend_plain(plain, most);

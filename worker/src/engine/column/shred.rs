@@ -42,7 +42,8 @@ fn descend(
     sink: &mut dyn FnMut(Batch, &ArrayRef) -> Result<()>,
 ) -> Result<()> {
     let level = levels.next().filter(|level| !field.required || level.nulls.is_none());
-    let level = level.ok_or_else(|| Error::proof(format!("the values of `{}` do not fit its type", field.name)))?;
+    let level =
+        level.ok_or_else(|| Error::proof(format!("the values of `{}` do not fit its type", field.name)))?;
     if !field.required {
         let (defined, definition) = (path.defined, &mut path.batch.definition);
         match &level.nulls {
@@ -56,7 +57,9 @@ fn descend(
     }
     match &level.content {
         Content::Leaf(array) => sink(path.batch, array),
-        Content::Struct => field.children.iter().try_for_each(|child| descend(child, path.clone(), levels, sink)),
+        Content::Struct => {
+            field.children.iter().try_for_each(|child| descend(child, path.clone(), levels, sink))
+        }
         Content::List(offsets) => descend(&element(field), path.repeated(offsets.lengths()), levels, sink),
     }
 }

@@ -113,7 +113,8 @@ impl Values {
                 digests.extend(places.map(|place| u64::from(u32::from_le_bytes(all[place]))));
             }
             width => {
-                let all = self.digests.get_or_init(|| self.iter().map(|value| digest(value, width)).collect());
+                let all =
+                    self.digests.get_or_init(|| self.iter().map(|value| digest(value, width)).collect());
                 digests.extend(places.map(|place| all[place]));
             }
         }
@@ -185,7 +186,8 @@ impl Values {
             Some(_) => picks.iter().for_each(|pick| self.plain.extend_from_slice(source.get(*pick))),
             None => {
                 // Apart from the copying, these look-ups wait for memory all at once.
-                let spans: Vec<_> = picks.iter().map(|pick| source.span(*pick as usize..*pick as usize + 1)).collect();
+                let spans: Vec<_> =
+                    picks.iter().map(|pick| source.span(*pick as usize..*pick as usize + 1)).collect();
                 for span in spans {
                     self.longest = self.longest.max(span.len());
                     self.plain.extend_from_slice(&source.plain[span]);

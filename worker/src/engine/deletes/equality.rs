@@ -61,7 +61,12 @@ impl EqualityDeletes {
     }
 
     /// Calls `delete` with each row of an input's row group that a newer delete in memory names.
-    pub(super) fn find(&self, attempt: &Attempt<'_>, slice: &Slice, delete: &mut impl FnMut(usize)) -> Result<()> {
+    pub(super) fn find(
+        &self,
+        attempt: &Attempt<'_>,
+        slice: &Slice,
+        delete: &mut impl FnMut(usize),
+    ) -> Result<()> {
         let sequence = attempt.task.inputs[slice.file.index].sequence;
         for set in self.sets.iter().filter(|set| set.newest > sequence) {
             // Inputs are opened with the key fields after the output's.
@@ -81,7 +86,9 @@ fn key_columns(key_fields: &[Field], file: &DeleteFile, slice: &Slice) -> Result
     let place = |id: &i32| {
         let column = key_fields.iter().position(|field| leaves(field).iter().any(|leaf| leaf.id == *id));
         let is_stored = |column: &usize| slice.file.layout.projections[*column].origins[0].column.is_some();
-        column.filter(is_stored).ok_or_else(|| slice.file.blame(Error::invalid(format!("it lacks its key column, field {id}"))))
+        column
+            .filter(is_stored)
+            .ok_or_else(|| slice.file.blame(Error::invalid(format!("it lacks its key column, field {id}"))))
     };
     let mut columns = file.key_ids.iter().map(place).collect::<Result<Vec<_>>>()?;
     columns.sort_unstable();
@@ -115,7 +122,8 @@ impl KeySet {
         // A row's number counts through all inputs.
         let mut starts = vec![0];
         task.inputs.iter().for_each(|input| starts.push(starts[starts.len() - 1] + input.rows));
-        let wanted = attempt.inputs().filter(|input| task.inputs[input.index].sequence < self.newest).collect();
+        let wanted =
+            attempt.inputs().filter(|input| task.inputs[input.index].sequence < self.newest).collect();
         let fields: Vec<_> = self.columns.iter().map(|column| task.key_fields[*column].clone()).collect();
         let mut prefetch = attempt.prefetch(Opener::narrow(fields, &task.name_mapping), wanted);
         let mut rows = Buckets::new(attempt, deletes.count())?;
@@ -123,7 +131,9 @@ impl KeySet {
             attempt.progress.check()?;
             for slice in &fetched.slices {
                 let first = starts[slice.file.index] + slice.position;
-                each_key(slice, 0..self.columns.len(), &self.converter, |row, key| rows.push(key, first + row as u64))?;
+                each_key(slice, 0..self.columns.len(), &self.converter, |row, key| {
+                    rows.push(key, first + row as u64)
+                })?;
             }
         }
         let join = |bucket: usize| {
@@ -138,7 +148,11 @@ impl KeySet {
                 while starts[input + 1] <= number {
                     input += 1;
                 }
-                found.extend(table.deletes(key, task.inputs[input].sequence).then_some((input, number - starts[input])));
+                found.extend(
+                    table
+                        .deletes(key, task.inputs[input].sequence)
+                        .then_some((input, number - starts[input])),
+                );
                 if found.len() >= 16 << 10 {
                     keep(&mut found);
                 }
@@ -153,7 +167,8 @@ impl KeySet {
 /// With so many buckets that each thread can hold one, if all of the task's keys are like these.
 fn spill(attempt: &Attempt<'_>, table: &KeyTable) -> Result<Buckets> {
     let keys: u64 = attempt.task.equality_deletes.iter().map(|file| file.rows).sum();
-    let each = (attempt.budget.delete_bytes / 2 / attempt.pool.current_num_threads() as u64).clamp(1, BUCKET_BYTES);
+    let each =
+        (attempt.budget.delete_bytes / 2 / attempt.pool.current_num_threads() as u64).clamp(1, BUCKET_BYTES);
     let count = keys.saturating_mul(table.memory() / table.len().max(1) as u64).div_ceil(each);
     let mut buckets = Buckets::new(attempt, count.clamp(1, MOST_BUCKETS) as usize)?;
     table.iter().try_for_each(|(key, sequence)| buckets.push(key, sequence as u64))?;

@@ -30,7 +30,8 @@ pub(crate) fn compress(codec: Compression, input: &[u8]) -> Result<Vec<u8>> {
         Compression::LZ4_RAW => Ok(lz4_flex::block::compress(input)),
         Compression::LZ4 => {
             let block = lz4_flex::block::compress(input);
-            Ok([&(input.len() as u32).to_be_bytes()[..], &(block.len() as u32).to_be_bytes(), &block].concat())
+            Ok([&(input.len() as u32).to_be_bytes()[..], &(block.len() as u32).to_be_bytes(), &block]
+                .concat())
         }
         Compression::LZO => Err(io::ErrorKind::Unsupported.into()),
     };

@@ -189,11 +189,14 @@ impl RawPage {
         };
         // Version 1 puts the length of each before it.
         let (repetition, definition) = match self.kind {
-            PageKind::DataV2 { repetition_bytes, definition_bytes, .. } => (Some(repetition_bytes), Some(definition_bytes)),
+            PageKind::DataV2 { repetition_bytes, definition_bytes, .. } => {
+                (Some(repetition_bytes), Some(definition_bytes))
+            }
             _ => (None, None),
         };
         let both = levels(repeats, repetition).zip(levels(has_nulls, definition));
-        let (repetition, definition) = both.ok_or_else(|| Error::invalid("a page's levels run past its end"))?;
+        let (repetition, definition) =
+            both.ok_or_else(|| Error::invalid("a page's levels run past its end"))?;
         Ok([repetition, definition, body])
     }
 

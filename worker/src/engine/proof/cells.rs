@@ -23,7 +23,8 @@ impl CellPrinter {
     }
 
     pub(crate) fn finish(&self) -> u128 {
-        let streams = [&self.repetition, &self.definition, &self.values].map(|own| own.finish_128().to_le_bytes());
+        let streams =
+            [&self.repetition, &self.definition, &self.values].map(|own| own.finish_128().to_le_bytes());
         XxHash3_128::oneshot(streams.as_flattened())
     }
 }

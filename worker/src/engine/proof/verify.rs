@@ -10,7 +10,10 @@ use sinter_common::{Error, ErrorKind, Result};
 use sinter_proto::{Output, Proof};
 use twox_hash::XxHash3_128;
 
-use super::{CellPrinter, FieldEvidence, FileEvidence, Fingerprinter, LeafEvidence, Moved, RowGroupEvidence, checksum, summarise};
+use super::{
+    CellPrinter, FieldEvidence, FileEvidence, Fingerprinter, LeafEvidence, Moved, RowGroupEvidence, checksum,
+    summarise,
+};
 use crate::engine::Attempt;
 use crate::engine::column::{self, Selection};
 use crate::engine::flatten::Flat;
@@ -134,7 +137,10 @@ fn field(
             .column
             .filter(|_| origin.verbatim)
             .ok_or_else(|| failed("the schema is not the table's"))?;
-        if !covers(expected.converted.iter().chain(printed).chain(moved.iter().map(|moved| &moved.rows)), row_group.rows) {
+        if !covers(
+            expected.converted.iter().chain(printed).chain(moved.iter().map(|moved| &moved.rows)),
+            row_group.rows,
+        ) {
             return Err(failed("the evidence does not cover the same rows as in the other columns"));
         }
         let locations = page_locations(slice, column)?
@@ -143,7 +149,9 @@ fn field(
             .iter()
             .map(|moved| find_pages(slice, column, locations, &moved.rows))
             .collect::<Result<Option<Vec<_>>>>()?;
-        let moved = found.filter(|found| found == moved).ok_or_else(|| failed("moved pages differ from those of the inputs"))?;
+        let moved = found
+            .filter(|found| found == moved)
+            .ok_or_else(|| failed("moved pages differ from those of the inputs"))?;
         let fingerprint = print(slice, column, printed)?;
         if fingerprint != leaf.fingerprint {
             return Err(failed("the values read back differ from those of the inputs"));
@@ -155,7 +163,9 @@ fn field(
 
 /// The fingerprint of a column's cells in some ascending ranges of rows.
 fn print(slice: &Slice, column: usize, ranges: &[Range<usize>]) -> Result<u128> {
-    let Some(rows) = ranges.first().zip(ranges.last()).map(|(first, last)| first.start..last.end) else { return Ok(0) };
+    let Some(rows) = ranges.first().zip(ranges.last()).map(|(first, last)| first.start..last.end) else {
+        return Ok(0);
+    };
     let keep = (ranges.len() > 1).then(|| {
         let mut keep = BooleanBufferBuilder::new(rows.len());
         for range in ranges {

@@ -31,12 +31,18 @@ impl Window {
         Self { range: start..start + bytes.len() as u64, content: Content::Held(bytes) }
     }
 
-    pub(super) async fn spool(storage: &Storage, path: &str, range: Range<u64>, folder: &Path) -> Result<Self> {
+    pub(super) async fn spool(
+        storage: &Storage,
+        path: &str,
+        range: Range<u64>,
+        folder: &Path,
+    ) -> Result<Self> {
         let mut spool = (Scratch::new(folder)?, Vec::new());
         for start in range.clone().step_by(REQUEST_BYTES as usize) {
             let bytes = storage.get_range(path, start..range.end.min(start + REQUEST_BYTES)).await?;
             let put = move || {
-                let extents = bytes.chunks(PIECE_BYTES).map(|piece| spool.0.put(piece)).collect::<Result<Vec<_>>>()?;
+                let extents =
+                    bytes.chunks(PIECE_BYTES).map(|piece| spool.0.put(piece)).collect::<Result<Vec<_>>>()?;
                 spool.1.extend(extents);
                 Ok::<_, Error>(spool)
             };
@@ -47,14 +53,19 @@ impl Window {
 
     /// `None` if it does not cover the range.
     pub(super) fn get(&self, range: Range<u64>) -> Option<Result<Bytes>> {
-        let start = range.start.checked_sub(self.range.start).filter(|_| range.end <= self.range.end)? as usize;
+        let start =
+            range.start.checked_sub(self.range.start).filter(|_| range.end <= self.range.end)? as usize;
         let end = (range.end - self.range.start) as usize;
         let (scratch, extents) = match &self.content {
             Content::Held(bytes) => return Some(Ok(bytes.slice(start..end))),
             Content::Spooled(spool) => (&spool.0, &spool.1[start / PIECE_BYTES..end.div_ceil(PIECE_BYTES)]),
         };
-        let (mut bytes, skipped) = (vec![0; extents.iter().map(|extent| extent.len).sum()], start % PIECE_BYTES);
-        let read = extents.iter().zip(bytes.chunks_mut(PIECE_BYTES)).try_for_each(|(extent, piece)| scratch.read(*extent, piece));
+        let (mut bytes, skipped) =
+            (vec![0; extents.iter().map(|extent| extent.len).sum()], start % PIECE_BYTES);
+        let read = extents
+            .iter()
+            .zip(bytes.chunks_mut(PIECE_BYTES))
+            .try_for_each(|(extent, piece)| scratch.read(*extent, piece));
         Some(read.map(|()| Bytes::from(bytes).slice(skipped..skipped + end - start)))
     }
 }

@@ -26,9 +26,11 @@ impl Curve {
             // The middle of the rows from `start` to `end`.
             let rank = |start: usize, end: usize| {
                 let rank = (((start + end) << bits) / (2 * rows).max(1)).min((1 << bits) - 1) as u128;
-                (0..bits).fold(0, |spread, bit| spread | (rank >> bit & 1) << ((bit + 1) * keys.len() - 1 - place))
+                (0..bits)
+                    .fold(0, |spread, bit| spread | (rank >> bit & 1) << ((bit + 1) * keys.len() - 1 - place))
             };
-            let mut values: Vec<_> = (0..rows as u32).filter_map(|row| Some(key.ordered(column.value(row)?))).collect();
+            let mut values: Vec<_> =
+                (0..rows as u32).filter_map(|row| Some(key.ordered(column.value(row)?))).collect();
             values.sort_unstable();
             let mut below = rows - values.len();
             let mut axis = Axis { ranks: vec![rank(0, below), rank(below, below)], ..Axis::default() };

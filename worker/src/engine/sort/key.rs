@@ -30,7 +30,8 @@ pub(super) struct Key<'a> {
 impl<'a> Key<'a> {
     pub(super) fn new(key: &SortKey, field: &'a Field) -> Result<Self> {
         let transform = Transform::try_from(key.transform).map_err(|_| {
-            Error::invalid("the task sorts by a transform that this worker does not know").remedy("upgrade the worker")
+            Error::invalid("the task sorts by a transform that this worker does not know")
+                .remedy("upgrade the worker")
         })?;
         let SortKey { descending, nulls_first, width, .. } = *key;
         Ok(Self { field, kind: field.kind(), transform, width: width.max(1), descending, nulls_first })
@@ -51,9 +52,12 @@ impl<'a> Key<'a> {
             Kind::Half => float(bits(), 15, 0x7C00),
             Kind::Float => float(bits(), 31, f32::INFINITY.to_bits().into()),
             Kind::Double => float(bits(), 63, f64::INFINITY.to_bits()),
-            Kind::Decimal if self.field.width > 18 => i128::from_be_bytes(padded(value)) >> (128 - 8 * value.len()),
+            Kind::Decimal if self.field.width > 18 => {
+                i128::from_be_bytes(padded(value)) >> (128 - 8 * value.len())
+            }
             Kind::Int96 => {
-                i128::from(i32::from_le_bytes(padded(&value[8..]))) * 86_400 * NANOS_PER_SECOND + i128::from(bits() as i64)
+                i128::from(i32::from_le_bytes(padded(&value[8..]))) * 86_400 * NANOS_PER_SECOND
+                    + i128::from(bits() as i64)
             }
             _ if is_unsigned(self.field) => bits().into(),
             _ if value.len() == 4 => (bits() as i32).into(),
@@ -65,7 +69,9 @@ impl<'a> Key<'a> {
         let width = self.width as usize;
         match (self.transform, value) {
             (Transform::Bucket, _) => Ordered::Number(((self.hash(value) & 0x7FFF_FFFF) % self.width).into()),
-            (Transform::Truncate, Ordered::Number(number)) => Ordered::Number(number.div_euclid(self.width.into())),
+            (Transform::Truncate, Ordered::Number(number)) => {
+                Ordered::Number(number.div_euclid(self.width.into()))
+            }
             (Transform::Truncate, Ordered::Bytes(bytes)) => {
                 let is_start = |at: &usize| self.kind != Kind::String || bytes[*at] & 0xC0 != 0x80;
                 Ordered::Bytes(&bytes[..(0..bytes.len()).filter(is_start).nth(width).unwrap_or(bytes.len())])
@@ -84,7 +90,9 @@ impl<'a> Key<'a> {
                 let sign_bits = if number < 0 { number.leading_ones() } else { number.leading_zeros() };
                 hash(&number.to_be_bytes()[(sign_bits as usize - 1) / 8..])
             }
-            (Ordered::Number(nanos), Kind::TimestampNanos) => hash(&(nanos.div_euclid(1000) as i64).to_le_bytes()),
+            (Ordered::Number(nanos), Kind::TimestampNanos) => {
+                hash(&(nanos.div_euclid(1000) as i64).to_le_bytes())
+            }
             (Ordered::Number(number), _) => hash(&(number as i64).to_le_bytes()),
         }
     }
@@ -164,15 +172,24 @@ mod tests {
             (Kind::String, b"iceberg", 1_210_000_089),
         ];
         for (kind, value, hash) in cases {
-            assert_eq!(transformed(kind, Transform::Bucket, 1 << 31, value), Ordered::Number((hash & i32::MAX).into()));
+            assert_eq!(
+                transformed(kind, Transform::Bucket, 1 << 31, value),
+                Ordered::Number((hash & i32::MAX).into())
+            );
         }
     }
 
     #[test]
     fn strings_are_truncated_by_characters_and_times_round_down() {
-        assert_eq!(transformed(Kind::String, Transform::Truncate, 2, "äöü".as_bytes()), Ordered::Bytes("äö".as_bytes()));
+        assert_eq!(
+            transformed(Kind::String, Transform::Truncate, 2, "äöü".as_bytes()),
+            Ordered::Bytes("äö".as_bytes())
+        );
         let before_1970 = (-1_i64).to_le_bytes();
         assert_eq!(transformed(Kind::TimestampMicros, Transform::Hour, 0, &before_1970), Ordered::Number(-1));
-        assert_eq!(transformed(Kind::TimestampMicros, Transform::Year, 0, &before_1970), Ordered::Number(1969));
+        assert_eq!(
+            transformed(Kind::TimestampMicros, Transform::Year, 0, &before_1970),
+            Ordered::Number(1969)
+        );
     }
 }

@@ -24,7 +24,8 @@ fn each_cell(
     sink: &mut dyn FnMut(usize, Cells<'_>) -> Result<()>,
 ) -> Result<()> {
     let Some((top, first)) = leaves.first().map(|leaf| leaf.place) else { return Ok(()) };
-    let readable = |slice| leaves.iter().map(|leaf| spec.readable(slice, leaf)).collect::<Result<Option<Vec<_>>>>();
+    let readable =
+        |slice| leaves.iter().map(|leaf| spec.readable(slice, leaf)).collect::<Result<Option<Vec<_>>>>();
     let (stored, mut rest) = (slices.iter().map(readable).collect::<Result<Vec<_>>>()?, slices);
     for alike in stored.chunk_by(|a, b| a.is_none() && b.is_none()) {
         let run;
@@ -36,14 +37,21 @@ fn each_cell(
             continue;
         }
         let is_wanted = |leaf| (first..first + leaves.len()).contains(&leaf);
-        let mut take = |flat: &Flat| shred(&spec.task.fields[top], flat, is_wanted, |leaf, cells| sink(leaf - first, cells));
+        let mut take = |flat: &Flat| {
+            shred(&spec.task.fields[top], flat, is_wanted, |leaf, cells| sink(leaf - first, cells))
+        };
         decode(run, top, |slice| spec.series(slice, top), |array| Flat::in_pieces(&array, &mut take))?;
     }
     Ok(())
 }
 
 /// Adds to a table of these leaves alone, with long strings cut.
-pub(super) fn add_keys(spec: &OutputSpec<'_>, leaves: &[&LeafSpec<'_>], slices: &[Slice], table: &mut Table) -> Result<()> {
+pub(super) fn add_keys(
+    spec: &OutputSpec<'_>,
+    leaves: &[&LeafSpec<'_>],
+    slices: &[Slice],
+    table: &mut Table,
+) -> Result<()> {
     for (leaf, column) in leaves.iter().zip(&mut table.columns) {
         each_cell(spec, slices, std::slice::from_ref(*leaf), &mut |_, cells| {
             column.append_cut(cells, KEY_BYTES);
@@ -65,9 +73,11 @@ pub(super) fn add_rows(
     let (rows, marks) = (live_rows(slices), table.columns.iter().map(Column::mark).collect::<Vec<_>>());
     let (memory, hashes) = (AtomicUsize::new(table.memory() + ROW_BYTES * rows), RowHashes::new(rows));
     let mut rest = &mut table.columns[..];
-    let fields: Vec<_> = spec.leaves.iter().filter_map(|leaves| Some((leaves, rest.split_off_mut(..leaves.len())?))).collect();
+    let fields: Vec<_> =
+        spec.leaves.iter().filter_map(|leaves| Some((leaves, rest.split_off_mut(..leaves.len())?))).collect();
     let outcome = fields.into_par_iter().with_max_len(1).try_for_each(|(leaves, columns)| {
-        let mut hashers: Vec<_> = leaves.iter().map(|leaf| LeafHasher::new(leaf.column_index, leaf.shape)).collect();
+        let mut hashers: Vec<_> =
+            leaves.iter().map(|leaf| LeafHasher::new(leaf.column_index, leaf.shape)).collect();
         let mut parts = vec![0; rows];
         each_cell(spec, slices, leaves, &mut |place, cells| {
             hashers[place].update(cells, &mut parts);
@@ -98,7 +108,9 @@ impl Table {
         self.rows += live_rows(slices);
         match self.columns.iter().all(|column| column.rows() == self.rows) {
             true => Ok(()),
-            false => Err(Error::proof("the columns that were read for sorting differ in their number of rows")),
+            false => {
+                Err(Error::proof("the columns that were read for sorting differ in their number of rows"))
+            }
         }
     }
 }

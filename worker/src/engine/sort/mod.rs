@@ -70,19 +70,31 @@ impl<'a> Sorting<'a> {
     fn new(attempt: &'a Attempt<'a>, spec: &'a OutputSpec<'a>, order: &sinter_proto::Order) -> Result<Self> {
         let (mut leaves, mut keys) = (Vec::new(), Vec::new());
         for key in &order.keys {
-            let id = Field::pruned(&attempt.task.fields, &key.path).and_then(|field| Some(field.walk().last()?.id));
+            let id = Field::pruned(&attempt.task.fields, &key.path)
+                .and_then(|field| Some(field.walk().last()?.id));
             let leaf = spec.leaves.iter().flatten().find(|leaf| Some(leaf.field.id) == id);
-            let leaf = leaf.ok_or_else(|| Error::invalid(format!("the task has no column `{}` to sort by", key.path.join("."))))?;
+            let leaf = leaf.ok_or_else(|| {
+                Error::invalid(format!("the task has no column `{}` to sort by", key.path.join(".")))
+            })?;
             keys.push(Key::new(key, leaf.field)?);
             leaves.push(leaf);
         }
-        Ok(Self { attempt, spec, keys: leaves, order: Order { keys, curve: None }, memory: attempt.budget.sort_bytes as usize })
+        Ok(Self {
+            attempt,
+            spec,
+            keys: leaves,
+            order: Order { keys, curve: None },
+            memory: attempt.budget.sort_bytes as usize,
+        })
     }
 
     /// Reading counts for one half, and writing for the other.
     fn show_progress(&self, share: f64) {
         let Attempt { task, progress, .. } = self.attempt;
-        progress.set_bytes_done((task.input_bytes() as f64 * share) as u64 / task.range.map_or(1, |range| range.count.max(1).into()));
+        progress.set_bytes_done(
+            (task.input_bytes() as f64 * share) as u64
+                / task.range.map_or(1, |range| range.count.max(1).into()),
+        );
     }
 
     fn table(&self) -> Table {
@@ -105,7 +117,10 @@ impl Intake {
         let mut queue: VecDeque<_> = slices.into_iter().filter(|slice| slice.live_rows() > 0).collect();
         for slice in &queue {
             self.weight += spec.weight(slice);
-            self.rescaled.iter_mut().zip(spec.leaves.iter().flatten()).for_each(|(own, leaf)| *own |= leaf.origin(slice).rescaled);
+            self.rescaled
+                .iter_mut()
+                .zip(spec.leaves.iter().flatten())
+                .for_each(|(own, leaf)| *own |= leaf.origin(slice).rescaled);
         }
         while let Some(first) = queue.front() {
             let row_bytes = *self.row_bytes.get_or_insert_with(|| guess_row_bytes(first));
@@ -119,7 +134,8 @@ impl Intake {
             let limit = if rows <= 1 { usize::MAX } else { memory };
             if let Some(sum) = load::add_rows(spec, &step, &mut self.table, limit, attempt.progress)? {
                 (self.rows, self.sum) = (self.rows + rows as u64, self.sum.wrapping_add(sum));
-                self.row_bytes = Some(((self.table.memory() - before) / rows.max(1)).max(row_bytes / 2).max(1));
+                self.row_bytes =
+                    Some(((self.table.memory() - before) / rows.max(1)).max(row_bytes / 2).max(1));
             } else {
                 self.row_bytes = Some(2 * row_bytes.max((memory - before) / rows));
                 step.into_iter().rev().for_each(|slice| queue.push_front(slice));
@@ -131,7 +147,8 @@ impl Intake {
 
 fn guess_row_bytes(slice: &Slice) -> usize {
     let chunks = slice.metadata().columns().iter();
-    let bytes = chunks.map(|chunk| chunk.uncompressed_size() as f64 + 12.0 * chunk.num_values() as f64).sum::<f64>();
+    let bytes =
+        chunks.map(|chunk| chunk.uncompressed_size() as f64 + 12.0 * chunk.num_values() as f64).sum::<f64>();
     ROW_BYTES + (bytes / slice.metadata().num_rows() as f64).clamp(0.0, 1e9) as usize
 }
 
@@ -153,7 +170,11 @@ fn take_rows(queue: &mut VecDeque<Slice>, mut rows: usize) -> Vec<Slice> {
 
 impl<'a> Sorted<'a> {
     /// Reads all of the inputs.
-    pub(super) fn start(attempt: &'a Attempt<'a>, spec: &'a OutputSpec<'a>, order: &sinter_proto::Order) -> Result<Self> {
+    pub(super) fn start(
+        attempt: &'a Attempt<'a>,
+        spec: &'a OutputSpec<'a>,
+        order: &sinter_proto::Order,
+    ) -> Result<Self> {
         let (mut sorting, pool, mut range) = (Sorting::new(attempt, spec, order)?, attempt.pool, None);
         if order.is_z_order || attempt.task.range.is_some() {
             let sample = sample::take(attempt, &sorting.keys)?;
@@ -168,7 +189,8 @@ impl<'a> Sorted<'a> {
         while let Some(mut slices) = inputs.next_wave()? {
             if let Some(range) = &range {
                 let narrow = |slice| range.narrow(spec, &sorting.keys, &sorting.order, slice);
-                let shares = pool.install(|| slices.par_iter_mut().map(narrow).collect::<Result<Vec<_>>>())?;
+                let shares =
+                    pool.install(|| slices.par_iter_mut().map(narrow).collect::<Result<Vec<_>>>())?;
                 shares.into_iter().for_each(|own| share += own);
             }
             pool.install(|| intake.add(&sorting, slices))?;
@@ -186,8 +208,14 @@ impl Source for Sorted<'_> {
     fn peek(&mut self) -> Result<Option<(Way, u64)>> {
         let has_rows = self.sorting.attempt.pool.install(|| self.merge.fill(&self.sorting))?;
         // Row groups and files then end within about a hundredth of their size.
-        let least = self.sorting.spec.row_group_bytes().min(self.sorting.attempt.task.sizes.unwrap_or_default().target) / 64;
-        Ok(has_rows.then(|| (Way::Merge, (least as f64).min(self.weight_left()).max(self.row_weight).ceil() as u64)))
+        let least = self
+            .sorting
+            .spec
+            .row_group_bytes()
+            .min(self.sorting.attempt.task.sizes.unwrap_or_default().target)
+            / 64;
+        Ok(has_rows
+            .then(|| (Way::Merge, (least as f64).min(self.weight_left()).max(self.row_weight).ceil() as u64)))
     }
 
     fn weight_left(&self) -> f64 {
@@ -203,7 +231,8 @@ impl Source for Sorted<'_> {
         progress.check()?;
         pool.install(|| {
             row_group.append_cells(rows.len(), |leaf, sink| {
-                let (mut hasher, mut parts) = (LeafHasher::new(leaf.column_index, leaf.shape), vec![0; rows.len()]);
+                let (mut hasher, mut parts) =
+                    (LeafHasher::new(leaf.column_index, leaf.shape), vec![0; rows.len()]);
                 table.columns[leaf.column_index].gather(rows, |cells| {
                     hasher.update(cells, &mut parts);
                     sink(cells)
@@ -214,7 +243,8 @@ impl Source for Sorted<'_> {
         })?;
         let rows = rows.len();
         self.merge.skip(rows);
-        (self.rows_left, self.balance) = (self.rows_left.wrapping_sub(rows as u64), self.balance.wrapping_sub(hashes.sum()));
+        (self.rows_left, self.balance) =
+            (self.rows_left.wrapping_sub(rows as u64), self.balance.wrapping_sub(hashes.sum()));
         self.sorting.show_progress(1.0 - 0.5 * self.rows_left as f64 / self.rows as f64);
         Ok((rows as f64 * self.row_weight).ceil() as u64)
     }

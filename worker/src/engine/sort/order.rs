@@ -27,7 +27,9 @@ impl Order<'_> {
     pub(super) fn sort(&self, columns: &[&Column], rows: usize) -> Vec<u32> {
         let mut entries: Vec<Entry> = (0..rows as u128).collect();
         match self.curve {
-            Some(_) => by_words(&mut entries, |row| self.point(columns, row), |tie| self.refine(columns, tie, 0, 0)),
+            Some(_) => {
+                by_words(&mut entries, |row| self.point(columns, row), |tie| self.refine(columns, tie, 0, 0))
+            }
             None => self.refine(columns, &mut entries, 0, 0),
         }
         entries.iter().map(|entry| *entry as u32).collect()

@@ -29,7 +29,8 @@ impl Range {
         let columns: Vec<_> = sample.columns.iter().collect();
         let sorted = order.sort(&columns, sample.rows);
         let opening = |index: u32| {
-            let row = *sorted.get(sorted.len() * index as usize / count.max(1) as usize).filter(|_| index > 0)?;
+            let row =
+                *sorted.get(sorted.len() * index as usize / count.max(1) as usize).filter(|_| index > 0)?;
             Some((order.point(&columns, row), row))
         };
         let (lower, upper) = (opening(index), opening(index + 1));
@@ -37,7 +38,13 @@ impl Range {
     }
 
     /// Leaves only this range's rows live.
-    pub(super) fn narrow(&self, spec: &OutputSpec<'_>, keys: &[&LeafSpec<'_>], order: &Order<'_>, slice: &mut Slice) -> Result<Share> {
+    pub(super) fn narrow(
+        &self,
+        spec: &OutputSpec<'_>,
+        keys: &[&LeafSpec<'_>],
+        order: &Order<'_>,
+        slice: &mut Slice,
+    ) -> Result<Share> {
         let (rows, bounds): (_, Vec<_>) = (slice.rows.len(), self.sample.columns.iter().collect());
         let mut inside = BooleanBufferBuilder::new(rows);
         for offset in (0..rows).step_by(PIECE_ROWS) {
@@ -51,13 +58,17 @@ impl Range {
                 let reaches = |(point, bound): (u128, u32)| {
                     own.cmp(&point).then_with(|| order.compare(0, (&columns, row), (&bounds, bound))).is_ge()
                 };
-                inside.append(!self.is_empty && self.lower.is_none_or(reaches) && !self.upper.is_some_and(reaches));
+                inside.append(
+                    !self.is_empty && self.lower.is_none_or(reaches) && !self.upper.is_some_and(reaches),
+                );
             }
         }
         let live = slice.keep.take().unwrap_or_else(|| BooleanBuffer::new_set(rows));
         let own = &live & &inside.finish();
         let first = mix(slice.file.index as u64 + 1).wrapping_add(slice.position);
-        let sum = |rows: &BooleanBuffer| rows.set_indices().map(|row| mix(first.wrapping_add(row as u64))).fold(0, u64::wrapping_add);
+        let sum = |rows: &BooleanBuffer| {
+            rows.set_indices().map(|row| mix(first.wrapping_add(row as u64))).fold(0, u64::wrapping_add)
+        };
         let share = Share { rows: own.count_set_bits() as u64, own: sum(&own), all: sum(&live) };
         slice.keep = Some(own);
         Ok(share)

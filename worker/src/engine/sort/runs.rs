@@ -72,7 +72,12 @@ impl Run {
                 bytes[start - 8..start].copy_from_slice(&length.to_le_bytes());
                 memory += column.memory();
             }
-            Ok(Block { scratch: self.scratch.clone(), extent: self.scratch.put(&bytes)?, rows: rows.len(), memory })
+            Ok(Block {
+                scratch: self.scratch.clone(),
+                extent: self.scratch.put(&bytes)?,
+                rows: rows.len(),
+                memory,
+            })
         };
         let blocks = pieces.into_par_iter().map(store).collect::<Result<Vec<_>>>()?;
         self.blocks.extend(blocks);
@@ -109,7 +114,8 @@ impl Merge {
 
     fn of_runs(sorting: &Sorting<'_>, runs: Vec<Run>) -> Result<Self> {
         // Small rounds stay in the processor's cache, and large ones sort fewer rows twice.
-        let round_bytes = sorting.memory.min(sorting.memory / BLOCKS_IN_MEMORY * (6 * runs.len()).max(BLOCKS_AT_ONCE));
+        let round_bytes =
+            sorting.memory.min(sorting.memory / BLOCKS_IN_MEMORY * (6 * runs.len()).max(BLOCKS_AT_ONCE));
         let (mut firsts, mut blocks) = (sorting.key_table(), Vec::new());
         for run in runs {
             let all: Vec<_> = (0..run.firsts.rows as u32).collect();
@@ -146,7 +152,9 @@ impl Merge {
         }
         self.table = self.table.select(&self.sorted[self.ready..])?;
         let (mut memory, mut round) = (self.table.memory(), Vec::new());
-        while let Some(block) = self.blocks.pop_front_if(|next| round.is_empty() || memory + next.memory <= self.round_bytes) {
+        while let Some(block) =
+            self.blocks.pop_front_if(|next| round.is_empty() || memory + next.memory <= self.round_bytes)
+        {
             memory += block.memory;
             round.push(block);
         }
@@ -160,7 +168,8 @@ impl Merge {
 }
 
 fn load(blocks: &[Block], table: &mut Table) -> Result<()> {
-    let stored = blocks.par_iter().map(|block| block.scratch.get(block.extent)).collect::<Result<Vec<_>>>()?;
+    let stored =
+        blocks.par_iter().map(|block| block.scratch.get(block.extent)).collect::<Result<Vec<_>>>()?;
     let sections: Vec<_> = stored.iter().map(|bytes| sections(bytes)).collect();
     let columns = table.columns.par_iter_mut().enumerate();
     columns.for_each(|(place, column)| sections.iter().for_each(|block| column.load(block[place])));

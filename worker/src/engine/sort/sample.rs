@@ -18,7 +18,8 @@ const SAMPLE_ROWS: u64 = 4096;
 pub(super) fn take(attempt: &Attempt<'_>, keys: &[&LeafSpec<'_>]) -> Result<Table> {
     let task = attempt.task;
     let positions = positions(task);
-    let fields: Vec<_> = keys.iter().map(|leaf| only_leaf(&task.fields[leaf.place.0], leaf.field.id)).collect();
+    let fields: Vec<_> =
+        keys.iter().map(|leaf| only_leaf(&task.fields[leaf.place.0], leaf.field.id)).collect();
     let wanted = attempt.inputs().filter(|input| !positions[input.index].is_empty()).collect();
     let mut prefetch = attempt.prefetch(Opener::narrow(fields.clone(), &task.name_mapping), wanted);
     let narrow = Task { fields, inputs: task.inputs.clone(), writer: task.writer.clone(), ..Task::default() };
@@ -30,8 +31,11 @@ pub(super) fn take(attempt: &Attempt<'_>, keys: &[&LeafSpec<'_>]) -> Result<Tabl
         for slice in &mut fetched.slices {
             let mut keep = BooleanBufferBuilder::new(slice.rows.len());
             keep.append_n(slice.rows.len(), false);
-            let rows = positions[slice.file.index].iter().filter_map(|position| position.checked_sub(slice.position));
-            rows.take_while(|row| *row < slice.rows.len() as u64).for_each(|row| keep.set_bit(row as usize, true));
+            let rows = positions[slice.file.index]
+                .iter()
+                .filter_map(|position| position.checked_sub(slice.position));
+            rows.take_while(|row| *row < slice.rows.len() as u64)
+                .for_each(|row| keep.set_bit(row as usize, true));
             slice.keep = Some(keep.finish());
         }
         fetched.slices.retain(|slice| slice.live_rows() > 0);

@@ -41,13 +41,24 @@ impl RowHashes {
     }
 
     pub(super) fn sum(self) -> u64 {
-        self.0.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter().map(mix).fold(0, u64::wrapping_add)
+        self.0
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner)
+            .into_iter()
+            .map(mix)
+            .fold(0, u64::wrapping_add)
     }
 }
 
 impl LeafHasher {
     pub(super) fn new(column: usize, shape: Shape) -> Self {
-        Self { shape, seed: mix(STRIDE.wrapping_mul(column as u64 + 1)), rows: 0, cells: 0, digests: Vec::new() }
+        Self {
+            shape,
+            seed: mix(STRIDE.wrapping_mul(column as u64 + 1)),
+            rows: 0,
+            cells: 0,
+            digests: Vec::new(),
+        }
     }
 
     /// Adds to the part of each row.
@@ -67,7 +78,8 @@ impl LeafHasher {
         let mut digests = self.digests.iter().copied();
         for (cell, definition) in cells.definition.iter().copied().enumerate() {
             let repetition = cells.repetition.get(cell).copied().unwrap_or(0);
-            (self.rows, self.cells) = if repetition == 0 { (self.rows + 1, 0) } else { (self.rows, self.cells + 1) };
+            (self.rows, self.cells) =
+                if repetition == 0 { (self.rows + 1, 0) } else { (self.rows, self.cells + 1) };
             let digest = if definition == present { digests.next() } else { None };
             if let Some(part) = parts.get_mut(self.rows.wrapping_sub(1)) {
                 *part = part.wrapping_add(hash(digest.unwrap_or(0), self.cells, repetition, definition));

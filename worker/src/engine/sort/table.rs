@@ -42,7 +42,9 @@ impl Column {
 
     /// With the memo that a reader keeps of its values.
     pub(super) fn memory(&self) -> usize {
-        4 * (self.slots.len() + self.row_starts.len() + self.values.len()) + self.repetition.len() + self.values.memory()
+        4 * (self.slots.len() + self.row_starts.len() + self.values.len())
+            + self.repetition.len()
+            + self.values.memory()
     }
 
     pub(super) fn append(&mut self, cells: Cells<'_>) {
@@ -72,7 +74,9 @@ impl Column {
             }));
         }
         self.repetition.extend_from_slice(cells.repetition);
-        self.row_starts.extend((first as u32..).zip(cells.repetition).filter(|(_, level)| **level == 0).map(|(cell, _)| cell));
+        self.row_starts.extend(
+            (first as u32..).zip(cells.repetition).filter(|(_, level)| **level == 0).map(|(cell, _)| cell),
+        );
     }
 
     /// For a leaf outside lists and maps.
@@ -154,11 +158,13 @@ impl Column {
     }
 
     pub(super) fn load(&mut self, stored: &[u8]) {
-        let (numbers, first, earlier) = (stored.as_chunks::<4>().0, self.slots.len(), self.values.len() as u32);
+        let (numbers, first, earlier) =
+            (stored.as_chunks::<4>().0, self.slots.len(), self.values.len() as u32);
         let [cells, values] = [numbers[0], numbers[1]].map(|number| u32::from_le_bytes(number) as usize);
         let slots = numbers[2..2 + cells].iter().map(|slot| u32::from_le_bytes(*slot));
         self.slots.extend(slots.map(|slot| if slot < FIRST_NULL { earlier + slot } else { slot }));
-        let (repetition, plain) = stored[8 + 4 * cells..].split_at(if self.shape.max_repetition > 0 { cells } else { 0 });
+        let (repetition, plain) =
+            stored[8 + 4 * cells..].split_at(if self.shape.max_repetition > 0 { cells } else { 0 });
         self.add_levels(first, Cells { repetition, definition: &[], picks: &[], values: &Values::new(None) });
         self.values.extend_plain(plain, values);
     }

@@ -36,7 +36,9 @@ impl Dictionary {
         let is_digest_enough = matches!(width, Some(..=8));
         memo.translate(cells.values, cells.picks, indices, |value| {
             let own = digest(value, width);
-            let is_same = |(other, index): &(u64, u32)| *other == own && (is_digest_enough || entries.get(*index) == value);
+            let is_same = |(other, index): &(u64, u32)| {
+                *other == own && (is_digest_enough || entries.get(*index) == value)
+            };
             let entry = table.entry(hasher.hash_one(own), is_same, |(digest, _)| hasher.hash_one(digest));
             entry.or_insert_with(|| (own, entries.push(value))).get().1
         });

@@ -45,7 +45,11 @@ impl<'a> Encoder<'a> {
         Ok(Self {
             leaf,
             limits,
-            mode: if limits.dictionary_bytes == 0 || leaf.shape.is_boolean { Mode::Plain } else { Mode::Trial(0) },
+            mode: if limits.dictionary_bytes == 0 || leaf.shape.is_boolean {
+                Mode::Plain
+            } else {
+                Mode::Trial(0)
+            },
             dictionary: Dictionary::new(leaf.shape.width),
             page: OpenPage::new(leaf.shape),
             runs: Vec::new(),
@@ -85,12 +89,18 @@ impl<'a> Encoder<'a> {
 
     pub(super) fn push(&mut self, mut cells: Cells<'_>) -> Result<()> {
         while cells.len() > 0 {
-            if cells.opens_row(0) && (self.page.rows >= self.limits.page_rows || self.room() == 0 || self.is_overflowing()) {
+            if cells.opens_row(0)
+                && (self.page.rows >= self.limits.page_rows || self.room() == 0 || self.is_overflowing())
+            {
                 self.finish_page()?;
             }
             let rows_left = self.limits.page_rows.saturating_sub(self.page.rows);
             // A list has more cells than rows, and a page may end up with a few rows too many.
-            let by_rows = if cells.repetition.is_empty() { rows_left } else { rows_left.max(self.limits.page_rows / 64) };
+            let by_rows = if cells.repetition.is_empty() {
+                rows_left
+            } else {
+                rows_left.max(self.limits.page_rows / 64)
+            };
             let by_bytes = self.limits.page_bytes / 8 / cells.values.longest().max(1);
             let least = PIECE_CELLS.min(by_rows).min(by_bytes).clamp(1, cells.len());
             let end = (least..cells.len()).find(|cell| cells.opens_row(*cell)).unwrap_or(cells.len());
@@ -130,8 +140,12 @@ impl<'a> Encoder<'a> {
         let is_indexed = !self.is_plain();
         let (entries, indices) = (&self.dictionary.entries, &self.page.indices);
         let bounds = match is_indexed {
-            true if self.survey.needs_repeats() => self.survey.page(indices.iter().map(|index| entries.get(*index)), nulls),
-            true => self.survey.page(self.dictionary.distinct(indices).iter().map(|index| entries.get(*index)), nulls),
+            true if self.survey.needs_repeats() => {
+                self.survey.page(indices.iter().map(|index| entries.get(*index)), nulls)
+            }
+            true => self
+                .survey
+                .page(self.dictionary.distinct(indices).iter().map(|index| entries.get(*index)), nulls),
             false => self.survey.page(self.page.plain.iter(), nulls),
         };
         let stats = Stats { bounds, ..Stats::default() }.shortened(self.leaf.field, LONGEST_PAGE_BOUND);

@@ -39,13 +39,21 @@ impl Step {
 
 impl<'a> FieldWriter<'a> {
     pub(super) fn new(spec: &'a OutputSpec<'a>, top: usize) -> Result<Self> {
-        let leaves = spec.leaves[top].iter().map(|leaf| LeafWriter::new(spec, leaf)).collect::<Result<_>>()?;
+        let leaves =
+            spec.leaves[top].iter().map(|leaf| LeafWriter::new(spec, leaf)).collect::<Result<_>>()?;
         Ok(Self { spec, top, leaves, converted: Vec::new(), fingerprinter: Fingerprinter::default() })
     }
 
-    pub(super) fn append(&mut self, slices: &[Slice], mut row: usize, way: Way, progress: &Progress) -> Result<()> {
+    pub(super) fn append(
+        &mut self,
+        slices: &[Slice],
+        mut row: usize,
+        way: Way,
+        progress: &Progress,
+    ) -> Result<()> {
         // By leaf, then by slice.
-        let mut steps = self.leaves.iter().map(|leaf| self.steps(leaf, slices, way)).collect::<Result<Vec<_>>>()?;
+        let mut steps =
+            self.leaves.iter().map(|leaf| self.steps(leaf, slices, way)).collect::<Result<Vec<_>>>()?;
         let pattern = |index: usize| steps.iter().map(|own| own[index].converts()).collect();
         let patterns: Vec<Vec<bool>> = (0..slices.len()).map(pattern).collect();
         let mut next = 0;
@@ -75,10 +83,17 @@ impl<'a> FieldWriter<'a> {
     }
 
     fn steps(&self, writer: &LeafWriter<'_>, slices: &[Slice], way: Way) -> Result<Vec<Step>> {
-        let pages = |slice: &Slice| self.pages_to_move(writer.leaf, slice, way).map_err(|error| slice.file.blame(error));
+        let pages = |slice: &Slice| {
+            self.pages_to_move(writer.leaf, slice, way).map_err(|error| slice.file.blame(error))
+        };
         let mut moves = slices.iter().map(pages).collect::<Result<Vec<_>>>()?;
         // Splicing rules out a dictionary for the rest of the chunk, so it must cover most rows.
-        let moved: usize = slices.iter().zip(&moves).filter(|(_, own)| own.is_some()).map(|(slice, _)| slice.rows.len()).sum();
+        let moved: usize = slices
+            .iter()
+            .zip(&moves)
+            .filter(|(_, own)| own.is_some())
+            .map(|(slice, _)| slice.rows.len())
+            .sum();
         if !writer.encoder.is_plain() && 2 * moved < slices.iter().map(Slice::live_rows).sum() {
             moves.fill_with(|| None);
         }
@@ -96,8 +111,11 @@ impl<'a> FieldWriter<'a> {
             column_index: file.column_index().and_then(|index| index.get(slice.row_group)?.get(column)),
             offset_index: file.offset_index().and_then(|index| index.get(slice.row_group)?.get(column)),
         };
-        let can_splice = |run: &PageRun| run.dictionary.is_none() && is_fair(run.uncompressed_bytes, run.values, run.pages.len());
-        let run = PageRun::describe(chunk, leaf.field, stats)?.filter(|run| way == Way::Copy || can_splice(run));
+        let can_splice = |run: &PageRun| {
+            run.dictionary.is_none() && is_fair(run.uncompressed_bytes, run.values, run.pages.len())
+        };
+        let run =
+            PageRun::describe(chunk, leaf.field, stats)?.filter(|run| way == Way::Copy || can_splice(run));
         Ok(run.map(|run| Step::Move(column, run)))
     }
 
@@ -114,11 +132,20 @@ impl<'a> FieldWriter<'a> {
 
     pub(super) fn finish(self) -> Result<(Vec<FinishedLeaf>, FieldEvidence)> {
         let (finished, leaves) = self.leaves.into_iter().map(LeafWriter::finish).collect::<Result<_>>()?;
-        Ok((finished, FieldEvidence { converted: self.converted, fingerprint: self.fingerprinter.finish(), leaves }))
+        Ok((
+            finished,
+            FieldEvidence { converted: self.converted, fingerprint: self.fingerprinter.finish(), leaves },
+        ))
     }
 }
 
-fn read(writer: &mut LeafWriter<'_>, slice: &Slice, column: usize, rows: Range<usize>, progress: &Progress) -> Result<()> {
+fn read(
+    writer: &mut LeafWriter<'_>,
+    slice: &Slice,
+    column: usize,
+    rows: Range<usize>,
+    progress: &Progress,
+) -> Result<()> {
     let is_remapped = has_dictionary(slice.metadata().column(column));
     writer.note_rows(rows);
     column::read(slice, column, &Selection::live(slice), &mut |cells| {
@@ -127,7 +154,13 @@ fn read(writer: &mut LeafWriter<'_>, slice: &Slice, column: usize, rows: Range<u
 }
 
 /// Finds out what the statistics of pages that are moved do not say, decoding them if it must.
-fn survey(spec: &OutputSpec<'_>, writer: &mut LeafWriter<'_>, slice: &Slice, column: usize, run: &PageRun) -> Result<()> {
+fn survey(
+    spec: &OutputSpec<'_>,
+    writer: &mut LeafWriter<'_>,
+    slice: &Slice,
+    column: usize,
+    run: &PageRun,
+) -> Result<()> {
     let (field, survey) = (writer.leaf.field, &mut writer.encoder.survey);
     let floats = run.stats.bounds.as_ref().and_then(|(min, max)| float(field, min).zip(float(field, max)));
     let is_nan_free = || spec.task.inputs[slice.file.index].nan_free_fields.contains(&field.id);

@@ -99,9 +99,15 @@ impl<'a> LeafWriter<'a> {
         self.bytes_by_way.recoded = self.encoder.bytes - self.bytes_by_way.remapped;
         let survey = &mut self.encoder.survey;
         let stats = std::mem::take(&mut survey.stats).shortened(self.leaf.field, LONGEST_BOUND);
-        let chunk = assemble(self.leaf, self.codec, runs, stats, survey.take_bloom_filter(), survey.floats.nans > 0)?;
+        let chunk =
+            assemble(self.leaf, self.codec, runs, stats, survey.take_bloom_filter(), survey.floats.nans > 0)?;
         self.evidence.fingerprint = self.printer.map_or(0, |printer| printer.finish());
-        let finished = FinishedLeaf { chunk, floats: survey.floats, rescaled: self.rescaled, bytes_by_way: self.bytes_by_way };
+        let finished = FinishedLeaf {
+            chunk,
+            floats: survey.floats,
+            rescaled: self.rescaled,
+            bytes_by_way: self.bytes_by_way,
+        };
         Ok((finished, self.evidence))
     }
 }

@@ -95,13 +95,20 @@ impl OpenPage {
 
 pub(super) fn dictionary_page(entries: &Values, codec: Compression) -> Result<Framed> {
     let num_values = entries.len() as u32;
-    frame(entries.plain(), codec, |buf| Page::DictionaryPage { buf, num_values, encoding: Encoding::PLAIN, is_sorted: false })
+    frame(entries.plain(), codec, |buf| Page::DictionaryPage {
+        buf,
+        num_values,
+        encoding: Encoding::PLAIN,
+        is_sorted: false,
+    })
 }
 
 fn frame(body: &[u8], codec: Compression, page: impl FnOnce(Bytes) -> Page) -> Result<Framed> {
     if body.len() as u64 > MAX_PAGE_BYTES {
         let limit = format_size(MAX_PAGE_BYTES);
-        return Err(Error::invalid(format!("one row takes more than {limit} in a column, which no page can hold")));
+        return Err(Error::invalid(format!(
+            "one row takes more than {limit} in a column, which no page can hold"
+        )));
     }
     let compressed = compress(codec, body)?;
     let mut sink = TrackedWrite::new(Vec::with_capacity(compressed.len() + 64));

@@ -27,7 +27,10 @@ impl<'a> RowGroupWriter<'a> {
     pub(crate) fn append(&mut self, slices: &[Slice], way: Way, progress: &Progress) -> Result<()> {
         let first_row = self.rows;
         self.rows += slices.iter().map(Slice::live_rows).sum::<usize>();
-        self.fields.par_iter_mut().with_max_len(1).try_for_each(|field| field.append(slices, first_row, way, progress))
+        self.fields
+            .par_iter_mut()
+            .with_max_len(1)
+            .try_for_each(|field| field.append(slices, first_row, way, progress))
     }
 
     /// Appends rows whose cells `source` gives for each leaf. It also says whether times were rescaled.
@@ -51,7 +54,12 @@ impl<'a> RowGroupWriter<'a> {
     }
 
     pub(super) fn finish(self) -> Result<(Vec<FinishedLeaf>, RowGroupEvidence)> {
-        let finished = self.fields.into_par_iter().with_max_len(1).map(FieldWriter::finish).collect::<Result<Vec<_>>>()?;
+        let finished = self
+            .fields
+            .into_par_iter()
+            .with_max_len(1)
+            .map(FieldWriter::finish)
+            .collect::<Result<Vec<_>>>()?;
         let (leaves, fields): (Vec<_>, _) = finished.into_iter().unzip();
         Ok((leaves.into_iter().flatten().collect(), RowGroupEvidence { rows: self.rows, fields }))
     }

@@ -72,14 +72,23 @@ impl<'a> OutputSpec<'a> {
         let settings =
             task.writer.clone().ok_or_else(|| Error::invalid("the task has no writer settings"))?;
         let leaf_spec = |top: usize, (index, leaf): (usize, &'a Field)| {
-            let column = SchemaDescriptor::new(parquet_schema(&[only_leaf(&task.fields[top], leaf.id)])?).column(0);
-            Ok(LeafSpec { field: leaf, shape: Shape::of(&column)?, column, place: (top, index), column_index: 0 })
+            let column =
+                SchemaDescriptor::new(parquet_schema(&[only_leaf(&task.fields[top], leaf.id)])?).column(0);
+            Ok(LeafSpec {
+                field: leaf,
+                shape: Shape::of(&column)?,
+                column,
+                place: (top, index),
+                column_index: 0,
+            })
         };
         let of_field =
             |(top, field)| leaves(field).into_iter().enumerate().map(|leaf| leaf_spec(top, leaf)).collect();
-        let mut leaves: Vec<Vec<LeafSpec<'a>>> = task.fields.iter().enumerate().map(of_field).collect::<Result<_>>()?;
+        let mut leaves: Vec<Vec<LeafSpec<'a>>> =
+            task.fields.iter().enumerate().map(of_field).collect::<Result<_>>()?;
         leaves.iter_mut().flatten().zip(0..).for_each(|(leaf, index)| leaf.column_index = index);
-        let each = (open_bytes / leaves.iter().map(Vec::len).sum::<usize>().max(1) as u64).max(LEAST_PAGE_BYTES);
+        let each =
+            (open_bytes / leaves.iter().map(Vec::len).sum::<usize>().max(1) as u64).max(LEAST_PAGE_BYTES);
         let limits = PageLimits {
             codec: compression(&settings)?,
             page_bytes: settings.page_bytes.clamp(1, each) as usize,
@@ -126,7 +135,8 @@ impl<'a> OutputSpec<'a> {
             origin.column.filter(|_| origin.verbatim && !self.task.recode_only && slice.is_intact())?;
         let chunk = slice.metadata().columns().get(column)?;
         let fits = discriminant(&chunk.compression()) == discriminant(&self.limits.codec)
-            && (way == Way::Copy || (!has_dictionary(chunk) && is_fair(chunk.uncompressed_size(), chunk.num_values(), 1)));
+            && (way == Way::Copy
+                || (!has_dictionary(chunk) && is_fair(chunk.uncompressed_size(), chunk.num_values(), 1)));
         let stats = fits.then(|| Stats::trusted(slice, column, leaf.field))??;
         (stats.nulls == 0 || self.series(slice, leaf.place.0).is_none()).then_some((column, stats))
     }

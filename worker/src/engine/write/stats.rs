@@ -106,10 +106,13 @@ impl Stats {
             _ => return self,
         };
         let Some((min, max)) = &mut self.bounds else { return self };
-        for (bound, side) in [(min, Side::Lower), (max, Side::Upper)].into_iter().filter(|(bound, _)| bound.len() > length) {
+        for (bound, side) in
+            [(min, Side::Lower), (max, Side::Upper)].into_iter().filter(|(bound, _)| bound.len() > length)
+        {
             // Text that is not UTF-8 is cut like any bytes.
             let is_garbled = || std::str::from_utf8(bound).is_err();
-            let short = shorten(bound, length, side).or_else(|| is_garbled().then(|| shorten_bytes(bound, length, side))?);
+            let short = shorten(bound, length, side)
+                .or_else(|| is_garbled().then(|| shorten_bytes(bound, length, side))?);
             if let Some(short) = short.filter(|short| short != bound) {
                 (*bound, self.exact) = (short, false);
             }
@@ -152,7 +155,9 @@ impl Stats {
             Physical::INT64 => {
                 Statistics::Int64(typed(self, !is_unsigned(field), |bytes| i64::from_le_bytes(padded(bytes))))
             }
-            Physical::FLOAT => Statistics::Float(typed(self, true, |bytes| f32::from_le_bytes(padded(bytes)))),
+            Physical::FLOAT => {
+                Statistics::Float(typed(self, true, |bytes| f32::from_le_bytes(padded(bytes))))
+            }
             Physical::DOUBLE => {
                 Statistics::Double(typed(self, true, |bytes| f64::from_le_bytes(padded(bytes))))
             }

@@ -23,7 +23,9 @@ impl<'a> Survey<'a> {
             .bloom_filter
             .map(|filter| Sbbf::new_with_ndv_fpp(filter.distinct_values.max(1), filter.false_positive_rate))
             .transpose()
-            .map_err(|cause| Error::invalid(format!("the bloom filter of `{}` is unusable: {cause}", field.name)))?;
+            .map_err(|cause| {
+                Error::invalid(format!("the bloom filter of `{}` is unusable: {cause}", field.name))
+            })?;
         Ok(Self { field, stats: Stats::default(), floats: FloatStats::default(), bloom_filter })
     }
 
@@ -48,11 +50,17 @@ impl<'a> Survey<'a> {
     }
 
     /// Takes in a page's values, and returns their bounds.
-    pub(super) fn page<'v>(&mut self, values: impl Iterator<Item = &'v [u8]> + Clone, nulls: usize) -> Option<Bounds> {
+    pub(super) fn page<'v>(
+        &mut self,
+        values: impl Iterator<Item = &'v [u8]> + Clone,
+        nulls: usize,
+    ) -> Option<Bounds> {
         let (field, floats) = (self.field, self.note(values.clone()));
         let bounds = match physical(field).0 {
             _ if !is_ordered(field) => None,
-            Physical::FLOAT | Physical::DOUBLE => floats.bounds(field).map(|bounds| with_outer_zeros(field, bounds)),
+            Physical::FLOAT | Physical::DOUBLE => {
+                floats.bounds(field).map(|bounds| with_outer_zeros(field, bounds))
+            }
             _ if is_unsigned(field) => extremes(values, |value| u64::from_le_bytes(padded(value))),
             Physical::INT32 => extremes(values, |value| i32::from_le_bytes(padded(value))),
             Physical::INT64 => extremes(values, |value| i64::from_le_bytes(padded(value))),
@@ -75,7 +83,10 @@ impl<'a> Survey<'a> {
     }
 }
 
-fn extremes<'v, K: Copy + Ord>(mut values: impl Iterator<Item = &'v [u8]>, key: impl Fn(&'v [u8]) -> K) -> Option<Bounds> {
+fn extremes<'v, K: Copy + Ord>(
+    mut values: impl Iterator<Item = &'v [u8]>,
+    key: impl Fn(&'v [u8]) -> K,
+) -> Option<Bounds> {
     let first = values.next()?;
     let (mut min, mut max) = ((key(first), first), (key(first), first));
     values.for_each(|value| match key(value) {
