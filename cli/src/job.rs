@@ -135,6 +135,7 @@ pub async fn run_here(
     json: bool,
 ) -> Result<Outcome> {
     let interrupts = Interrupts::listen()?;
+    crate::resident::watch(&resources);
     let worker = Worker::new(Engine::new(storage, resources)?, "local");
     let job = InProcess::start(request, tables, Bounds::IN_PROCESS).await?;
     let followed = async {

@@ -7,6 +7,7 @@ mod demo;
 mod interrupts;
 mod job;
 mod output;
+mod resident;
 mod stages;
 mod target;
 

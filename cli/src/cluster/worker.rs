@@ -21,6 +21,7 @@ pub async fn run(args: &WorkerArgs, global: &Global) -> Result<()> {
         slots: args.slots.map(usize::from),
         ..usual
     };
+    crate::resident::watch(&resources);
     let worker = Worker::new(Engine::new(storage, resources)?, &super::name_or_host(args.name.as_deref()));
 
     let watched = async {

@@ -62,6 +62,11 @@ impl Values {
         &self.plain
     }
 
+    /// The bytes that it can hold without growing.
+    pub(crate) fn room(&self) -> usize {
+        self.plain.capacity()
+    }
+
     /// No value takes more bytes when encoded.
     pub(crate) fn longest(&self) -> usize {
         self.longest

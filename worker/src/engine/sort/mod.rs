@@ -125,7 +125,7 @@ impl Intake {
         while let Some(first) = queue.front() {
             let row_bytes = *self.row_bytes.get_or_insert_with(|| guess_row_bytes(first));
             if self.table.memory() + row_bytes.max(memory / 16) > memory && self.table.rows > 0 {
-                self.runs.spill(sorting, std::mem::replace(&mut self.table, sorting.table()))?;
+                self.runs.spill(sorting, &mut self.table)?;
             }
             let before = self.table.memory();
             let step = take_rows(&mut queue, ((memory - before) / 8 * 7).min(memory / STEPS) / row_bytes);

@@ -11,6 +11,7 @@ use super::table::Column;
 /// Strings that agree in this many bytes, and this few rows, are simply compared.
 const DEEPEST_BYTES: usize = 12 * WORD_BYTES;
 const FEW_ROWS: usize = 3;
+const POINTS_AT_ONCE: usize = 4 << 10;
 const ROWS_FOR_A_THREAD: usize = 16 << 10;
 
 pub(super) struct Order<'a> {
@@ -26,11 +27,14 @@ impl Order<'_> {
     /// Rows with equal keys keep their order. Call it on the thread pool.
     pub(super) fn sort(&self, columns: &[&Column], rows: usize) -> Vec<u32> {
         let mut entries: Vec<Entry> = (0..rows as u128).collect();
-        match self.curve {
-            Some(_) => {
-                by_words(&mut entries, |row| self.point(columns, row), |tie| self.refine(columns, tie, 0, 0))
-            }
-            None => self.refine(columns, &mut entries, 0, 0),
+        if self.curve.is_some() {
+            entries.par_chunks_mut(POINTS_AT_ONCE).for_each(|entries| {
+                let points = self.points(columns, entries[0] as u32, entries.len());
+                entries.iter_mut().zip(points).for_each(|(entry, point)| *entry |= point << 32);
+            });
+            sort_entries(&mut entries, |tie| self.refine(columns, tie, 0, 0));
+        } else {
+            self.refine(columns, &mut entries, 0, 0);
         }
         entries.iter().map(|entry| *entry as u32).collect()
     }
@@ -49,12 +53,15 @@ impl Order<'_> {
                 (true, _) => self.refine(columns, tie, place, DEEPEST_BYTES),
             }
         };
-        by_words(entries, |row| key.word(column.value(row), skipped).0, next);
+        set_words(entries, |row| key.word(column.value(row), skipped).0);
+        sort_entries(entries, next);
     }
 
-    /// Where a row is on the curve, which counts before its keys do.
-    pub(super) fn point(&self, columns: &[&Column], row: u32) -> u128 {
-        self.curve.as_ref().map_or(0, |curve| curve.point(&self.keys, columns, row))
+    /// Where consecutive rows are on the curve, which counts before their keys do.
+    pub(super) fn points(&self, columns: &[&Column], first: u32, rows: usize) -> Vec<u128> {
+        let mut points = vec![0; rows];
+        self.curve.iter().for_each(|curve| curve.place(&self.keys, columns, first, &mut points));
+        points
     }
 
     /// By the keys from `place` on.
@@ -64,16 +71,22 @@ impl Order<'_> {
     }
 }
 
-/// Sorts by `word`, then hands each run of equal words to `tie`.
-fn by_words(entries: &mut [Entry], word: impl Fn(u32) -> u128 + Sync, tie: impl Fn(&mut [Entry]) + Sync) {
-    let fill = |entry: &mut Entry| *entry = word(*entry as u32) << 32 | u128::from(*entry as u32);
+fn set_words(entries: &mut [Entry], word: impl Fn(u32) -> u128 + Sync) {
+    let set = |entry: &mut Entry| *entry = word(*entry as u32) << 32 | u128::from(*entry as u32);
+    if entries.len() < ROWS_FOR_A_THREAD {
+        entries.iter_mut().for_each(set);
+    } else {
+        entries.par_iter_mut().with_min_len(ROWS_FOR_A_THREAD / 2).for_each(set);
+    }
+}
+
+/// Hands each run of equal words to `tie`.
+fn sort_entries(entries: &mut [Entry], tie: impl Fn(&mut [Entry]) + Sync) {
     let is_tied = |a: &Entry, b: &Entry| (a ^ b) >> 32 == 0;
     if entries.len() < ROWS_FOR_A_THREAD {
-        entries.iter_mut().for_each(fill);
         entries.sort_unstable();
         entries.chunk_by_mut(is_tied).filter(|run| run.len() > 1).for_each(tie);
     } else {
-        entries.par_iter_mut().with_min_len(ROWS_FOR_A_THREAD / 2).for_each(fill);
         entries.par_sort_unstable();
         entries.par_chunk_by_mut(is_tied).filter(|run| run.len() > 1).for_each(&tie);
     }

@@ -31,7 +31,7 @@ impl Range {
         let opening = |index: u32| {
             let row =
                 *sorted.get(sorted.len() * index as usize / count.max(1) as usize).filter(|_| index > 0)?;
-            Some((order.point(&columns, row), row))
+            Some((order.points(&columns, row, 1)[0], row))
         };
         let (lower, upper) = (opening(index), opening(index + 1));
         Self { is_empty: index > 0 && lower.is_none(), sample, lower, upper }
@@ -53,8 +53,7 @@ impl Range {
             let mut table = Table::new(keys.iter().map(|leaf| leaf.shape));
             add_keys(spec, keys, &[piece], &mut table)?;
             let columns: Vec<_> = table.columns.iter().collect();
-            for row in 0..table.rows as u32 {
-                let own = order.point(&columns, row);
+            for (row, own) in (0..).zip(order.points(&columns, 0, table.rows)) {
                 let reaches = |(point, bound): (u128, u32)| {
                     own.cmp(&point).then_with(|| order.compare(0, (&columns, row), (&bounds, bound))).is_ge()
                 };

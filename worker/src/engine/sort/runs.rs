@@ -11,14 +11,16 @@ use rayon::prelude::*;
 use sinter_common::Result;
 
 use super::Sorting;
-use super::table::{Column, Table};
+use super::table::{Column, ROW_BYTES, Table};
 use crate::engine::column::hybrid::padded;
 use crate::engine::scratch::{Extent, Scratch};
 
 /// A block of each of this many runs leaves most of the memory for new blocks.
 const MOST_RUNS: usize = 48;
 const BLOCKS_IN_MEMORY: usize = 128;
-const BLOCKS_AT_ONCE: usize = 8;
+const FEWEST_BLOCKS: usize = 8;
+/// A block is stored in parts, each with some of the columns.
+const MOST_PARTS: usize = 16;
 
 struct Run {
     scratch: Arc<Scratch>,
@@ -29,7 +31,7 @@ struct Run {
 
 struct Block {
     scratch: Arc<Scratch>,
-    extent: Extent,
+    parts: Vec<Extent>,
     rows: usize,
     memory: usize,
 }
@@ -60,35 +62,54 @@ impl Run {
         let pieces: Vec<_> = std::iter::from_fn(fitting).collect();
         let firsts: Vec<_> = pieces.iter().map(|rows| rows[0]).collect();
         self.firsts.extend(&sorting.keys_of(table), &firsts)?;
-        let store = |rows: &[u32]| {
-            sorting.attempt.progress.check()?;
-            let (mut bytes, mut memory) = (Vec::new(), super::table::ROW_BYTES * rows.len());
-            for source in &table.columns {
-                let (mut column, start) = (Column::new(source.shape), bytes.len() + 8);
-                column.extend(source, rows)?;
-                bytes.resize(start, 0);
-                column.store(&mut bytes);
-                let length = (bytes.len() - start) as u64;
-                bytes[start - 8..start].copy_from_slice(&length.to_le_bytes());
-                memory += column.memory();
-            }
-            Ok(Block {
-                scratch: self.scratch.clone(),
-                extent: self.scratch.put(&bytes)?,
-                rows: rows.len(),
-                memory,
-            })
+        let block = |rows: &&[u32]| Block {
+            scratch: self.scratch.clone(),
+            parts: Vec::new(),
+            rows: rows.len(),
+            memory: ROW_BYTES * rows.len(),
         };
-        let blocks = pieces.into_par_iter().map(store).collect::<Result<Vec<_>>>()?;
+        let mut blocks: Vec<_> = pieces.iter().map(block).collect();
+        // The rows are scattered, and a few columns at a time stay in the processor's cache.
+        for columns in table.columns.chunks(part_columns(table)) {
+            blocks.par_iter_mut().zip(&pieces).try_for_each(|(block, rows)| {
+                sorting.attempt.progress.check().and_then(|()| block.add_part(columns, rows))
+            })?;
+        }
         self.blocks.extend(blocks);
         Ok(())
     }
 }
 
+impl Block {
+    fn add_part(&mut self, columns: &[Column], rows: &[u32]) -> Result<()> {
+        let mut bytes = Vec::new();
+        for source in columns {
+            let (mut column, start) = (Column::new(source.shape), bytes.len() + 8);
+            column.extend(source, rows)?;
+            bytes.reserve(16 + column.memory());
+            bytes.resize(start, 0);
+            column.store(&mut bytes);
+            let length = (bytes.len() - start) as u64;
+            bytes[start - 8..start].copy_from_slice(&length.to_le_bytes());
+            self.memory += column.memory();
+        }
+        self.scratch.put(&bytes).map(|extent| self.parts.push(extent))
+    }
+}
+
+fn part_columns(table: &Table) -> usize {
+    table.columns.len().div_ceil(MOST_PARTS).max(1)
+}
+
 impl Runs {
-    pub(super) fn spill(&mut self, sorting: &Sorting<'_>, table: Table) -> Result<()> {
-        self.0.push(Merge::of_table(sorting, table).into_run(sorting)?);
+    /// Leaves the table empty.
+    pub(super) fn spill(&mut self, sorting: &Sorting<'_>, table: &mut Table) -> Result<()> {
+        let mut run = Run::new(sorting)?;
+        run.append(sorting, table, &sorting.order.sort(&sorting.keys_of(table), table.rows))?;
+        self.0.push(run);
+        table.clear();
         if self.0.len() >= MOST_RUNS {
+            *table = sorting.table();
             self.0.sort_by_key(|run| std::cmp::Reverse(run.scratch.len()));
             let shortest = self.0.split_off(MOST_RUNS / 3);
             self.0.push(Merge::of_runs(sorting, shortest)?.into_run(sorting)?);
@@ -97,11 +118,12 @@ impl Runs {
     }
 
     /// `last` holds the rows that are in no run.
-    pub(super) fn merge(mut self, sorting: &Sorting<'_>, last: Table) -> Result<Merge> {
+    pub(super) fn merge(mut self, sorting: &Sorting<'_>, mut last: Table) -> Result<Merge> {
         if self.0.is_empty() {
             return Ok(Merge::of_table(sorting, last));
         }
-        self.spill(sorting, last)?;
+        self.spill(sorting, &mut last)?;
+        drop(last);
         Merge::of_runs(sorting, self.0)
     }
 }
@@ -115,7 +137,7 @@ impl Merge {
     fn of_runs(sorting: &Sorting<'_>, runs: Vec<Run>) -> Result<Self> {
         // Small rounds stay in the processor's cache, and large ones sort fewer rows twice.
         let round_bytes =
-            sorting.memory.min(sorting.memory / BLOCKS_IN_MEMORY * (6 * runs.len()).max(BLOCKS_AT_ONCE));
+            sorting.memory.min(sorting.memory / BLOCKS_IN_MEMORY * (6 * runs.len()).max(FEWEST_BLOCKS));
         let (mut firsts, mut blocks) = (sorting.key_table(), Vec::new());
         for run in runs {
             let all: Vec<_> = (0..run.firsts.rows as u32).collect();
@@ -150,7 +172,7 @@ impl Merge {
         if self.taken < self.ready || self.blocks.is_empty() {
             return Ok(self.taken < self.ready);
         }
-        self.table = self.table.select(&self.sorted[self.ready..])?;
+        self.table.keep_only(&self.sorted[self.ready..])?;
         let (mut memory, mut round) = (self.table.memory(), Vec::new());
         while let Some(block) =
             self.blocks.pop_front_if(|next| round.is_empty() || memory + next.memory <= self.round_bytes)
@@ -158,7 +180,7 @@ impl Merge {
             memory += block.memory;
             round.push(block);
         }
-        round.chunks(BLOCKS_AT_ONCE).try_for_each(|blocks| load(blocks, &mut self.table))?;
+        load(&round, &mut self.table)?;
         let bound = (self.table.rows - round.last().map_or(0, |last| last.rows)) as u32;
         self.sorted = sorting.order.sort(&sorting.keys_of(&self.table), self.table.rows);
         let place = self.sorted.iter().position(|row| *row == bound).filter(|_| !self.blocks.is_empty());
@@ -168,20 +190,24 @@ impl Merge {
 }
 
 fn load(blocks: &[Block], table: &mut Table) -> Result<()> {
-    let stored =
-        blocks.par_iter().map(|block| block.scratch.get(block.extent)).collect::<Result<Vec<_>>>()?;
-    let sections: Vec<_> = stored.iter().map(|bytes| sections(bytes)).collect();
-    let columns = table.columns.par_iter_mut().enumerate();
-    columns.for_each(|(place, column)| sections.iter().for_each(|block| column.load(block[place])));
-    table.rows += blocks.iter().map(|block| block.rows).sum::<usize>();
-    Ok(())
+    let (count, rows) = (part_columns(table), blocks.iter().map(|block| block.rows).sum::<usize>());
+    table.rows += rows;
+    table.columns.par_chunks_mut(count).with_max_len(1).enumerate().try_for_each(|(part, columns)| {
+        let mut bytes = Vec::new();
+        for block in blocks {
+            bytes.resize(block.parts[part].len, 0);
+            block.scratch.read(block.parts[part], &mut bytes)?;
+            columns.iter_mut().zip(sections(&bytes)).for_each(|(column, stored)| column.load(stored));
+        }
+        Ok(())
+    })
 }
 
 /// One for each column.
-fn sections(mut bytes: &[u8]) -> Vec<&[u8]> {
-    let next = || {
+fn sections(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let next = move || {
         let length = u64::from_le_bytes(padded(bytes.split_off(..8)?));
         bytes.split_off(..length as usize)
     };
-    std::iter::from_fn(next).collect()
+    std::iter::from_fn(next)
 }

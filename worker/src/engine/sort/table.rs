@@ -9,7 +9,7 @@ use crate::engine::column::{Batch, Cells, Memo, Shape, Values};
 const FIRST_NULL: u32 = u32::MAX - 255;
 /// What sorting takes for each row.
 pub(super) const ROW_BYTES: usize = 20;
-/// With values up to this size, one row is taken to be as large as another.
+/// With up to this many bytes in each column, one row is taken to be as large as another.
 const EVEN_BYTES: usize = 256;
 /// So few rows are gathered at a time that their values stay in the processor's cache.
 const GATHER_ROWS: usize = 4096;
@@ -21,6 +21,8 @@ pub(super) struct Column {
     /// These two are empty for a leaf outside lists and maps.
     repetition: Vec<u8>,
     row_starts: Vec<u32>,
+    /// No row before the last has more cells.
+    most_cells: u32,
     values: Values,
     memo: Memo,
 }
@@ -33,7 +35,7 @@ pub(super) struct Table {
 impl Column {
     pub(super) fn new(shape: Shape) -> Self {
         let (slots, repetition, row_starts, memo) = Default::default();
-        Self { shape, slots, repetition, row_starts, values: Values::new(shape.width), memo }
+        Self { shape, slots, repetition, row_starts, most_cells: 0, values: Values::new(shape.width), memo }
     }
 
     pub(super) fn rows(&self) -> usize {
@@ -74,9 +76,16 @@ impl Column {
             }));
         }
         self.repetition.extend_from_slice(cells.repetition);
-        self.row_starts.extend(
-            (first as u32..).zip(cells.repetition).filter(|(_, level)| **level == 0).map(|(cell, _)| cell),
-        );
+        let (known, mut rows) = (self.row_starts.len(), self.row_starts.len());
+        // Without a branch, which the lengths of lists would make hard to predict.
+        self.row_starts.resize(known + cells.repetition.len(), 0);
+        for (cell, level) in (first as u32..).zip(cells.repetition) {
+            self.row_starts[rows] = cell;
+            rows += usize::from(*level == 0);
+        }
+        self.row_starts.truncate(rows);
+        let lengths = self.row_starts[known.saturating_sub(1)..].windows(2).map(|pair| pair[1] - pair[0]);
+        self.most_cells = lengths.fold(self.most_cells, u32::max);
     }
 
     /// For a leaf outside lists and maps.
@@ -147,6 +156,18 @@ impl Column {
         self.memo = Memo::default();
     }
 
+    /// It keeps about as much room as it had filled.
+    fn clear(&mut self) {
+        let has_spare = |filled: usize, room: usize| room > 2 * filled;
+        if has_spare(self.slots.len(), self.slots.capacity())
+            || has_spare(self.values.plain().len(), self.values.room())
+        {
+            *self = Self::new(self.shape);
+        }
+        self.go_back([0; 3]);
+        self.most_cells = 0;
+    }
+
     /// Adds what [`Self::load`] takes to `bytes`.
     pub(super) fn store(&self, bytes: &mut Vec<u8>) {
         for number in [self.slots.len(), self.values.len()] {
@@ -170,7 +191,8 @@ impl Column {
     }
 
     fn is_even(&self) -> bool {
-        self.shape.max_repetition == 0 && self.values.longest() <= EVEN_BYTES
+        let last = self.row_starts.last().map_or(1, |start| self.slots.len() - *start as usize);
+        last.max(self.most_cells as usize) * self.values.longest().max(4) <= EVEN_BYTES
     }
 
     fn row_bytes(&self, row: u32) -> usize {
@@ -189,12 +211,20 @@ impl Table {
     }
 
     /// Call it on the thread pool.
-    pub(super) fn select(&self, rows: &[u32]) -> Result<Self> {
-        let select = |source: &Column| {
-            let mut column = Column::new(source.shape);
-            column.extend(source, rows).map(|()| column)
-        };
-        Ok(Self { columns: self.columns.par_iter().map(select).collect::<Result<_>>()?, rows: rows.len() })
+    pub(super) fn keep_only(&mut self, rows: &[u32]) -> Result<()> {
+        let all: Vec<_> = (0..rows.len() as u32).collect();
+        self.rows = rows.len();
+        self.columns.par_iter_mut().try_for_each(|column| {
+            let mut kept = Column::new(column.shape);
+            kept.extend(column, rows)?;
+            column.clear();
+            column.extend(&kept, &all)
+        })
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.columns.iter_mut().for_each(Column::clear);
+        self.rows = 0;
     }
 
     /// Adds some rows of columns like its own.

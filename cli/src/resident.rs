@@ -1,0 +1,47 @@
+//! Keeps the process near the memory that it uses, once that comes close to the limit.
+//!
+//! The allocator keeps freed pages for a second, which is quicker than asking for them again but
+//! can double the resident size.
+
+use std::time::Duration;
+
+use sinter_common::units::MIB;
+use sinter_worker::Resources;
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+
+/// A thread cannot fill new pages much faster.
+const BYTES_PER_MILLISECOND: u64 = 2 * MIB;
+/// Under this limit for each thread, the unused ends of huge pages count.
+const HUGE_PAGES_FROM: u64 = 512 * MIB;
+
+/// Starts a thread that watches for as long as the process runs.
+pub fn watch(&Resources { memory, threads, .. }: &Resources) {
+    let threads = threads.max(1) as u64;
+    #[cfg(target_os = "linux")]
+    if memory / threads < HUGE_PAGES_FROM {
+        // A kernel that refuses has none.
+        let _ = rustix::thread::disable_transparent_huge_pages(true);
+    }
+    let Ok(own) = sysinfo::get_current_pid() else { return };
+    let (mut system, mark) = (System::new(), memory / 4 * 3);
+    let mut resident = move || {
+        let wanted = ProcessRefreshKind::nothing().without_tasks().with_memory();
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, wanted);
+        system.process(own).map(sysinfo::Process::memory)
+    };
+    std::thread::spawn(move || {
+        while let Some(bytes) = resident() {
+            if bytes > mark {
+                release_freed_pages();
+            }
+            let soonest = mark.saturating_sub(bytes) / (BYTES_PER_MILLISECOND * threads);
+            std::thread::sleep(Duration::from_millis(soonest.clamp(4, 1000)));
+        }
+    });
+}
+
+#[expect(unsafe_code, reason = "the allocator's crate has no safe form of this call")]
+fn release_freed_pages() {
+    // SAFETY: it takes no pointer, and any thread may call it at any time.
+    unsafe { libmimalloc_sys::mi_collect(true) }
+}
