@@ -38,7 +38,10 @@ pub(crate) async fn plan(
     policies: &Policies,
     now_ms: i64,
 ) -> Result<Plan> {
-    let mut plan = Plan::new(head, options::check_job(request)?, request.scope.as_ref(), now_ms).await?;
+    // A stage of `maintain` takes its order from the table's settings.
+    let completed = if request.only_if_on { policies.complete(request, &head.properties())? } else { None };
+    let stage = completed.as_ref().unwrap_or(options::check_job(request)?);
+    let mut plan = Plan::new(head, stage, request.scope.as_ref(), now_ms).await?;
     if let Some((facts, name)) = plan.record.facts.as_mut().zip(request.table.as_ref()) {
         facts.rollback_window_ms = policies.rollback_window_ms(name, &head.properties());
     }

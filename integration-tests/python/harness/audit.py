@@ -68,7 +68,8 @@ def check_output(entry: Entry) -> None:
     first_chunks = [file.metadata.row_group(n).column(0) for n in range(file.num_row_groups)]
     starts = [chunk.dictionary_page_offset or chunk.data_page_offset for chunk in first_chunks]
     assert entry.fields["split-offsets"] == starts
-    assert not entry.fields.get("sort-order-id"), "bin-packed files are not sorted"
+    is_sorted = "-by-" in entry.path.name
+    assert is_sorted or not entry.fields.get("sort-order-id"), "bin-packed files are not sorted"
 
     rows = file.read()
     columns = dict(leaves(list(rows.schema), [column.combine_chunks() for column in rows.columns]))

@@ -25,7 +25,7 @@ PAGE_FILTERS = [
 FILTERS = [*PAGE_FILTERS, "kind = 'k3' AND id < 50", "kind IN ('k0', 'k9')", "kind = 'k25'", "true"]
 # Each way by its name in the report, with the dictionaries of the inputs and the flags.
 WAYS: dict[str, tuple[Sequence[str] | bool, list[str]]] = {
-    "copied": (True, ["--target-size", "2MB", "--rewrite-all"]),
+    "copied": (True, ["--target-size", "1MB", "--rewrite-all"]),
     "spliced": (["kind"], []),
     "remapped": (True, []),
     "recoded": (True, ["--recode-only"]),
