@@ -36,6 +36,14 @@ class Proxy:
         await asyncio.gather(pass_on(asking, answerer), pass_on(answering, asker))
 
 
+async def close(server: asyncio.Server) -> None:
+    server.close()
+    if connections := asyncio.all_tasks() - {asyncio.current_task()}:
+        for connection in connections:
+            connection.cancel()
+        await asyncio.gather(*connections, return_exceptions=True)
+
+
 @contextmanager
 def delaying(server_port: int) -> Iterator[Proxy]:
     proxy, loop = Proxy(server_port), asyncio.new_event_loop()
@@ -46,6 +54,6 @@ def delaying(server_port: int) -> Iterator[Proxy]:
     try:
         yield proxy
     finally:
-        loop.call_soon_threadsafe(server.close)
+        asyncio.run_coroutine_threadsafe(close(server), loop).result()
         loop.call_soon_threadsafe(loop.stop)
         thread.join()

@@ -136,7 +136,7 @@ async fn data_groups(
     rules: &Rules,
     now_ms: i64,
 ) -> Result<Vec<Group>> {
-    let (required, optional): (Vec<_>, Vec<_>) =
+    let (required, mut optional): (Vec<_>, Vec<_>) =
         std::mem::take(&mut survey.partitions).into_iter().partition(is_required);
     let mut groups = Vec::new();
     for partition in &required {
@@ -150,8 +150,16 @@ async fn data_groups(
         }
         return Ok(groups);
     }
-    for (partition, files) in select::choose(&optional, rules, now_ms, &mut survey.skipped) {
-        groups.extend(make_groups(head, partition, files, rules).await?);
+    // Files are named by their places, so that each partition's facts can go once it has its groups.
+    let chosen = select::choose(&optional, rules, now_ms, &mut survey.skipped).into_iter();
+    let by_place = |(partition, files): (&PartitionSurvey, Vec<&FileFacts>)| {
+        let places = files.into_iter().filter_map(|file| partition.files.element_offset(file));
+        Some((optional.element_offset(partition)?, places.collect::<Vec<_>>()))
+    };
+    for (place, chosen) in chosen.filter_map(by_place).collect::<Vec<_>>() {
+        let files = std::mem::take(&mut optional[place].files);
+        let chosen = chosen.into_iter().map(|place| &files[place]).collect();
+        groups.extend(make_groups(head, &optional[place], chosen, rules).await?);
     }
     Ok(groups)
 }

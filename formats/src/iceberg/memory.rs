@@ -77,12 +77,12 @@ fn entry(listed: Listed) -> Entry {
     let file = DataFile {
         content,
         path: listed.path,
-        format: "PARQUET".to_owned(),
+        format: "PARQUET".into(),
         partition: Arc::new(Partition::new(0, vec![Some(Value::Integer(listed.partition))])),
         records: listed.rows,
         size: listed.size,
-        equality_ids,
-        referenced_data_file,
+        equality_ids: equality_ids.map(Vec::into_boxed_slice),
+        referenced_data_file: referenced_data_file.map(String::into_boxed_str),
         ..DataFile::default()
     };
     Entry { sequence: listed.sequence, file, ..Entry::default() }

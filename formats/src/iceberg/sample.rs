@@ -154,12 +154,12 @@ fn with_role(file: DataFile, role: Role) -> DataFile {
         Role::Data => file,
         Role::PositionDeletes => positions,
         Role::EqualityDeletes(ids) => {
-            DataFile { content: Content::EqualityDeletes, equality_ids: Some(ids), ..file }
+            DataFile { content: Content::EqualityDeletes, equality_ids: Some(ids.into()), ..file }
         }
         Role::DeletionVector(target, vector) => DataFile {
-            format: "PUFFIN".to_owned(),
+            format: "PUFFIN".into(),
             records: vector.rows,
-            referenced_data_file: Some(target),
+            referenced_data_file: Some(target.into()),
             content_offset: Some(vector.offset),
             content_size: Some(vector.length),
             ..positions

@@ -26,7 +26,7 @@ impl Stored {
         let file = DataFile {
             content: Content::PositionDeletes,
             path: self.path,
-            format: if self.place.is_some() { "PUFFIN" } else { "PARQUET" }.to_owned(),
+            format: if self.place.is_some() { "PUFFIN" } else { "PARQUET" }.into(),
             partition: data.partition.clone(),
             records: self.rows,
             size: self.size,
@@ -35,7 +35,7 @@ impl Stored {
                 None => Metrics { lower: bound(), upper: bound(), ..Metrics::default() },
             }
             .into(),
-            referenced_data_file: Some(data.path.clone()),
+            referenced_data_file: Some(data.path[..].into()),
             content_offset: self.place.as_ref().map(|place| place.start),
             content_size: self.place.map(|place| place.end - place.start),
             ..DataFile::default()

@@ -49,7 +49,7 @@ impl OutputDescriber {
         };
         DataFile {
             path: output.path.clone(),
-            format: "PARQUET".to_owned(),
+            format: "PARQUET".into(),
             partition: partition.clone(),
             records: output.rows,
             size: output.size,

@@ -186,7 +186,7 @@ impl Reader<'_> {
                     file.content = *kinds.get(decoder.integer::<usize>(schema)?).ok_or_else(malformed)?;
                 }
                 Some(100) => file.path = decoder.string(schema)?,
-                Some(101) => file.format = decoder.string(schema)?,
+                Some(101) => file.format = decoder.string(schema)?.into(),
                 Some(102) => decoder.record(schema, |decoder, position, id, schema| {
                     // Some old writers numbered partition fields otherwise, or not at all.
                     let place =
@@ -196,12 +196,12 @@ impl Reader<'_> {
                 })?,
                 Some(103) => file.records = decoder.integer(schema)?,
                 Some(104) => file.size = decoder.integer(schema)?,
-                Some(131) => file.key_metadata = Some(decoder.binary(schema)?),
-                Some(132) => file.split_offsets = Some(decoder.list(schema, Decoder::integer)?),
-                Some(135) => file.equality_ids = Some(decoder.list(schema, Decoder::integer)?),
+                Some(131) => file.key_metadata = Some(decoder.binary(schema)?.into()),
+                Some(132) => file.split_offsets = Some(decoder.list(schema, Decoder::integer)?.into()),
+                Some(135) => file.equality_ids = Some(decoder.list(schema, Decoder::integer)?.into()),
                 Some(140) => file.sort_order_id = Some(decoder.integer(schema)?),
                 Some(142) => file.first_row_id = Some(decoder.integer(schema)?),
-                Some(143) => file.referenced_data_file = Some(decoder.string(schema)?),
+                Some(143) => file.referenced_data_file = Some(decoder.string(schema)?.into()),
                 Some(144) => file.content_offset = Some(decoder.integer(schema)?),
                 Some(145) => file.content_size = Some(decoder.integer(schema)?),
                 _ => metric(&mut metrics, decoder, id, schema)?,

@@ -128,7 +128,7 @@ fn write_file(encoder: &mut Encoder, version: u8, types: &[Primitive], file: &Da
         encoder.long(file.content as i64);
     }
     encoder.bytes(&file.path);
-    encoder.bytes(&file.format);
+    encoder.bytes(&*file.format);
     for (value, kind) in file.partition.values.iter().zip(types) {
         encoder.long(value.is_some().into());
         if let Some(value) = value {
@@ -153,7 +153,7 @@ fn write_file(encoder: &mut Encoder, version: u8, types: &[Primitive], file: &Da
     ] {
         encoder.optional(raw.as_deref(), Encoder::raw);
     }
-    encoder.optional(file.key_metadata.as_ref(), Encoder::bytes);
+    encoder.optional(file.key_metadata.as_deref(), Encoder::bytes);
     encoder.optional(file.split_offsets.as_deref(), |encoder, offsets| {
         encoder.items(offsets, |encoder, offset| encoder.long(*offset))
     });
@@ -167,7 +167,7 @@ fn write_file(encoder: &mut Encoder, version: u8, types: &[Primitive], file: &Da
         encoder.optional(file.first_row_id, Encoder::long);
     }
     if version > 1 {
-        encoder.optional(file.referenced_data_file.as_ref(), Encoder::bytes);
+        encoder.optional(file.referenced_data_file.as_deref(), Encoder::bytes);
     }
     if version > 2 {
         encoder.optional(file.content_offset.map(|offset| offset as i64), Encoder::long);

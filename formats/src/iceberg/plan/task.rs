@@ -83,7 +83,7 @@ fn delete_files(entries: &[&Entry]) -> Vec<DeleteFile> {
         size: entry.file.size,
         rows: entry.file.records,
         sequence: entry.sequence,
-        key_ids: entry.file.equality_ids.clone().unwrap_or_default(),
+        key_ids: entry.file.equality_ids.clone().unwrap_or_default().into(),
     };
     let mut files: Vec<_> = entries.iter().map(describe).collect();
     files.sort_by(|a, b| (a.sequence, &a.path).cmp(&(b.sequence, &b.path)));
