@@ -17,6 +17,7 @@
 mod audit;
 mod batch;
 mod commit;
+mod count;
 mod derive;
 mod journal;
 mod leases;
@@ -29,6 +30,7 @@ mod units;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+pub(crate) use count::Count;
 use journal::Changes;
 pub use journal::Journal;
 pub use leases::Grant;
@@ -40,33 +42,6 @@ use sinter_proto::{
 use units::Unit;
 
 use crate::{Bounds, Effect, Event};
-
-/// Something that the metrics count.
-#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub(crate) enum Count {
-    /// An attempt ended with this outcome.
-    Attempt(&'static str),
-    Commit,
-    Conflict,
-    GivenUp,
-    LostRace,
-    ProofFailure,
-    FilesIn,
-    FilesOut,
-    BytesIn,
-    /// Of those, the ones that Sinter had not written.
-    FreshBytes,
-    BytesOut,
-    DuplicateKeys,
-    Trip,
-    Ended(JobState),
-    /// These three are by stage.
-    StageEnded(&'static str, JobState),
-    DeletedFiles(&'static str),
-    DeletedBytes(&'static str),
-    ExpiredSnapshots,
-    ManifestsSaved,
-}
 
 /// One compaction, from its plan to its end.
 pub(crate) struct Job {

@@ -1,7 +1,7 @@
 //! Reads an output back from the store and holds it against the evidence.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use arrow_buffer::BooleanBufferBuilder;
 use parquet::file::page_index::offset_index::PageLocation;
@@ -77,7 +77,21 @@ impl Reader<'_> {
     }
 }
 
-/// Reads a few fields at a time, and checks them on the pool while the next are read.
+/// Says when the last of its fields has been checked.
+struct HeldRead {
+    slice: Slice,
+    released: mpsc::Sender<()>,
+}
+
+impl Drop for HeldRead {
+    fn drop(&mut self) {
+        // Nobody listens after the last read.
+        let _ = self.released.send(());
+    }
+}
+
+/// Reads a few fields at a time, and checks them on the pool while the next are read. It holds at most
+/// one read for each thread.
 fn row_group(
     reader: &mut Reader<'_>,
     file: &Arc<SourceFile>,
@@ -88,15 +102,21 @@ fn row_group(
     let mut fields = vec![Ok(FieldEvidence::default()); expected.fields.len()];
     attempt.pool.in_place_scope(|scope| {
         let (mut chunks, mut waiting) = (metadata.columns().iter(), Vec::new());
+        let ((sender, released), mut held) = (mpsc::channel(), 0);
         for (index, result) in fields.iter_mut().enumerate() {
             let last_chunk = chunks.by_ref().take(expected.fields[index].leaves.len()).last();
             let end = chunk_range(last_chunk.ok_or_else(|| Error::proof("it lacks a column"))?)?.end;
             waiting.push((index, result));
             if end >= reader.position + READ_BYTES || index + 1 == expected.fields.len() {
+                if held == attempt.pool.current_num_threads() && released.recv().is_ok() {
+                    held -= 1;
+                }
                 let slice = Slice::new(file.clone(), group, reader.read_to(end)?);
+                let read = Arc::new(HeldRead { slice, released: sender.clone() });
+                held += 1;
                 for (index, result) in waiting.drain(..) {
-                    let slice = slice.clone();
-                    scope.spawn(move |_| *result = field(attempt, &slice, index, expected));
+                    let read = read.clone();
+                    scope.spawn(move |_| *result = field(attempt, &read.slice, index, expected));
                 }
             }
         }
