@@ -34,7 +34,7 @@ class Trino:
         """Returns its name in Trino."""
         self.sql("CREATE SCHEMA IF NOT EXISTS iceberg.db")
         file = Path(table.java().operations().current().metadataFileLocation()).name
-        arguments = f"'db', '{table.name}', 'file://{table.folder}', '{file}'"
+        arguments = f"'db', '{table.name}', '{table.folder}', '{file}'"
         self.sql(f"CALL iceberg.system.register_table({arguments})")
         return f"iceberg.db.{table.name}"
 
