@@ -29,6 +29,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         builder.type_attribute(format!(".sinter.v1.{name}"), "#[derive(serde::Serialize)]")
     };
     let builder = tonic_prost_build::configure().build_transport(false).btree_map(".");
+    // A plan holds an input for every file, and few of them have a vector.
+    let builder = builder.boxed(".sinter.v1.Input.deletion_vector");
     let builder = builder.type_attribute(".sinter.v1.DeadFile", "#[derive(serde::Deserialize)]");
     PRINTED.into_iter().fold(builder, printed).compile_fds(descriptors)?;
     Ok(())

@@ -29,8 +29,13 @@ const EXIT_USAGE: u8 = 2;
 /// The commit landed without some groups.
 const EXIT_PARTIAL: u8 = 3;
 
+fn main() {
+    resident::tune_allocator();
+    main_on_runtime();
+}
+
 #[tokio::main]
-async fn main() {
+async fn main_on_runtime() {
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let is_service = matches!(cli.command, Command::Coordinator(_) | Command::Worker(_));

@@ -1,7 +1,7 @@
-//! Keeps the process near the memory that it uses, once that comes close to the limit.
+//! Keeps the process near the memory that it uses.
 //!
-//! The allocator keeps freed pages for a second, which is quicker than asking for them again but
-//! can double the resident size.
+//! The allocator keeps freed pages for a while, which is quicker than asking for them again. Its own
+//! default of a second can double the resident size.
 
 use std::time::Duration;
 
@@ -14,7 +14,18 @@ const BYTES_PER_MILLISECOND: u64 = 2 * MIB;
 /// Under this limit for each thread, the unused ends of huge pages count.
 const HUGE_PAGES_FROM: u64 = 512 * MIB;
 
-/// Starts a thread that watches for as long as the process runs.
+/// `mi_option_purge_delay`, which the allocator's crate does not name.
+const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
+const PURGE_DELAY_MS: std::ffi::c_long = 100;
+
+/// Call it before any other thread starts.
+#[expect(unsafe_code, reason = "the allocator's crate has no safe form of this call")]
+pub fn tune_allocator() {
+    // SAFETY: it takes no pointer, and no other thread reads the option yet.
+    unsafe { libmimalloc_sys::mi_option_set_default(PURGE_DELAY, PURGE_DELAY_MS) }
+}
+
+/// Gives freed pages back at once near the limit. Starts a thread that watches for as long as the process runs.
 pub fn watch(&Resources { memory, threads, .. }: &Resources) {
     let threads = threads.max(1) as u64;
     #[cfg(target_os = "linux")]

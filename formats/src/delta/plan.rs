@@ -107,7 +107,7 @@ pub(super) fn input(state: &State, schema: &Schema, path: &str, add: &Add, rows:
         deletion_vector: add
             .deletion_vector
             .as_ref()
-            .map(|vector| paths::vector(&state.root, path, vector))
+            .map(|vector| paths::vector(&state.root, path, vector).map(Box::new))
             .transpose()?,
         series: series.unwrap_or_default(),
         ..Input::default()

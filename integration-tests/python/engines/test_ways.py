@@ -68,6 +68,18 @@ def test_each_reader_filters_the_output_of_each_way(table, judge, way):
     assert sorted(found["id"].to_pylist()) == expected["kind = 'k3' AND id < 50"]
 
 
+def test_a_dictionary_without_repeats_is_not_compressed_again(table, judge):
+    done = compact_by("remapped", table, judge)
+
+    def dictionary_end(entry):
+        end = chunks(entry)[3].data_page_offset
+        return entry.path.read_bytes()[end - 1000 : end]
+
+    output = done.after[0].path.read_bytes()
+    # The first input's values show that no dictionary pays.
+    assert sum(dictionary_end(entry) in output for entry in done.before) == 2
+
+
 def test_javas_pages_are_spliced_into_one_row_group(table, judge):
     java_table(table)
 

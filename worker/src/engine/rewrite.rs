@@ -122,6 +122,9 @@ impl<'a, S: Source> Rewriter<'a, S> {
             if weight > 0 && room < next as f64 * ratio / 2.0 {
                 break;
             }
+            if open > self.attempt.budget.wave_bytes as f64 {
+                row_group.spill(self.attempt.spill_folder);
+            }
             // Until something is written, the ratio is a guess that may be far too low.
             let caution = if self.merged_weight + weight == 0 { 0.5 } else { 1.0 };
             weight += self.source.write(&mut row_group, (caution * room / ratio) as u64, Way::Merge)?;

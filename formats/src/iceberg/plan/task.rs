@@ -63,12 +63,14 @@ fn input(entry: &Entry, vector: Option<&Entry>, has_lineage: bool) -> Input {
         size: file.size,
         rows: file.records,
         sequence: entry.sequence,
-        deletion_vector: vector.map(|vector| DeletionVector {
-            path: vector.file.path.clone(),
-            offset: vector.file.content_offset.unwrap_or(0),
-            length: vector.file.content_size.unwrap_or(0),
-            rows: vector.file.records,
-            inline: Vec::new(),
+        deletion_vector: vector.map(|vector| {
+            Box::new(DeletionVector {
+                path: vector.file.path.clone(),
+                offset: vector.file.content_offset.unwrap_or(0),
+                length: vector.file.content_size.unwrap_or(0),
+                rows: vector.file.records,
+                inline: Vec::new(),
+            })
         }),
         series: series.collect(),
         nan_free_fields: file.metrics.nan_free_fields(),

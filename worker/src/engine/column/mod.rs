@@ -14,7 +14,7 @@ use parquet::schema::types::ColumnDescriptor;
 pub(super) use read::{Selection, is_readable, read};
 pub(super) use shred::shred;
 use sinter_common::{Error, Result};
-pub(super) use values::{Values, digest};
+pub(super) use values::{Values, consecutive, digest};
 
 /// What the levels and values of a leaf can be.
 #[derive(Clone, Copy, Debug)]

@@ -109,7 +109,9 @@ impl Reader<'_> {
     fn page(&mut self, page: &RawPage, sink: &mut impl FnMut(Cells<'_>) -> Result<()>) -> Result<()> {
         let Shape { max_repetition, max_definition, .. } = self.shape;
         if page.kind == PageKind::Dictionary {
-            load(&mut self.dictionary, &page.plain_body(self.codec)?, page.values, self.shape);
+            let body = page.plain_body(self.codec)?;
+            load(&mut self.dictionary, &body, page.values, self.shape);
+            self.dictionary.frame = page.frame(self.codec, &body);
             return if self.dictionary.len() == page.values { Ok(()) } else { Err(too_few_values()) };
         }
         if page.values == 0
@@ -118,13 +120,15 @@ impl Reader<'_> {
             self.rows += page.values;
             return Ok(());
         }
+        let whole = page.plain_body(self.codec)?;
         let [repetition, definition, body] =
-            page.parts(self.codec, max_repetition > 0, max_definition > 0)?;
+            page.parts(whole.clone(), max_repetition > 0, max_definition > 0)?;
         let mut repetition = Decoder::new(&repetition, width(max_repetition))?;
         let mut definition = Decoder::new(&definition, width(max_definition))?;
         let mut indices = match (page.encoding, body.split_first()) {
             (Encoding::PLAIN, _) => {
                 load(&mut self.plain, &body, page.values, self.shape);
+                self.plain.frame = page.frame(self.codec, &whole);
                 None
             }
             (_, Some((width, runs))) => Some(Decoder::new(runs, usize::from(*width))?),

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use twox_hash::XxHash3_64;
 
 use super::hybrid::padded;
+use crate::engine::parquet::frame::Frame;
 
 /// A value of varying width stands behind its length.
 const LENGTH_BYTES: usize = 4;
@@ -20,6 +21,8 @@ pub(crate) struct Values {
     len: usize,
     longest: usize,
     digests: OnceLock<Vec<u64>>,
+    /// The stored page that they all came from.
+    pub(crate) frame: Option<Frame>,
 }
 
 fn new_id() -> u64 {
@@ -42,7 +45,7 @@ impl Values {
     pub(crate) fn new(width: Option<usize>) -> Self {
         let ends = if width.is_none() { vec![0] } else { Vec::new() };
         let (plain, longest) = (Vec::new(), width.unwrap_or(0));
-        Self { id: new_id(), width, plain, ends, len: 0, longest, digests: OnceLock::new() }
+        Self { id: new_id(), width, plain, ends, len: 0, longest, digests: OnceLock::new(), frame: None }
     }
 
     /// The same for as long as each place keeps its value.
@@ -128,7 +131,7 @@ impl Values {
     pub(crate) fn truncate(&mut self, len: usize) {
         self.plain.truncate(self.span(0..len).end);
         self.ends.truncate(len + 1);
-        (self.id, self.len, self.digests) = (new_id(), len, OnceLock::new());
+        (self.id, self.len, self.digests, self.frame) = (new_id(), len, OnceLock::new(), None);
         if len == 0 {
             self.longest = self.width.unwrap_or(0);
         }
@@ -206,7 +209,7 @@ impl Values {
 }
 
 /// The places that `picks` counts through, if it does.
-pub(super) fn consecutive(picks: &[u32]) -> Option<Range<usize>> {
+pub(crate) fn consecutive(picks: &[u32]) -> Option<Range<usize>> {
     let (first, last) = (*picks.first()?, *picks.last()?);
     let places = first as usize..last as usize + 1;
     let strays = || picks.iter().zip(first..).fold(0, |bits, (pick, place)| bits | (pick ^ place));

@@ -5,5 +5,6 @@
 //! damaged ones all need this thin layer under it.
 
 pub(super) mod codec;
+pub(super) mod frame;
 pub(super) mod page;
 pub(super) mod reader;

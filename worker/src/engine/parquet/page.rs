@@ -12,6 +12,7 @@ use sinter_common::units::format_size;
 use sinter_common::{Error, Result};
 
 use super::codec::decompress;
+use super::frame::Frame;
 use crate::engine::column::{count, hybrid};
 
 const BATCH_LEVELS: usize = 16 << 10;
@@ -177,9 +178,8 @@ impl RawPage {
         }
     }
 
-    /// A usual data page's repetition levels, definition levels and values, decompressed.
-    pub(crate) fn parts(&self, codec: Compression, repeats: bool, has_nulls: bool) -> Result<[Bytes; 3]> {
-        let mut body = self.plain_body(codec)?;
+    /// The repetition levels, definition levels and values in a usual data page's plain body.
+    pub(crate) fn parts(&self, mut body: Bytes, repeats: bool, has_nulls: bool) -> Result<[Bytes; 3]> {
         let mut levels = |is_there: bool, stated: Option<usize>| {
             let length = match stated {
                 None if is_there => body.try_get_u32_le().ok()? as usize,
@@ -200,17 +200,26 @@ impl RawPage {
         Ok([repetition, definition, body])
     }
 
+    /// Where in the body the compressed part begins, if there is one.
+    fn compressed_from(&self, codec: Compression) -> Option<usize> {
+        match self.kind {
+            _ if codec == Compression::UNCOMPRESSED => None,
+            PageKind::DataV2 { definition_bytes, repetition_bytes, compressed, .. } => {
+                compressed.then_some(definition_bytes + repetition_bytes)
+            }
+            _ => Some(0),
+        }
+    }
+
+    /// The compressed part, if that is Zstandard's.
+    pub(crate) fn frame(&self, codec: Compression, plain_body: &Bytes) -> Option<Frame> {
+        let start = self.compressed_from(codec).filter(|_| matches!(codec, Compression::ZSTD(_)))?;
+        Some(Frame { stored: self.body.slice(start..), content: plain_body.slice(start..) })
+    }
+
     pub(crate) fn plain_body(&self, codec: Compression) -> Result<Bytes> {
         self.check()?;
-        let (levels, compressed) = match self.kind {
-            PageKind::DataV2 { definition_bytes, repetition_bytes, compressed, .. } => {
-                (definition_bytes + repetition_bytes, compressed)
-            }
-            _ => (0, true),
-        };
-        if !compressed || codec == Compression::UNCOMPRESSED {
-            return Ok(self.body.clone());
-        }
+        let Some(levels) = self.compressed_from(codec) else { return Ok(self.body.clone()) };
         let values = decompress(codec, &self.body[levels..], self.plain_size - levels)?;
         Ok(if levels == 0 { values } else { [&self.body[..levels], &values].concat() }.into())
     }
@@ -252,7 +261,7 @@ impl RawPage {
         let levels = match self.kind {
             // Version 2 never compresses levels.
             PageKind::DataV2 { repetition_bytes, .. } => self.body.slice(..repetition_bytes),
-            _ => self.parts(codec, true, false).map(|[levels, ..]| levels)?,
+            _ => self.parts(self.plain_body(codec)?, true, false).map(|[levels, ..]| levels)?,
         };
         let mut decoder = hybrid::Decoder::new(&levels, hybrid::width(max_repetition as u16))?;
         let (mut rows, mut batch) = (0, Vec::new());

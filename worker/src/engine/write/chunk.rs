@@ -1,20 +1,15 @@
 //! Joins page runs into one column chunk, with merged statistics and a page index.
 
-use std::collections::VecDeque;
-use std::io::{self, Read};
-
-use bytes::{Buf, Bytes};
 use parquet::basic::{BoundaryOrder, Compression, Encoding, EncodingMask, PageType};
 use parquet::bloom_filter::Sbbf;
 use parquet::column::writer::ColumnCloseResult;
-use parquet::errors::ParquetError;
 use parquet::file::metadata::{
     ColumnChunkMetaData, ColumnIndexBuilder, OffsetIndexBuilder, PageEncodingStats,
 };
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
-use parquet::file::reader::{ChunkReader, Length};
 use sinter_common::{Error, Result};
 
+use super::rope::Rope;
 use super::run::{DataPage, PageRun};
 use super::spec::LeafSpec;
 use super::stats::{Bounds, Stats, compare};
@@ -31,7 +26,7 @@ pub(super) struct Chunk {
 pub(super) fn assemble(
     leaf: &LeafSpec<'_>,
     codec: Compression,
-    runs: Vec<PageRun>,
+    (runs, bytes): (Vec<PageRun>, Rope),
     mut stats: Stats,
     bloom_filter: Option<Sbbf>,
     has_nan: bool,
@@ -73,7 +68,7 @@ pub(super) fn assemble(
         column_index: if has_nan || !is_ordered(leaf.field) { None } else { column_index(leaf, &pages) },
         offset_index: Some(offset_index.build()),
     };
-    Ok(Chunk { bytes: Rope(runs.into_iter().map(|run| run.bytes).collect()), close, stats })
+    Ok(Chunk { bytes, close, stats })
 }
 
 fn encoding_stats(dictionary: Option<Encoding>, pages: &[&DataPage]) -> Vec<PageEncodingStats> {
@@ -108,37 +103,4 @@ fn column_index(leaf: &LeafSpec<'_>, pages: &[&DataPage]) -> Option<ColumnIndexM
         builder.set_boundary_order(BoundaryOrder::DESCENDING);
     }
     builder.build().ok()
-}
-
-/// Buffers that are read as one, from the start.
-#[derive(Clone)]
-pub(super) struct Rope(VecDeque<Bytes>);
-
-impl Read for Rope {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.0.pop_front_if(|front| front.is_empty()).is_some() {}
-        self.0.front_mut().map_or(Ok(0), |front| front.reader().read(buffer))
-    }
-}
-
-impl Length for Rope {
-    fn len(&self) -> u64 {
-        self.0.iter().map(|part| part.len() as u64).sum()
-    }
-}
-
-impl ChunkReader for Rope {
-    type T = Self;
-
-    fn get_read(&self, start: u64) -> Result<Self, ParquetError> {
-        let mut rope = self.clone();
-        io::copy(&mut rope.by_ref().take(start), &mut io::sink())?;
-        Ok(rope)
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        let mut bytes = vec![0; length];
-        self.get_read(start)?.read_exact(&mut bytes)?;
-        Ok(bytes.into())
-    }
 }

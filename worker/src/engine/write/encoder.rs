@@ -4,7 +4,9 @@ use parquet::basic::{Encoding, PageType};
 use sinter_common::Result;
 
 use super::dictionary::Dictionary;
+use super::echo::Echo;
 use super::page::{Framed, OpenPage, dictionary_page};
+use super::rope::Rope;
 use super::run::{DataPage, PageRun, PageSummary};
 use super::spec::{LeafSpec, PageLimits};
 use super::stats::Stats;
@@ -32,8 +34,10 @@ pub(super) struct Encoder<'a> {
     mode: Mode,
     dictionary: Dictionary,
     page: OpenPage,
-    /// One for each finished page. Their statistics are in `survey`.
+    echo: Option<Echo>,
+    /// One for each finished page. Their statistics are in `survey`, and their bytes in `rope`.
     runs: Vec<PageRun>,
+    pub(super) rope: Rope,
     has_indexed_pages: bool,
     /// Of all pages that it has finished.
     pub(super) bytes: u64,
@@ -52,7 +56,9 @@ impl<'a> Encoder<'a> {
             },
             dictionary: Dictionary::new(leaf.shape.width),
             page: OpenPage::new(leaf.shape),
+            echo: None,
             runs: Vec::new(),
+            rope: Rope::default(),
             has_indexed_pages: false,
             bytes: 0,
             survey: Survey::new(leaf.field)?,
@@ -87,7 +93,26 @@ impl<'a> Encoder<'a> {
         !self.is_plain() && self.dictionary.entries.plain().len() > self.limits.dictionary_bytes
     }
 
-    pub(super) fn push(&mut self, mut cells: Cells<'_>) -> Result<()> {
+    pub(super) fn push(&mut self, cells: Cells<'_>) -> Result<()> {
+        self.echo = self.echo.take().and_then(|echo| echo.continued_by(cells));
+        if self.echo.is_none()
+            && self.is_plain()
+            && let Some(echo) = Echo::begun_by(cells, self.limits)
+        {
+            self.finish_page()?;
+            self.echo = Some(echo);
+        }
+        match &self.echo {
+            Some(echo) => {
+                self.page.add_levels(cells);
+                self.page.plain.extend(cells.values, cells.picks);
+                if echo.is_complete() { self.finish_page() } else { Ok(()) }
+            }
+            None => self.push_in_pieces(cells),
+        }
+    }
+
+    fn push_in_pieces(&mut self, mut cells: Cells<'_>) -> Result<()> {
         while cells.len() > 0 {
             if cells.opens_row(0)
                 && (self.page.rows >= self.limits.page_rows || self.room() == 0 || self.is_overflowing())
@@ -149,7 +174,8 @@ impl<'a> Encoder<'a> {
             false => self.survey.page(self.page.plain.iter(), nulls),
         };
         let stats = Stats { bounds, ..Stats::default() }.shortened(self.leaf.field, LONGEST_PAGE_BOUND);
-        let framed = self.page.take(is_indexed.then(|| self.dictionary.index_bits()), self.limits.codec)?;
+        let (bits, echoed) = (self.dictionary.index_bits(), self.echo.take().map(|echo| echo.frame));
+        let framed = self.page.take(is_indexed.then_some(bits), self.limits.codec, echoed)?;
         let page = DataPage {
             size: framed.bytes.len(),
             rows,
@@ -158,7 +184,7 @@ impl<'a> Encoder<'a> {
             summary: Some(PageSummary { nulls: nulls as i64, bounds: stats.bounds }),
         };
         let run = PageRun { pages: vec![page], values: values as i64, ..self.run(framed) };
-        self.runs.push(run);
+        self.keep(run);
         self.has_indexed_pages |= is_indexed;
         if self.is_overflowing() {
             self.mode = Mode::Plain;
@@ -171,6 +197,11 @@ impl<'a> Encoder<'a> {
         self.bytes += bytes.len() as u64;
         let (uncompressed_bytes, stats) = (uncompressed_bytes as i64, Stats::default());
         PageRun { bytes, dictionary: None, pages: Vec::new(), values: 0, uncompressed_bytes, stats }
+    }
+
+    fn keep(&mut self, mut run: PageRun) {
+        self.rope.push_back(std::mem::take(&mut run.bytes));
+        self.runs.push(run);
     }
 
     /// Ends the open page, and the use of the dictionary.
@@ -186,17 +217,18 @@ impl<'a> Encoder<'a> {
 
     /// Puts pages from elsewhere after its own.
     pub(super) fn adopt(&mut self, run: PageRun) -> Result<()> {
-        self.close().map(|()| self.runs.push(run))
+        self.close().map(|()| self.keep(run))
     }
 
     /// All pages, the dictionary's first.
-    pub(super) fn finish(&mut self) -> Result<Vec<PageRun>> {
+    pub(super) fn finish(&mut self) -> Result<(Vec<PageRun>, Rope)> {
         self.close()?;
         if self.has_indexed_pages {
             let framed = dictionary_page(&self.dictionary.entries, self.limits.codec)?;
             let run = PageRun { dictionary: Some((framed.bytes.len(), Encoding::PLAIN)), ..self.run(framed) };
+            self.rope.push_front(run.bytes.clone());
             self.runs.insert(0, run);
         }
-        Ok(std::mem::take(&mut self.runs))
+        Ok((std::mem::take(&mut self.runs), std::mem::take(&mut self.rope)))
     }
 }

@@ -12,11 +12,13 @@
 
 mod chunk;
 mod dictionary;
+mod echo;
 mod encoder;
 mod field;
 mod file;
 mod leaf;
 mod page;
+mod rope;
 mod row_group;
 mod run;
 mod spec;

@@ -10,6 +10,7 @@ use sinter_common::{Error, Result};
 
 use crate::engine::column::{Cells, Shape, Values, hybrid};
 use crate::engine::parquet::codec::compress;
+use crate::engine::parquet::frame::Frame;
 
 /// A data page that is being filled. Its values are either all indices or all plain.
 pub(super) struct OpenPage {
@@ -52,8 +53,13 @@ impl OpenPage {
         self.rows += cells.rows();
     }
 
-    /// Empties the page. `index_bits` is set if it holds indices.
-    pub(super) fn take(&mut self, index_bits: Option<usize>, codec: Compression) -> Result<Framed> {
+    /// Empties the page. `index_bits` is set if it holds indices, and `echoed` if it may repeat that frame.
+    pub(super) fn take(
+        &mut self,
+        index_bits: Option<usize>,
+        codec: Compression,
+        echoed: Option<Frame>,
+    ) -> Result<Framed> {
         let Shape { max_repetition, max_definition, is_boolean, .. } = self.shape;
         let mut body = Vec::with_capacity(self.fill() + self.cells() / 4);
         for (levels, max) in [(&self.repetition, max_repetition), (&self.definition, max_definition)] {
@@ -82,7 +88,7 @@ impl OpenPage {
         self.indices.clear();
         self.plain.truncate(0);
         self.rows = 0;
-        frame(&body, codec, |buf| Page::DataPage {
+        frame(&body, codec, echoed, |buf| Page::DataPage {
             buf,
             num_values,
             encoding: if index_bits.is_some() { Encoding::RLE_DICTIONARY } else { Encoding::PLAIN },
@@ -95,7 +101,7 @@ impl OpenPage {
 
 pub(super) fn dictionary_page(entries: &Values, codec: Compression) -> Result<Framed> {
     let num_values = entries.len() as u32;
-    frame(entries.plain(), codec, |buf| Page::DictionaryPage {
+    frame(entries.plain(), codec, None, |buf| Page::DictionaryPage {
         buf,
         num_values,
         encoding: Encoding::PLAIN,
@@ -103,14 +109,20 @@ pub(super) fn dictionary_page(entries: &Values, codec: Compression) -> Result<Fr
     })
 }
 
-fn frame(body: &[u8], codec: Compression, page: impl FnOnce(Bytes) -> Page) -> Result<Framed> {
+fn frame(
+    body: &[u8],
+    codec: Compression,
+    echoed: Option<Frame>,
+    page: impl FnOnce(Bytes) -> Page,
+) -> Result<Framed> {
     if body.len() as u64 > MAX_PAGE_BYTES {
         let limit = format_size(MAX_PAGE_BYTES);
         return Err(Error::invalid(format!(
             "one row takes more than {limit} in a column, which no page can hold"
         )));
     }
-    let compressed = compress(codec, body)?;
+    let compressed =
+        echoed.and_then(|frame| frame.extended_to(body)).map_or_else(|| compress(codec, body), Ok)?;
     let mut sink = TrackedWrite::new(Vec::with_capacity(compressed.len() + 64));
     let page = CompressedPage::new(page(compressed.into()), body.len());
     let written = SerializedPageWriter::new(&mut sink).write_page(page).map_err(Error::invalid)?;

@@ -1,5 +1,9 @@
 //! Builds a row group, its top-level fields in parallel.
 
+use std::cmp::Reverse;
+use std::path::Path;
+use std::sync::Arc;
+
 use rayon::prelude::*;
 use sinter_common::Result;
 
@@ -10,26 +14,33 @@ use crate::engine::Progress;
 use crate::engine::column::Cells;
 use crate::engine::proof::RowGroupEvidence;
 use crate::engine::read::Slice;
+use crate::engine::scratch::Scratch;
 
 /// Call its methods on the thread pool.
 pub(crate) struct RowGroupWriter<'a> {
     fields: Vec<FieldWriter<'a>>,
     rows: usize,
+    spill: Spill,
+}
+
+enum Spill {
+    NotYet,
+    To(Arc<Scratch>),
+    Failed,
 }
 
 impl<'a> RowGroupWriter<'a> {
     pub(crate) fn new(spec: &'a OutputSpec<'a>) -> Result<Self> {
         let fields = (0..spec.leaves.len()).map(|top| FieldWriter::new(spec, top)).collect::<Result<_>>()?;
-        Ok(Self { fields, rows: 0 })
+        Ok(Self { fields, rows: 0, spill: Spill::NotYet })
     }
 
     /// Appends the live rows of `slices`.
     pub(crate) fn append(&mut self, slices: &[Slice], way: Way, progress: &Progress) -> Result<()> {
         let first_row = self.rows;
         self.rows += slices.iter().map(Slice::live_rows).sum::<usize>();
-        self.fields
-            .par_iter_mut()
-            .with_max_len(1)
+        let size = |field: &FieldWriter<'_>| field.leaves.iter().map(LeafWriter::estimated_bytes).sum();
+        largest_first(self.fields.iter_mut(), size)
             .try_for_each(|field| field.append(slices, first_row, way, progress))
     }
 
@@ -41,8 +52,8 @@ impl<'a> RowGroupWriter<'a> {
     ) -> Result<()> {
         let rows = self.rows..self.rows + rows;
         self.rows = rows.end;
-        let writers: Vec<_> = self.fields.iter_mut().flat_map(|field| &mut field.leaves).collect();
-        writers.into_par_iter().with_max_len(1).try_for_each(|writer| {
+        let writers = self.fields.iter_mut().flat_map(|field| &mut field.leaves);
+        largest_first(writers, LeafWriter::estimated_bytes).try_for_each(|writer| {
             writer.note_rows(rows.clone());
             writer.rescaled |= source(writer.leaf, &mut |cells| writer.append_cells(cells, false))?;
             Ok(())
@@ -51,6 +62,21 @@ impl<'a> RowGroupWriter<'a> {
 
     pub(crate) fn estimated_bytes(&self) -> u64 {
         self.fields.iter().flat_map(|field| &field.leaves).map(LeafWriter::estimated_bytes).sum()
+    }
+
+    /// Moves the finished pages to the local disk. The budget has room for them, so they stay if that fails.
+    pub(crate) fn spill(&mut self, folder: &Path) {
+        let scratch = match &self.spill {
+            Spill::NotYet => Scratch::new(folder).map(Arc::new),
+            Spill::To(scratch) => Ok(scratch.clone()),
+            Spill::Failed => return,
+        };
+        let mut leaves = self.fields.iter_mut().flat_map(|field| &mut field.leaves);
+        let spill = |scratch| leaves.try_for_each(|leaf| leaf.encoder.rope.spill(&scratch)).map(|()| scratch);
+        self.spill = scratch.and_then(spill).map(Spill::To).unwrap_or_else(|error| {
+            tracing::debug!("a row group stays in memory: {error}");
+            Spill::Failed
+        });
     }
 
     pub(super) fn finish(self) -> Result<(Vec<FinishedLeaf>, RowGroupEvidence)> {
@@ -63,4 +89,14 @@ impl<'a> RowGroupWriter<'a> {
         let (leaves, fields): (Vec<_>, _) = finished.into_iter().unzip();
         Ok((leaves.into_iter().flatten().collect(), RowGroupEvidence { rows: self.rows, fields }))
     }
+}
+
+/// Hands them to the threads in that order, so that none is left to do a long one alone.
+fn largest_first<'a, T: Send + 'a>(
+    writers: impl Iterator<Item = &'a mut T>,
+    size: impl Fn(&T) -> u64,
+) -> impl ParallelIterator<Item = &'a mut T> {
+    let mut writers: Vec<_> = writers.collect();
+    writers.sort_by_cached_key(|writer| Reverse(size(writer)));
+    writers.into_iter().par_bridge()
 }

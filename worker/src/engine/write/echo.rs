@@ -1,0 +1,46 @@
+//! Notices when a page is going to repeat a stored one, whose compressed bytes it can then take.
+//!
+//! That is so for the plain pages behind a dictionary that overflowed, and for the dictionary itself
+//! where no value occurs twice, as in columns of ids.
+
+use parquet::basic::Compression;
+
+use super::spec::{PageLimits, is_fair};
+use crate::engine::column::{Cells, consecutive};
+use crate::engine::parquet::frame::Frame;
+
+/// Such a page may have this many times the rows of others.
+const MOST_ROWS: usize = 8;
+
+/// A stored list of values, which the open page holds the first of in their order.
+pub(super) struct Echo {
+    pub(super) frame: Frame,
+    source: u64,
+    taken: usize,
+    len: usize,
+}
+
+impl Echo {
+    /// If the cells begin such a list.
+    pub(super) fn begun_by(cells: Cells<'_>, limits: PageLimits) -> Option<Self> {
+        let (frame, len) = (cells.values.frame.as_ref()?, cells.values.len());
+        let suits = matches!(limits.codec, Compression::ZSTD(_))
+            && cells.repetition.is_empty()
+            && is_fair(frame.content_bytes() as i64, len as i64, 1)
+            // Writers close a dictionary once it is over their limit.
+            && frame.content_bytes() <= limits.page_bytes / 4 * 5
+            && len <= limits.page_rows.saturating_mul(MOST_ROWS);
+        let echo = suits.then(|| Self { frame: frame.clone(), source: cells.values.id(), taken: 0, len })?;
+        echo.continued_by(cells)
+    }
+
+    pub(super) fn continued_by(self, cells: Cells<'_>) -> Option<Self> {
+        let places = consecutive(cells.picks)?;
+        let is_next = (cells.values.id(), places.start) == (self.source, self.taken);
+        is_next.then_some(Self { taken: places.end, ..self })
+    }
+
+    pub(super) fn is_complete(&self) -> bool {
+        self.taken == self.len
+    }
+}
