@@ -11,6 +11,7 @@ use crate::engine::parquet::frame::Frame;
 
 /// A value of varying width stands behind its length.
 const LENGTH_BYTES: usize = 4;
+const SHORT_BYTES: usize = 48;
 
 pub(crate) struct Values {
     id: u64,
@@ -196,15 +197,27 @@ impl Values {
                 // Apart from the copying, these look-ups wait for memory all at once.
                 let spans: Vec<_> =
                     picks.iter().map(|pick| source.span(*pick as usize..*pick as usize + 1)).collect();
-                for span in spans {
-                    self.longest = self.longest.max(span.len());
-                    self.plain.extend_from_slice(&source.plain[span]);
-                    self.ends.push(self.plain.len());
-                }
+                let mut end = self.plain.len();
+                self.plain.resize(end + spans.iter().map(Range::len).sum::<usize>(), 0);
+                self.longest = spans.iter().map(Range::len).fold(self.longest, usize::max);
+                self.ends.extend(spans.into_iter().map(|span| {
+                    copy_start(&source.plain[span.start..], &mut self.plain[end..], span.len());
+                    end += span.len();
+                    end
+                }));
             }
         }
         self.digests.take();
         self.len += picks.len();
+    }
+}
+
+/// Copies at least the first `length` bytes. A fixed number takes no call and no branch.
+#[inline]
+fn copy_start(source: &[u8], target: &mut [u8], length: usize) {
+    match (source.first_chunk::<SHORT_BYTES>(), target.first_chunk_mut()) {
+        (Some(source), Some(target)) if length <= SHORT_BYTES => *target = *source,
+        _ => target[..length].copy_from_slice(&source[..length]),
     }
 }
 

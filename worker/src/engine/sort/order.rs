@@ -87,7 +87,62 @@ fn sort_entries(entries: &mut [Entry], tie: impl Fn(&mut [Entry]) + Sync) {
         entries.sort_unstable();
         entries.chunk_by_mut(is_tied).filter(|run| run.len() > 1).for_each(tie);
     } else {
-        entries.par_sort_unstable();
+        sort_many(entries);
         entries.par_chunk_by_mut(is_tied).filter(|run| run.len() > 1).for_each(&tie);
+    }
+}
+
+/// Mostly the bits in which entries differ fit in 64, which sort much faster. The words are then
+/// replaced by others that are equal where they were.
+fn sort_many(entries: &mut [Entry]) {
+    let varying = entries.iter().fold(0, |bits, entry| bits | (entry ^ entries[0])) >> 32;
+    let row_bits = u32::BITS - entries.iter().fold(0, |bits, entry| bits | *entry as u32).leading_zeros();
+    let (low, high) = (varying.trailing_zeros().min(95), u128::BITS - varying.leading_zeros());
+    if high.saturating_sub(low) + row_bits > u64::BITS {
+        return sort_on(rayon::current_num_threads(), entries);
+    }
+    let mask = (1_u64 << high.saturating_sub(low)) - 1;
+    let pack = |entry: &Entry| ((entry >> (32 + low)) as u64 & mask) << row_bits | u64::from(*entry as u32);
+    let mut packed: Vec<u64> = entries.iter().map(pack).collect();
+    sort_on(rayon::current_num_threads(), &mut packed);
+    for (entry, packed) in entries.iter_mut().zip(packed) {
+        *entry = u128::from(packed >> row_bits) << 32 | u128::from(packed & ((1 << row_bits) - 1));
+    }
+}
+
+fn sort_on<T: Ord + Send>(threads: usize, items: &mut [T]) {
+    if threads < 2 || items.len() < 2 * ROWS_FOR_A_THREAD {
+        return items.sort_unstable();
+    }
+    let (low, _, high) = items.select_nth_unstable(items.len() / 2);
+    rayon::join(|| sort_on(threads.div_ceil(2), low), || sort_on(threads.div_ceil(2), high));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn words_that_differ_in_any_span_of_bits_keep_their_order_and_ties() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for (case, bits) in
+            [0, 1, 12, 47, 48, 49, 55, 56, 57, 64, 96].into_iter().cycle().take(44).enumerate()
+        {
+            let (low, common) = (random.u32(..=96 - bits), random.u128(..1 << 96));
+            let words: Vec<u128> = (0..300).map(|_| common ^ random.u128(..1 << bits) << low).collect();
+            let rows = if case < 11 { 40_000 } else { 200 };
+            let mut entries: Vec<Entry> =
+                (0..rows).map(|row| words[random.usize(..300)] << 32 | row).collect();
+            let mut expected = entries.clone();
+            expected.sort_unstable();
+
+            sort_many(&mut entries);
+
+            let ties = |entries: &[Entry]| -> Vec<Vec<u32>> {
+                let runs = entries.chunk_by(|a, b| a >> 32 == b >> 32);
+                runs.map(|run| run.iter().map(|entry| *entry as u32).collect()).collect()
+            };
+            assert!(ties(&entries) == ties(&expected), "{bits} bits from {low}");
+        }
     }
 }

@@ -3,6 +3,7 @@
 //! It is taken as rows are read and again as they are written, so it shows a row that sorting lost,
 //! doubled, or put together from the cells of others.
 
+use std::hint::select_unpredictable;
 use std::sync::{Mutex, PoisonError};
 
 use crate::engine::column::{Cells, Shape};
@@ -75,16 +76,20 @@ impl LeafHasher {
             self.rows += cells.len();
             return;
         }
-        let mut digests = self.digests.iter().copied();
+        // Nulls and the ends of lists come at random, so nothing here branches on them.
+        self.digests.push(0);
+        let (mut rows, mut place, mut next) = (self.rows, self.cells, 0);
         for (cell, definition) in cells.definition.iter().copied().enumerate() {
             let repetition = cells.repetition.get(cell).copied().unwrap_or(0);
-            (self.rows, self.cells) =
-                if repetition == 0 { (self.rows + 1, 0) } else { (self.rows, self.cells + 1) };
-            let digest = if definition == present { digests.next() } else { None };
-            if let Some(part) = parts.get_mut(self.rows.wrapping_sub(1)) {
-                *part = part.wrapping_add(hash(digest.unwrap_or(0), self.cells, repetition, definition));
+            rows += usize::from(repetition == 0);
+            place = select_unpredictable(repetition == 0, 0, place + 1);
+            let digest = select_unpredictable(definition == present, self.digests[next], 0);
+            next += usize::from(definition == present);
+            if let Some(part) = parts.get_mut(rows.wrapping_sub(1)) {
+                *part = part.wrapping_add(hash(digest, place, repetition, definition));
             }
         }
+        (self.rows, self.cells) = (rows, place);
     }
 }
 

@@ -1,14 +1,16 @@
 //! Rows in memory, leaf by leaf, in a form that can be read in any order.
 
+use std::hint::select_unpredictable;
+
 use rayon::prelude::*;
 use sinter_common::Result;
 
-use crate::engine::column::{Batch, Cells, Memo, Shape, Values};
+use crate::engine::column::{Batch, Cells, Memo, Shape, Values, consecutive};
 
 /// A null's slot is this plus its definition level.
 const FIRST_NULL: u32 = u32::MAX - 255;
 /// What sorting takes for each row.
-pub(super) const ROW_BYTES: usize = 20;
+pub(super) const ROW_BYTES: usize = 24;
 /// With up to this many bytes in each column, one row is taken to be as large as another.
 const EVEN_BYTES: usize = 256;
 /// So few rows are gathered at a time that their values stay in the processor's cache.
@@ -23,6 +25,8 @@ pub(super) struct Column {
     row_starts: Vec<u32>,
     /// No row before the last has more cells.
     most_cells: u32,
+    /// Whether each slot holds its own number, as where no value is null or repeats.
+    is_direct: bool,
     values: Values,
     memo: Memo,
 }
@@ -35,7 +39,16 @@ pub(super) struct Table {
 impl Column {
     pub(super) fn new(shape: Shape) -> Self {
         let (slots, repetition, row_starts, memo) = Default::default();
-        Self { shape, slots, repetition, row_starts, most_cells: 0, values: Values::new(shape.width), memo }
+        Self {
+            shape,
+            slots,
+            repetition,
+            row_starts,
+            most_cells: 0,
+            is_direct: true,
+            values: Values::new(shape.width),
+            memo,
+        }
     }
 
     pub(super) fn rows(&self) -> usize {
@@ -69,12 +82,16 @@ impl Column {
     /// The slots from `first` on hold the places of the cells that are not null.
     fn add_levels(&mut self, first: usize, cells: Cells<'_>) {
         if cells.picks.len() < cells.len() {
-            let mut places = self.slots.split_off(first).into_iter();
+            let (places, mut next) = (self.slots.split_off(first), 0);
             self.slots.extend(cells.definition.iter().map(|level| {
-                let place = if *level == self.shape.max_definition { places.next() } else { None };
-                place.unwrap_or(FIRST_NULL + u32::from(*level))
+                let (is_present, place) = (*level == self.shape.max_definition, places.get(next));
+                next += usize::from(is_present);
+                select_unpredictable(is_present, *place.unwrap_or(&0), FIRST_NULL + u32::from(*level))
             }));
         }
+        let added = &self.slots[first..];
+        self.is_direct = self.is_direct
+            && (added.is_empty() || consecutive(added).is_some_and(|places| places.start == first));
         self.repetition.extend_from_slice(cells.repetition);
         let (known, mut rows) = (self.row_starts.len(), self.row_starts.len());
         // Without a branch, which the lengths of lists would make hard to predict.
@@ -100,24 +117,49 @@ impl Column {
         if self.shape.max_repetition == 0 { row..row + 1 } else { start(row)..start(row + 1) }
     }
 
+    /// Fills the empty `cells` with the numbers of these rows' cells.
+    fn list_cells(&self, rows: &[u32], cells: &mut Vec<u32>) {
+        let ranges: Vec<_> = rows.iter().map(|row| self.cells_of(*row)).collect();
+        // Each number is one more than the last, but where a row begins. So no branch depends on a length.
+        cells.resize(ranges.iter().map(|range| range.len()).sum(), 1);
+        let (mut place, mut last) = (0, 0);
+        for range in ranges {
+            cells[place] = (range.start as u32).wrapping_sub(last);
+            (place, last) = (place + range.len(), range.end as u32 - 1);
+        }
+        cells.iter_mut().fold(0_u32, |last, cell| {
+            *cell = cell.wrapping_add(last);
+            *cell
+        });
+    }
+
     /// Gives `sink` the cells of these rows.
     pub(super) fn gather(&self, rows: &[u32], mut sink: impl FnMut(Cells<'_>) -> Result<()>) -> Result<()> {
         let mut batch = Batch::default();
         for rows in rows.chunks(GATHER_ROWS) {
             batch.clear();
+            // Each step is a loop of its own, whose look-ups wait for memory all at once.
             if self.shape.max_repetition == 0 {
-                batch.picks.extend(rows.iter().map(|row| self.slots[*row as usize]));
+                batch.picks.extend_from_slice(rows);
             } else {
-                for cells in rows.iter().map(|row| self.cells_of(*row)) {
-                    batch.repetition.extend_from_slice(&self.repetition[cells.clone()]);
-                    batch.picks.extend_from_slice(&self.slots[cells]);
-                }
+                self.list_cells(rows, &mut batch.picks);
+                batch.repetition.extend(batch.picks.iter().map(|cell| self.repetition[*cell as usize]));
+            }
+            if !self.is_direct {
+                let slots = &self.slots[..];
+                batch.picks.iter_mut().for_each(|cell| *cell = slots[*cell as usize]);
             }
             let present = self.shape.max_definition;
             let level = |slot: &u32| if *slot < FIRST_NULL { present } else { *slot as u8 };
             batch.definition.extend(batch.picks.iter().map(level));
             if batch.definition.iter().fold(present, |lowest, level| lowest.min(*level)) < present {
-                batch.picks.retain(|slot| *slot < FIRST_NULL);
+                let mut kept = 0;
+                for cell in 0..batch.picks.len() {
+                    let slot = batch.picks[cell];
+                    batch.picks[kept] = slot;
+                    kept += usize::from(slot < FIRST_NULL);
+                }
+                batch.picks.truncate(kept);
             }
             sink(batch.cells(&self.values))?;
         }
@@ -165,7 +207,7 @@ impl Column {
             *self = Self::new(self.shape);
         }
         self.go_back([0; 3]);
-        self.most_cells = 0;
+        (self.most_cells, self.is_direct) = (0, true);
     }
 
     /// Adds what [`Self::load`] takes to `bytes`.

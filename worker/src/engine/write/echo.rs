@@ -5,10 +5,12 @@
 
 use parquet::basic::Compression;
 
-use super::spec::{PageLimits, is_fair};
+use super::spec::PageLimits;
 use crate::engine::column::{Cells, consecutive};
 use crate::engine::parquet::frame::Frame;
 
+/// Smaller pages compress better when they are joined.
+const LEAST_BYTES: usize = 32 << 10;
 /// Such a page may have this many times the rows of others.
 const MOST_ROWS: usize = 8;
 
@@ -26,7 +28,7 @@ impl Echo {
         let (frame, len) = (cells.values.frame.as_ref()?, cells.values.len());
         let suits = matches!(limits.codec, Compression::ZSTD(_))
             && cells.repetition.is_empty()
-            && is_fair(frame.content_bytes() as i64, len as i64, 1)
+            && frame.content_bytes() >= LEAST_BYTES
             // Writers close a dictionary once it is over their limit.
             && frame.content_bytes() <= limits.page_bytes / 4 * 5
             && len <= limits.page_rows.saturating_mul(MOST_ROWS);
