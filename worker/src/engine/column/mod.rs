@@ -3,18 +3,20 @@
 //! In this form a dictionary's entry is hashed, compared and copied once, however many rows use it.
 
 pub(super) mod hybrid;
+mod interner;
 mod memo;
 mod read;
 mod shred;
 mod values;
 
+pub(super) use interner::Interner;
 pub(super) use memo::Memo;
 use parquet::basic::Type as Physical;
 use parquet::schema::types::ColumnDescriptor;
 pub(super) use read::{Selection, is_readable, read};
 pub(super) use shred::shred;
 use sinter_common::{Error, Result};
-pub(super) use values::{Values, consecutive, digest};
+pub(super) use values::{Values, consecutive};
 
 /// What the levels and values of a leaf can be.
 #[derive(Clone, Copy, Debug)]

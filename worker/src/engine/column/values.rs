@@ -133,9 +133,8 @@ impl Values {
         self.plain.truncate(self.span(0..len).end);
         self.ends.truncate(len + 1);
         (self.id, self.len, self.digests, self.frame) = (new_id(), len, OnceLock::new(), None);
-        if len == 0 {
-            self.longest = self.width.unwrap_or(0);
-        }
+        let sizes = self.ends.windows(2).map(|pair| pair[1] - pair[0]);
+        self.longest = sizes.fold(self.width.unwrap_or(0), usize::max);
     }
 
     /// Returns its place.

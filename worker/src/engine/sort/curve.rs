@@ -2,8 +2,8 @@
 
 use std::hint::select_unpredictable;
 
+use super::column::Column;
 use super::key::{Key, Ordered};
-use super::table::Column;
 
 const RANK_BITS: usize = 12;
 const POINT_BITS: usize = 96;

@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rayon::prelude::*;
 use sinter_common::{Error, Result};
 
+use super::column::Column;
 use super::sums::{LeafHasher, RowHashes};
-use super::table::{Column, ROW_BYTES, Table};
+use super::table::{ROW_BYTES, Table};
 use crate::engine::Progress;
 use crate::engine::column::{self, Cells, Selection, shred};
 use crate::engine::flatten::Flat;

@@ -1,5 +1,6 @@
 //! The live rows of a task in the order of its keys, sorted in memory or through runs on disk.
 
+mod column;
 mod curve;
 mod key;
 mod load;
@@ -12,6 +13,7 @@ mod table;
 
 use std::collections::VecDeque;
 
+use column::Column;
 use curve::Curve;
 use key::Key;
 use order::Order;
@@ -21,7 +23,7 @@ use runs::{Merge, Runs};
 use sinter_common::{Error, Result};
 use sinter_proto::{Field, Report, Share};
 use sums::{LeafHasher, RowHashes};
-use table::{Column, ROW_BYTES, Table};
+use table::{ROW_BYTES, Table};
 
 use super::Attempt;
 use super::inputs::Inputs;
@@ -38,6 +40,7 @@ struct Sorting<'a> {
     spec: &'a OutputSpec<'a>,
     keys: Vec<&'a LeafSpec<'a>>,
     order: Order<'a>,
+    /// For rows. A third as much again is for their columns' lasting values.
     memory: usize,
 }
 
@@ -84,7 +87,7 @@ impl<'a> Sorting<'a> {
             spec,
             keys: leaves,
             order: Order { keys, curve: None },
-            memory: attempt.budget.sort_bytes as usize,
+            memory: attempt.budget.sort_bytes as usize / 4 * 3,
         })
     }
 
@@ -98,7 +101,10 @@ impl<'a> Sorting<'a> {
     }
 
     fn table(&self) -> Table {
-        Table::new(self.spec.leaves.iter().flatten().map(|leaf| leaf.shape))
+        let mut table = Table::new(self.spec.leaves.iter().flatten().map(|leaf| leaf.shape));
+        let room = self.memory / 3 / table.columns.len().max(1);
+        table.columns.iter_mut().for_each(|column| column.keep_lasting(room));
+        table
     }
 
     fn key_table(&self) -> Table {

@@ -4,9 +4,9 @@ use std::cmp::Ordering;
 
 use rayon::prelude::*;
 
+use super::column::Column;
 use super::curve::Curve;
 use super::key::{Key, Ordered, WORD_BYTES};
-use super::table::Column;
 
 /// Strings that agree in this many bytes, and this few rows, are simply compared.
 const DEEPEST_BYTES: usize = 12 * WORD_BYTES;

@@ -11,7 +11,8 @@ use rayon::prelude::*;
 use sinter_common::Result;
 
 use super::Sorting;
-use super::table::{Column, ROW_BYTES, Table};
+use super::column::Column;
+use super::table::{ROW_BYTES, Table};
 use crate::engine::column::hybrid::padded;
 use crate::engine::scratch::{Extent, Scratch};
 
@@ -84,14 +85,11 @@ impl Block {
     fn add_part(&mut self, columns: &[Column], rows: &[u32]) -> Result<()> {
         let mut bytes = Vec::new();
         for source in columns {
-            let (mut column, start) = (Column::new(source.shape), bytes.len() + 8);
-            column.extend(source, rows)?;
-            bytes.reserve(16 + column.memory());
+            let start = bytes.len() + 8;
             bytes.resize(start, 0);
-            column.store(&mut bytes);
+            self.memory += source.store(rows, &mut bytes)?;
             let length = (bytes.len() - start) as u64;
             bytes[start - 8..start].copy_from_slice(&length.to_le_bytes());
-            self.memory += column.memory();
         }
         self.scratch.put(&bytes).map(|extent| self.parts.push(extent))
     }
@@ -109,10 +107,10 @@ impl Runs {
         self.0.push(run);
         table.clear();
         if self.0.len() >= MOST_RUNS {
-            *table = sorting.table();
+            *table = table.emptied();
             self.0.sort_by_key(|run| std::cmp::Reverse(run.scratch.len()));
             let shortest = self.0.split_off(MOST_RUNS / 3);
-            self.0.push(Merge::of_runs(sorting, shortest)?.into_run(sorting)?);
+            self.0.push(Merge::of_runs(sorting, shortest, table.emptied())?.into_run(sorting)?);
         }
         Ok(())
     }
@@ -123,8 +121,8 @@ impl Runs {
             return Ok(Merge::of_table(sorting, last));
         }
         self.spill(sorting, &mut last)?;
-        drop(last);
-        Merge::of_runs(sorting, self.0)
+        last = last.emptied();
+        Merge::of_runs(sorting, self.0, last)
     }
 }
 
@@ -134,7 +132,7 @@ impl Merge {
         Self { ready: sorted.len(), table, sorted, taken: 0, blocks: VecDeque::new(), round_bytes: 0 }
     }
 
-    fn of_runs(sorting: &Sorting<'_>, runs: Vec<Run>) -> Result<Self> {
+    fn of_runs(sorting: &Sorting<'_>, runs: Vec<Run>, empty: Table) -> Result<Self> {
         // Small rounds stay in the processor's cache, and large ones sort fewer rows twice.
         let round_bytes =
             sorting.memory.min(sorting.memory / BLOCKS_IN_MEMORY * (6 * runs.len()).max(FEWEST_BLOCKS));
@@ -146,7 +144,7 @@ impl Merge {
         }
         let sorted = sorting.order.sort(&Vec::from_iter(&firsts.columns), firsts.rows);
         let blocks = sorted.into_iter().filter_map(|block| blocks[block as usize].take()).collect();
-        Ok(Self { blocks, round_bytes, ..Self::of_table(sorting, sorting.table()) })
+        Ok(Self { blocks, round_bytes, ..Self::of_table(sorting, empty) })
     }
 
     fn into_run(mut self, sorting: &Sorting<'_>) -> Result<Run> {

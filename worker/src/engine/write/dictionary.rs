@@ -1,28 +1,16 @@
 //! The dictionary of an output column chunk.
 
-use std::hash::BuildHasher;
-
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
-
-use crate::engine::column::{Cells, Memo, Values, digest, hybrid};
+use crate::engine::column::{Cells, Interner, Memo, Values, hybrid};
 
 pub(super) struct Dictionary {
     pub(super) entries: Values,
-    hasher: RandomState,
-    /// The digest and the index of each entry.
-    table: HashTable<(u64, u32)>,
+    interner: Interner,
     memo: Memo,
 }
 
 impl Dictionary {
     pub(super) fn new(width: Option<usize>) -> Self {
-        Self {
-            entries: Values::new(width),
-            hasher: RandomState::default(),
-            table: HashTable::new(),
-            memo: Memo::default(),
-        }
+        Self { entries: Values::new(width), interner: Interner::default(), memo: Memo::default() }
     }
 
     pub(super) fn index_bits(&self) -> usize {
@@ -31,17 +19,8 @@ impl Dictionary {
 
     /// Adds the index of each of the cells' values to `indices`. Only values that occur become entries.
     pub(super) fn translate(&mut self, cells: Cells<'_>, indices: &mut Vec<u32>) {
-        let Self { entries, hasher, table, memo } = self;
-        let width = entries.width();
-        let is_digest_enough = matches!(width, Some(..=8));
-        memo.translate(cells.values, cells.picks, indices, |value| {
-            let own = digest(value, width);
-            let is_same = |(other, index): &(u64, u32)| {
-                *other == own && (is_digest_enough || entries.get(*index) == value)
-            };
-            let entry = table.entry(hasher.hash_one(own), is_same, |(digest, _)| hasher.hash_one(digest));
-            entry.or_insert_with(|| (own, entries.push(value))).get().1
-        });
+        let Self { entries, interner, memo } = self;
+        memo.translate(cells.values, cells.picks, indices, |value| interner.place(entries, value));
     }
 
     /// The entries that `indices` name, each once.
@@ -53,6 +32,6 @@ impl Dictionary {
 
     /// Frees all but the entries.
     pub(super) fn close(&mut self) {
-        (self.table, self.memo) = Default::default();
+        (self.interner, self.memo) = Default::default();
     }
 }

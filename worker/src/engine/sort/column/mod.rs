@@ -1,0 +1,316 @@
+//! One leaf of the rows in memory, in a form that can be read in any order.
+
+#[cfg(test)]
+mod tests;
+
+use std::hint::select_unpredictable;
+
+use sinter_common::Result;
+
+use crate::engine::column::{Batch, Cells, Interner, Memo, Shape, Values, consecutive};
+
+/// A null's slot is this plus its definition level.
+const FIRST_NULL: u32 = u32::MAX - 255;
+/// With up to this many bytes in each column, one row is taken to be as large as another.
+const EVEN_BYTES: usize = 256;
+/// What an interner takes for each value.
+const INTERNED_BYTES: usize = 24;
+/// So few rows are gathered at a time that their values stay in the processor's cache.
+const GATHER_ROWS: usize = 4096;
+
+pub(super) struct Column {
+    pub(super) shape: Shape,
+    /// For each cell, its value's place or its kind of null.
+    slots: Vec<u32>,
+    /// These two are empty for a leaf outside lists and maps.
+    repetition: Vec<u8>,
+    row_starts: Vec<u32>,
+    /// No row before the last has more cells.
+    most_cells: u32,
+    /// Whether each slot is one more than the last, as where no value is null or repeats.
+    is_direct: bool,
+    values: Values,
+    /// The first of the values, which stay for the whole sort and are never spilled, and their memory.
+    lasting: u32,
+    lasting_bytes: usize,
+    /// While all values are lasting ones, which are kept once each.
+    interner: Option<Interner>,
+    /// The memory that lasting values may take.
+    lasting_room: usize,
+    has_spilled: bool,
+    memo: Memo,
+}
+
+/// With the memo that a reader keeps of them.
+fn memory_of(values: &Values) -> usize {
+    4 * values.len() + values.memory()
+}
+
+impl Column {
+    pub(super) fn new(shape: Shape) -> Self {
+        let (slots, repetition, row_starts, most_cells, memo) = Default::default();
+        let (lasting, lasting_bytes, interner, lasting_room, has_spilled) = Default::default();
+        let (is_direct, values) = (true, Values::new(shape.width));
+        Self {
+            shape,
+            slots,
+            repetition,
+            row_starts,
+            most_cells,
+            is_direct,
+            values,
+            lasting,
+            lasting_bytes,
+            interner,
+            lasting_room,
+            has_spilled,
+            memo,
+        }
+    }
+
+    pub(super) fn rows(&self) -> usize {
+        if self.shape.max_repetition == 0 { self.slots.len() } else { self.row_starts.len() }
+    }
+
+    /// All but that of the lasting values.
+    pub(super) fn memory(&self) -> usize {
+        4 * (self.slots.len() + self.row_starts.len()) + self.repetition.len() + memory_of(&self.values)
+            - self.lasting_bytes
+    }
+
+    /// Lets the values that come from now on last, for as long as they fit in `room`.
+    pub(super) fn keep_lasting(&mut self, room: usize) {
+        (self.interner, self.lasting_room) = (Some(Interner::default()), room);
+    }
+
+    pub(super) fn append(&mut self, cells: Cells<'_>) {
+        let Self { values, slots, memo, interner, .. } = self;
+        let (first, entries) = (slots.len(), values.len() + cells.values.len());
+        let most_bytes = self.lasting_bytes + memory_of(cells.values) + INTERNED_BYTES * entries;
+        // Values that do not repeat are not worth their room, unless spilled rows name them.
+        if interner.take_if(|_| most_bytes > self.lasting_room).is_some()
+            && !self.has_spilled
+            && 2 * values.len() > first
+        {
+            (self.lasting, self.lasting_bytes) = (0, 0);
+        }
+        match interner {
+            Some(interner) => {
+                memo.translate(cells.values, cells.picks, slots, |value| interner.place(values, value));
+                (self.lasting, self.lasting_bytes) = (values.len() as u32, memory_of(values));
+            }
+            None => memo.copy(cells.values, cells.picks, values, slots),
+        }
+        self.add_levels(first, cells);
+    }
+
+    /// Keeps only the first bytes of each value.
+    pub(super) fn append_cut(&mut self, cells: Cells<'_>, most_bytes: usize) {
+        if self.shape.width.is_some() || cells.values.longest() <= most_bytes {
+            return self.append(cells);
+        }
+        let (first, values) = (self.slots.len(), &mut self.values);
+        let cut = |value: &[u8]| values.push(&value[..value.len().min(most_bytes)]);
+        self.memo.translate(cells.values, cells.picks, &mut self.slots, cut);
+        self.add_levels(first, cells);
+    }
+
+    /// The slots from `first` on hold the places of the cells that are not null.
+    fn add_levels(&mut self, first: usize, cells: Cells<'_>) {
+        if cells.picks.len() < cells.len() {
+            let (places, mut next) = (self.slots.split_off(first), 0);
+            self.slots.extend(cells.definition.iter().map(|level| {
+                let (is_present, place) = (*level == self.shape.max_definition, places.get(next));
+                next += usize::from(is_present);
+                select_unpredictable(is_present, *place.unwrap_or(&0), FIRST_NULL + u32::from(*level))
+            }));
+        }
+        let added = &self.slots[first.saturating_sub(1)..];
+        self.is_direct = self.is_direct && (added.is_empty() || consecutive(added).is_some());
+        self.repetition.extend_from_slice(cells.repetition);
+        let (known, mut rows) = (self.row_starts.len(), self.row_starts.len());
+        // Without a branch, which the lengths of lists would make hard to predict.
+        self.row_starts.resize(known + cells.repetition.len(), 0);
+        for (cell, level) in (first as u32..).zip(cells.repetition) {
+            self.row_starts[rows] = cell;
+            rows += usize::from(*level == 0);
+        }
+        self.row_starts.truncate(rows);
+        let lengths = self.row_starts[known.saturating_sub(1)..].windows(2).map(|pair| pair[1] - pair[0]);
+        self.most_cells = lengths.fold(self.most_cells, u32::max);
+    }
+
+    /// For a leaf outside lists and maps.
+    #[inline]
+    pub(super) fn value(&self, row: u32) -> Option<&[u8]> {
+        Some(self.slots[row as usize]).filter(|slot| *slot < FIRST_NULL).map(|slot| self.values.get(slot))
+    }
+
+    fn cells_of(&self, row: u32) -> std::ops::Range<usize> {
+        let start = |row: usize| self.row_starts.get(row).map_or(self.slots.len(), |start| *start as usize);
+        let row = row as usize;
+        if self.shape.max_repetition == 0 { row..row + 1 } else { start(row)..start(row + 1) }
+    }
+
+    /// Fills the empty `cells` with the numbers of these rows' cells.
+    fn list_cells(&self, rows: &[u32], cells: &mut Vec<u32>) {
+        let ranges: Vec<_> = rows.iter().map(|row| self.cells_of(*row)).collect();
+        // Each number is one more than the last, but where a row begins. So no branch depends on a length.
+        cells.resize(ranges.iter().map(|range| range.len()).sum(), 1);
+        let (mut place, mut last) = (0, 0);
+        for range in ranges {
+            cells[place] = (range.start as u32).wrapping_sub(last);
+            (place, last) = (place + range.len(), range.end as u32 - 1);
+        }
+        cells.iter_mut().fold(0_u32, |last, cell| {
+            *cell = cell.wrapping_add(last);
+            *cell
+        });
+    }
+
+    /// Gives `sink` the cells of these rows.
+    pub(super) fn gather(&self, rows: &[u32], mut sink: impl FnMut(Cells<'_>) -> Result<()>) -> Result<()> {
+        let mut batch = Batch::default();
+        for rows in rows.chunks(GATHER_ROWS) {
+            batch.clear();
+            // Each step is a loop of its own, whose look-ups wait for memory all at once.
+            if self.shape.max_repetition == 0 {
+                batch.picks.extend_from_slice(rows);
+            } else {
+                self.list_cells(rows, &mut batch.picks);
+                batch.repetition.extend(batch.picks.iter().map(|cell| self.repetition[*cell as usize]));
+            }
+            match &self.slots[..] {
+                [first, ..] if self.is_direct => batch.picks.iter_mut().for_each(|cell| *cell += first),
+                slots => batch.picks.iter_mut().for_each(|cell| *cell = slots[*cell as usize]),
+            }
+            let present = self.shape.max_definition;
+            let level = |slot: &u32| if *slot < FIRST_NULL { present } else { *slot as u8 };
+            batch.definition.extend(batch.picks.iter().map(level));
+            if batch.definition.iter().fold(present, |lowest, level| lowest.min(*level)) < present {
+                let mut kept = 0;
+                for cell in 0..batch.picks.len() {
+                    let slot = batch.picks[cell];
+                    batch.picks[kept] = slot;
+                    kept += usize::from(slot < FIRST_NULL);
+                }
+                batch.picks.truncate(kept);
+            }
+            sink(batch.cells(&self.values))?;
+        }
+        Ok(())
+    }
+
+    /// Adds some rows of another column.
+    pub(super) fn extend(&mut self, source: &Self, rows: &[u32]) -> Result<()> {
+        self.extend_but_lasting(source, rows, 0)
+    }
+
+    /// The source's first `lasting` values are named as they are there, and its own count on from them.
+    fn extend_but_lasting(&mut self, source: &Self, rows: &[u32], lasting: u32) -> Result<()> {
+        // A memo of many values costs more than the few repeats that it would find.
+        let has_repeats = source.values.len() - lasting as usize <= 4 * rows.len();
+        source.gather(rows, |cells| {
+            let Self { slots, values, memo, .. } = self;
+            let first = slots.len();
+            let mut copy = |picks: &[u32], places: &mut Vec<u32>| {
+                if has_repeats {
+                    return memo.copy(cells.values, picks, values, places);
+                }
+                places.extend(values.len() as u32..(values.len() + picks.len()) as u32);
+                values.extend(cells.values, picks);
+            };
+            if lasting == 0 {
+                copy(cells.picks, slots);
+            } else {
+                slots.extend_from_slice(cells.picks);
+                if source.values.len() > lasting as usize {
+                    let own: Vec<_> = cells.picks.iter().copied().filter(|pick| *pick >= lasting).collect();
+                    let mut places = Vec::new();
+                    copy(&own, &mut places);
+                    let own = slots[first..].iter_mut().filter(|slot| **slot >= lasting);
+                    own.zip(places).for_each(|(slot, place)| *slot = lasting + place);
+                }
+            }
+            self.add_levels(first, cells);
+            Ok(())
+        })?;
+        self.memo = Memo::default();
+        Ok(())
+    }
+
+    /// How many cells, rows and values it has, for [`Self::go_back`].
+    pub(super) fn mark(&self) -> [usize; 3] {
+        [self.slots.len(), self.row_starts.len(), self.values.len()]
+    }
+
+    pub(super) fn go_back(&mut self, [cells, rows, values]: [usize; 3]) {
+        self.slots.truncate(cells);
+        self.repetition.truncate(cells);
+        self.row_starts.truncate(rows);
+        if self.values.len() > values.max(self.lasting as usize) {
+            self.values.truncate(values.max(self.lasting as usize));
+        }
+        self.memo = Memo::default();
+    }
+
+    /// It keeps about as much room as it had filled.
+    pub(super) fn clear(&mut self) {
+        let has_spare = |filled: usize, room: usize| room > 2 * filled;
+        if has_spare(self.slots.len(), self.slots.capacity())
+            || has_spare(self.values.plain().len(), self.values.room())
+        {
+            *self = Self { interner: self.interner.take(), ..self.emptied() };
+        }
+        self.go_back([0; 3]);
+        (self.most_cells, self.is_direct, self.has_spilled) = (0, true, true);
+    }
+
+    /// One with its lasting values alone.
+    pub(super) fn emptied(&self) -> Self {
+        let Self { shape, lasting, lasting_bytes, lasting_room, .. } = *self;
+        let mut column = Self { lasting, lasting_bytes, lasting_room, has_spilled: true, ..Self::new(shape) };
+        column.values.extend_plain(self.values.plain(), lasting as usize);
+        column
+    }
+
+    /// Adds some rows to `bytes`, for [`Self::load`] in a column with the same lasting values. Returns
+    /// the memory that they will take there.
+    pub(super) fn store(&self, rows: &[u32], bytes: &mut Vec<u8>) -> Result<usize> {
+        let mut part = Self::new(self.shape);
+        part.extend_but_lasting(self, rows, self.lasting)?;
+        bytes.reserve(8 + part.memory());
+        for number in [part.slots.len(), part.values.len()] {
+            bytes.extend_from_slice(&(number as u32).to_le_bytes());
+        }
+        bytes.extend(part.slots.iter().flat_map(|slot| slot.to_le_bytes()));
+        bytes.extend_from_slice(&part.repetition);
+        bytes.extend_from_slice(part.values.plain());
+        Ok(part.memory())
+    }
+
+    pub(super) fn load(&mut self, stored: &[u8]) {
+        let (numbers, first, earlier) =
+            (stored.as_chunks::<4>().0, self.slots.len(), self.values.len() as u32 - self.lasting);
+        let [cells, values] = [numbers[0], numbers[1]].map(|number| u32::from_le_bytes(number) as usize);
+        let slots = numbers[2..2 + cells].iter().map(|slot| u32::from_le_bytes(*slot));
+        let own = self.lasting..FIRST_NULL;
+        self.slots.extend(slots.map(|slot| slot + if own.contains(&slot) { earlier } else { 0 }));
+        let (repetition, plain) =
+            stored[8 + 4 * cells..].split_at(if self.shape.max_repetition > 0 { cells } else { 0 });
+        self.add_levels(first, Cells { repetition, definition: &[], picks: &[], values: &Values::new(None) });
+        if values > 0 {
+            self.values.extend_plain(plain, values);
+        }
+    }
+
+    pub(super) fn is_even(&self) -> bool {
+        let last = self.row_starts.last().map_or(1, |start| self.slots.len() - *start as usize);
+        last.max(self.most_cells as usize) * self.values.longest().max(4) <= EVEN_BYTES
+    }
+
+    pub(super) fn row_bytes(&self, row: u32) -> usize {
+        let size = |slot: &u32| if *slot < FIRST_NULL { 24 + self.values.get(*slot).len() } else { 5 };
+        self.slots[self.cells_of(row)].iter().map(size).sum()
+    }
+}
