@@ -60,7 +60,7 @@ impl Resources {
             wave_bytes: part(16).min(32 * MIB),
             row_group_bytes: part(4),
             open_bytes: part(16),
-            sort_bytes: part(3).min(160 * MIB),
+            sort_bytes: part(3).min(128 * MIB),
             delete_bytes: part(4),
         };
         (slots, budget)

@@ -45,7 +45,12 @@ impl Order<'_> {
         if entries.len() <= FEW_ROWS || skipped >= DEEPEST_BYTES {
             return entries.sort_by(|a, b| self.compare(place, (columns, *a as u32), (columns, *b as u32)));
         }
+        // A word holds all of such a value.
+        let is_last = place + 1 == self.keys.len() && matches!(column.shape.width, Some(..=8));
         let next = |tie: &mut [Entry]| {
+            if is_last {
+                return;
+            }
             let value = column.value(tie[0] as u32);
             match (key.word(value, skipped).1, value.map(|value| key.ordered(value))) {
                 (false, _) => self.refine(columns, tie, place + 1, 0),

@@ -67,7 +67,10 @@ impl LeafHasher {
         cells.values.digests(cells.picks, &mut self.digests);
         let hash = |digest: u64, cell: u64, repetition: u8, definition: u8| {
             let place = cell << 16 | u64::from(repetition) << 8 | u64::from(definition);
-            mix(digest ^ self.seed.wrapping_add(place.wrapping_mul(STRIDE)))
+            // One multiplication is enough here, since each row's sum is mixed again.
+            let product =
+                u128::from(digest ^ self.seed.wrapping_add(place.wrapping_mul(STRIDE))) * u128::from(STRIDE);
+            product as u64 ^ (product >> 64) as u64
         };
         let present = self.shape.max_definition;
         if cells.repetition.is_empty() && cells.picks.len() == cells.len() {

@@ -1,5 +1,6 @@
 //! One leaf of the rows in memory, in a form that can be read in any order.
 
+mod slots;
 #[cfg(test)]
 mod tests;
 
@@ -283,7 +284,7 @@ impl Column {
         for number in [part.slots.len(), part.values.len()] {
             bytes.extend_from_slice(&(number as u32).to_le_bytes());
         }
-        bytes.extend(part.slots.iter().flat_map(|slot| slot.to_le_bytes()));
+        slots::store(&part.slots, bytes);
         bytes.extend_from_slice(&part.repetition);
         bytes.extend_from_slice(part.values.plain());
         Ok(part.memory())
@@ -293,11 +294,9 @@ impl Column {
         let (numbers, first, earlier) =
             (stored.as_chunks::<4>().0, self.slots.len(), self.values.len() as u32 - self.lasting);
         let [cells, values] = [numbers[0], numbers[1]].map(|number| u32::from_le_bytes(number) as usize);
-        let slots = numbers[2..2 + cells].iter().map(|slot| u32::from_le_bytes(*slot));
-        let own = self.lasting..FIRST_NULL;
-        self.slots.extend(slots.map(|slot| slot + if own.contains(&slot) { earlier } else { 0 }));
-        let (repetition, plain) =
-            stored[8 + 4 * cells..].split_at(if self.shape.max_repetition > 0 { cells } else { 0 });
+        let (rest, own) = (slots::load(&stored[8..], cells, &mut self.slots), self.lasting..FIRST_NULL);
+        self.slots[first..].iter_mut().for_each(|slot| *slot += if own.contains(slot) { earlier } else { 0 });
+        let (repetition, plain) = rest.split_at(if self.shape.max_repetition > 0 { cells } else { 0 });
         self.add_levels(first, Cells { repetition, definition: &[], picks: &[], values: &Values::new(None) });
         if values > 0 {
             self.values.extend_plain(plain, values);
