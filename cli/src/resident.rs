@@ -16,7 +16,7 @@ const HUGE_PAGES_FROM: u64 = 512 * MIB;
 
 /// `mi_option_purge_delay`, which the allocator's crate does not name.
 const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
-const PURGE_DELAY_MS: std::ffi::c_long = 100;
+const PURGE_DELAY_MS: std::ffi::c_long = 500;
 
 /// Call it before any other thread starts.
 #[expect(unsafe_code, reason = "the allocator's crate has no safe form of this call")]
