@@ -82,6 +82,7 @@ impl Column {
     /// Lets the values that come from now on last, for as long as they fit in `room`.
     pub(super) fn keep_lasting(&mut self, room: usize) {
         (self.interner, self.lasting_room) = (Some(Interner::default()), room);
+        self.lasting_bytes = memory_of(&self.values);
     }
 
     pub(super) fn append(&mut self, cells: Cells<'_>) {

@@ -30,7 +30,9 @@ fn stored_rows_come_back_whenever_lasting_values_run_out_of_room() {
                     batch.picks.extend(value.as_ref().map(|value| values.push(value.as_bytes())));
                     added.push(value.map(String::into_bytes));
                 }
+                let before = column.memory();
                 column.append(batch.cells(&values));
+                assert!(column.memory() > before, "seed {seed}");
                 if random.u8(..5) == 0 { column.go_back(mark) } else { held.extend(added) }
             }
             assert_eq!(read(&column), held, "seed {seed}");
