@@ -5,6 +5,9 @@
 
 use sinter_proto::FileSizes;
 
+/// A reader gives a row group to one thread, so files above this size get at least two.
+const SHARED_BYTES: f64 = (64 << 20) as f64;
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Sizing {
     target: f64,
@@ -47,11 +50,12 @@ impl Sizing {
     /// The size at which the open row group should end. `left` includes that row group.
     pub(super) fn row_group_goal(&self, file: f64, left: f64) -> f64 {
         let room = self.goal(file, left).map_or(left, |goal| (goal - file).max(goal / 10.0));
+        let usual = self.row_group.min(SHARED_BYTES.max(self.target / 2.0));
         // A little more in this row group is better than a scrap in the next.
-        match room <= 1.25 * self.row_group {
-            true if room == left => (1.25 * self.row_group).min(self.max - file).max(room),
+        match room <= 1.25 * usual {
+            true if room == left => (1.25 * usual).min(self.max - file).max(room),
             true => room,
-            false => self.row_group,
+            false => usual.min(room / 2.0),
         }
     }
 
@@ -72,6 +76,25 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn a_large_file_gets_row_groups_for_several_readers_and_no_scrap() {
+        let row_groups = |target: u64, total: u64| {
+            let sizes = FileSizes { target: target << 20, min: (target * 3) << 18, max: (target * 7) << 18 };
+            let (sizing, total) = (Sizing::new(sizes, 128 << 20), (total << 20) as f64);
+            let (mut row_groups, mut file) = (Vec::new(), 0.0);
+            while file < total {
+                let bytes = sizing.row_group_goal(file, total - file).min(total - file);
+                row_groups.push(bytes as u64 >> 20);
+                file += bytes;
+            }
+            row_groups
+        };
+        assert_eq!(row_groups(128, 70), [70]);
+        assert_eq!(row_groups(128, 114), [57, 57]);
+        assert_eq!(row_groups(128, 140), [64, 76]);
+        assert_eq!(row_groups(512, 430), [128, 128, 87, 87]);
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
