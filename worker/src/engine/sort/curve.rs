@@ -1,14 +1,16 @@
 //! A Z-order curve through the ranks of the keys, which neither skew nor a shared prefix distorts.
 
-use std::hint::select_unpredictable;
-
 use super::column::Column;
 use super::key::{Key, Ordered};
 
 const RANK_BITS: usize = 12;
+const HALF_BITS: usize = RANK_BITS / 2;
 const POINT_BITS: usize = 96;
-/// So many rows are looked up at once.
-const LANES: usize = 32;
+const BUCKETS: usize = 8 << 10;
+/// The values of a bucket share one rank if theirs are at most this far apart.
+const CLOSE_RANKS: u16 = 3;
+/// Stands for the rank of any other bucket.
+const CROWDED: u16 = u16::MAX;
 
 pub(super) struct Curve {
     axes: Vec<Axis>,
@@ -19,35 +21,28 @@ pub(super) struct Curve {
 struct Axis {
     numbers: Vec<i128>,
     strings: Vec<Vec<u8>>,
-    /// Of null, then in turn of each gap and each value. They are spread out to be interleaved.
-    ranks: Vec<u128>,
+    /// Of null, then in turn of each gap and each value.
+    ranks: Vec<u16>,
+    /// The ranks of equal stretches of the numbers from `least` on, which spare most of them a search.
+    buckets: Vec<u16>,
+    least: i128,
+    shift: u32,
+    /// The bits of a point for the low half of a rank, and for the high half.
+    spread: [Vec<u128>; 2],
 }
 
 impl Curve {
+    /// The keys of a Z-order have no transforms.
     pub(super) fn new(keys: &[Key<'_>], sample: &[&Column], rows: usize) -> Self {
         let bits = RANK_BITS.min(POINT_BITS / keys.len().max(1));
         let axis = |(place, (key, column)): (usize, (&Key<'_>, &&Column))| {
-            // The middle of the rows from `start` to `end`.
-            let rank = |start: usize, end: usize| {
-                let rank = (((start + end) << bits) / (2 * rows).max(1)).min((1 << bits) - 1) as u128;
+            let values = (0..rows as u32).filter_map(|row| Some(key.untransformed(column.value(row)?)));
+            let spread = |rank: u128| {
                 (0..bits)
-                    .fold(0, |spread, bit| spread | (rank >> bit & 1) << ((bit + 1) * keys.len() - 1 - place))
+                    .fold(0, |point, bit| point | (rank >> bit & 1) << ((bit + 1) * keys.len() - 1 - place))
             };
-            let mut values: Vec<_> =
-                (0..rows as u32).filter_map(|row| Some(key.ordered(column.value(row)?))).collect();
-            values.sort_unstable();
-            let mut below = rows - values.len();
-            let mut axis = Axis { ranks: vec![rank(0, below), rank(below, below)], ..Axis::default() };
-            for equal in values.chunk_by(|a, b| a == b) {
-                match equal[0] {
-                    Ordered::Number(number) => axis.numbers.push(number),
-                    Ordered::Bytes(bytes) => axis.strings.push(bytes.to_vec()),
-                }
-                let end = below + equal.len();
-                axis.ranks.extend([rank(below, end), rank(end, end)]);
-                below = end;
-            }
-            axis
+            let half = |shift: usize| (0..1_u128 << HALF_BITS).map(|half| spread(half << shift)).collect();
+            Axis { spread: [0, HALF_BITS].map(half), ..Axis::new(values.collect(), rows, bits) }
         };
         Self { axes: keys.iter().zip(sample).enumerate().map(axis).collect() }
     }
@@ -55,43 +50,72 @@ impl Curve {
     /// Adds the bits of each axis to `points`, which are those of the rows from `first` on.
     pub(super) fn place(&self, keys: &[Key<'_>], columns: &[&Column], first: u32, points: &mut [u128]) {
         for ((axis, key), column) in self.axes.iter().zip(keys).zip(columns) {
-            for (first, points) in (first..).step_by(LANES).zip(points.chunks_mut(LANES)) {
-                let (mut numbers, mut places) = ([None; LANES], [0; LANES]);
-                for lane in 0..points.len() {
-                    match column.value(first + lane as u32).map(|value| key.ordered(value)) {
-                        Some(Ordered::Number(number)) => numbers[lane] = Some(number),
-                        Some(Ordered::Bytes(bytes)) => {
-                            let found = axis.strings.binary_search_by(|own| own[..].cmp(bytes));
-                            places[lane] = found.map_or_else(|gap| 1 + 2 * gap, |value| 2 + 2 * value);
-                        }
-                        None => {}
-                    }
-                }
-                if numbers.iter().any(Option::is_some) {
-                    let found = axis.find(numbers.map(Option::unwrap_or_default));
-                    places = std::array::from_fn(|lane| numbers[lane].map_or(0, |_| found[lane]));
-                }
-                points.iter_mut().zip(places).for_each(|(point, place)| *point |= axis.ranks[place]);
+            for (row, point) in (first..).zip(&mut *points) {
+                let rank = usize::from(match column.value(row) {
+                    Some(value) => axis.rank(key.untransformed(value)),
+                    None => axis.ranks[0],
+                });
+                *point |= axis.spread[0][rank % (1 << HALF_BITS)] | axis.spread[1][rank >> HALF_BITS];
             }
         }
     }
 }
 
 impl Axis {
-    /// The places in `ranks`. The searches go in step, so that they wait for memory together.
-    fn find(&self, wanted: [i128; LANES]) -> [usize; LANES] {
-        let (mut starts, mut length) = ([0; LANES], self.numbers.len());
-        while length > 1 {
-            let half = length / 2;
-            for (start, number) in starts.iter_mut().zip(&wanted) {
-                *start = select_unpredictable(self.numbers[*start + half] <= *number, *start + half, *start);
+    /// The other rows of the sample are null.
+    fn new(mut values: Vec<Ordered<'_>>, rows: usize, bits: usize) -> Self {
+        // The middle of the rows from `start` to `end`.
+        let rank = |start: usize, end: usize| {
+            (((start + end) << bits) / (2 * rows).max(1)).min((1 << bits) - 1) as u16
+        };
+        values.sort_unstable();
+        let mut below = rows - values.len();
+        let mut axis = Self { ranks: vec![rank(0, below), rank(below, below)], ..Self::default() };
+        for equal in values.chunk_by(|a, b| a == b) {
+            match equal[0] {
+                Ordered::Number(number) => axis.numbers.push(number),
+                Ordered::Bytes(bytes) => axis.strings.push(bytes.to_vec()),
             }
-            length -= half;
+            let end = below + equal.len();
+            axis.ranks.extend([rank(below, end), rank(end, end)]);
+            below = end;
         }
-        std::array::from_fn(|lane| match self.numbers.get(starts[lane]) {
-            Some(own) => (2 * starts[lane] + 2).wrapping_add_signed(wanted[lane].cmp(own) as isize),
-            None => 1,
-        })
+        axis.fill_buckets();
+        axis
+    }
+
+    fn fill_buckets(&mut self) {
+        // Outliers would leave all other values in one bucket, so they share the first and the last.
+        let usual = &self.numbers[self.numbers.len() / 100..self.numbers.len() - self.numbers.len() / 100];
+        let (least, most) = usual.first().zip(usual.last()).map_or((0, 0), |(least, most)| (*least, *most));
+        let range_bits = u128::BITS - most.abs_diff(least).leading_zeros();
+        (self.least, self.shift) = (least, range_bits.saturating_sub(BUCKETS.ilog2()));
+        let start = |bucket| self.numbers.partition_point(|number| self.bucket(*number) < bucket);
+        let rank = |bucket| match &self.ranks[1 + 2 * start(bucket)..=1 + 2 * start(bucket + 1)] {
+            [gap] => *gap,
+            [_, only, _] => *only,
+            [_, first, .., last, _] if last - first <= CLOSE_RANKS => *first,
+            _ => CROWDED,
+        };
+        self.buckets = (0..BUCKETS).map(rank).collect();
+    }
+
+    #[inline]
+    fn bucket(&self, number: i128) -> usize {
+        (number.max(self.least).abs_diff(self.least) >> self.shift).min(BUCKETS as u128 - 1) as usize
+    }
+
+    /// It never falls as the value grows.
+    #[inline(always)]
+    fn rank(&self, value: Ordered<'_>) -> u16 {
+        let found = match value {
+            Ordered::Number(number) => match self.buckets[self.bucket(number)] {
+                CROWDED => self.numbers.binary_search(&number),
+                rank => return rank,
+            },
+            Ordered::Bytes(bytes) => self.strings.binary_search_by(|own| own[..].cmp(bytes)),
+        };
+        self.ranks[found.map_or_else(|gap| 1 + 2 * gap, |value| 2 + 2 * value)]
     }
 }
 
@@ -100,13 +124,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn numbers_are_placed_as_a_plain_search_places_them() {
-        for count in 0..12 {
-            let axis = Axis { numbers: (0..count).map(|number| 2 * number - 3).collect(), ..Axis::default() };
-            let wanted = std::array::from_fn(|lane| lane as i128 - 6);
-            let plain =
-                |number| axis.numbers.binary_search(&number).map_or_else(|gap| 1 + 2 * gap, |at| 2 + 2 * at);
-            assert_eq!(axis.find(wanted), wanted.map(plain));
+    fn ranks_grow_with_numbers_of_any_spread_and_follow_the_sample() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for (rows, shift) in
+            [0, 1, 99, 4096].into_iter().flat_map(|rows| [0, 60, 110, 124].map(|shift| (rows, shift)))
+        {
+            let mut draw = || random.i128(..) >> random.u32(shift..=(shift + 20).min(127));
+            let sample: Vec<_> = (0..rows).map(|_| draw()).collect();
+            let axis = Axis::new(sample.iter().copied().map(Ordered::Number).collect(), rows, RANK_BITS);
+            let rank = |number: &i128| axis.rank(Ordered::Number(*number));
+
+            let mut all: Vec<_> =
+                (0..2000).map(|_| draw()).chain([i128::MIN, i128::MAX]).chain(sample).collect();
+            all.sort_unstable();
+            assert!(all.iter().map(rank).is_sorted(), "{rows} {shift}");
+            let exact = axis.numbers.iter().zip(axis.ranks.iter().skip(2).step_by(2));
+            assert!(
+                exact.into_iter().all(|(number, own)| own.abs_diff(rank(number)) <= CLOSE_RANKS),
+                "{rows} {shift}"
+            );
         }
     }
 }

@@ -37,14 +37,14 @@ impl<'a> Key<'a> {
         Ok(Self { field, kind: field.kind(), transform, width: width.max(1), descending, nulls_first })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn ordered<'v>(&self, value: &'v [u8]) -> Ordered<'v> {
         let own = self.untransformed(value);
         if self.transform == Transform::None { own } else { self.transformed(own) }
     }
 
-    #[inline]
-    fn untransformed<'v>(&self, value: &'v [u8]) -> Ordered<'v> {
+    #[inline(always)]
+    pub(super) fn untransformed<'v>(&self, value: &'v [u8]) -> Ordered<'v> {
         let bits = || u64::from_le_bytes(padded(value));
         Ordered::Number(match self.kind {
             Kind::String | Kind::Binary | Kind::Fixed | Kind::Uuid => return Ordered::Bytes(value),
