@@ -3,21 +3,30 @@
 use prost::Message;
 
 /// Messages that the commands print as JSON just as they are.
-const PRINTED: [&str; 14] = [
+const PRINTED: &[&str] = &[
+    "Advice",
     "Amount",
     "Breaker",
     "BytesByWay",
+    "Cause",
     "DeadFile",
     "GivenUp",
     "GroupFacts",
+    "GroupStatus",
+    "HistoryFacts",
+    "Inspection",
+    "PartitionFacts",
+    "PartitionSpread",
     "PartitionStatus",
     "Rows",
     "SettingFacts",
+    "SizeBand",
     "Skipped",
     "StageStatus",
     "TableList",
     "TableStatus",
     "Totals",
+    "TrendPoint",
 ];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -32,6 +41,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     // A plan holds an input for every file, and few of them have a vector.
     let builder = builder.boxed(".sinter.v1.Input.deletion_vector");
     let builder = builder.type_attribute(".sinter.v1.DeadFile", "#[derive(serde::Deserialize)]");
-    PRINTED.into_iter().fold(builder, printed).compile_fds(descriptors)?;
+    PRINTED.iter().fold(builder, printed).compile_fds(descriptors)?;
     Ok(())
 }

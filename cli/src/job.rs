@@ -80,20 +80,7 @@ impl Launcher<'_> {
     }
 
     async fn run_there(&self, request: JobRequest) -> Result<Outcome> {
-        let is_given = |flag: &&str| {
-            let id = flag.replace('-', "_");
-            self.matches.ids().any(|own| *own == id)
-                && self.matches.value_source(&id) == Some(ValueSource::CommandLine)
-        };
-        if let Some(flag) =
-            ["catalog-uri", "catalog-property", "storage-property", "memory-limit", "spill-dir"]
-                .into_iter()
-                .find(is_given)
-        {
-            return Err(Error::usage(format!(
-                "--{flag} has no effect with --coordinator, because the cluster uses its own settings; leave it out"
-            )));
-        }
+        refuse_local_flags(self.matches)?;
         let args = self.submission;
         let (cluster, id) = (Remote::new(&args.cluster, args.patience)?, &request.id);
         if args.dry_run {
@@ -123,6 +110,23 @@ impl Launcher<'_> {
             follow(|wait| cluster.follow(id, wait), cancel, &left, interrupts, self.global.json).await?;
         let cancelled = format!("the job was cancelled by {}", status.cancelled_by());
         Ok(Outcome::Ended(status, cancelled))
+    }
+}
+
+/// For a command that goes to a cluster.
+pub fn refuse_local_flags(matches: &ArgMatches) -> Result<()> {
+    let is_given = |flag: &&str| {
+        let id = flag.replace('-', "_");
+        matches.ids().any(|own| *own == id) && matches.value_source(&id) == Some(ValueSource::CommandLine)
+    };
+    match ["catalog-uri", "catalog-property", "storage-property", "memory-limit", "spill-dir"]
+        .into_iter()
+        .find(is_given)
+    {
+        Some(flag) => Err(Error::usage(format!(
+            "--{flag} has no effect with --coordinator, because the cluster uses its own settings; leave it out"
+        ))),
+        None => Ok(()),
     }
 }
 

@@ -4,20 +4,21 @@ mod args;
 mod cluster;
 mod config;
 mod demo;
+mod inspect;
 mod interrupts;
 mod job;
 mod output;
 mod resident;
 mod stages;
 mod target;
+mod web;
 
 use args::{Cli, Command, LogFormat};
-use clap::{CommandFactory, FromArgMatches};
+use clap::FromArgMatches;
 use cluster::{Remote, operate};
 use config::Config;
 use sinter_common::{ErrorKind, Result};
 use sinter_coordinator::Source;
-use sinter_proto::Chore;
 use target::{Resolver, table_name};
 
 #[global_allocator]
@@ -36,7 +37,7 @@ fn main() {
 
 #[tokio::main]
 async fn main_on_runtime() {
-    let matches = Cli::command().get_matches();
+    let matches = args::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let is_service = matches!(cli.command, Command::Coordinator(_) | Command::Worker(_));
     let verbosity = cli.global.verbose.saturating_add(is_service.into());
@@ -51,16 +52,11 @@ async fn main_on_runtime() {
 
 async fn run(Cli { command, global }: &Cli, matches: &clap::ArgMatches) -> Result<u8> {
     let (json, own_matches) = (global.json, matches.subcommand().map_or(matches, |(_, own)| own));
-    let chore = |args, request| stages::chore(args, request, own_matches, global);
     match command {
         Command::Demo { dir } => return demo::run(dir.as_deref(), json).await,
-        Command::Compact(args) => return stages::compact(&args.job, Some(args), own_matches, global).await,
-        Command::CompactDeletes(args) => return stages::compact(args, None, own_matches, global).await,
-        Command::RewriteManifests(args) => return chore(args, Chore::RewriteManifests.into()).await,
-        Command::Expire(args) => return chore(&args.chore, args.request()).await,
-        Command::RemoveOrphans(args) => return chore(&args.chore, args.request()).await,
-        Command::Rollback(args) => return chore(&args.chore, args.request()).await,
+        Command::Stage(stage) => return stages::run(stage, own_matches, global).await,
         Command::Maintain(args) => return stages::maintain(args, own_matches, global).await,
+        Command::Inspect(args) => inspect::run(args, own_matches, global).await,
         Command::Files { table } => {
             let resolver = Resolver::new(global, Config::load(global.config.as_deref())?)?;
             let table = resolver.resolve(&table_name(table, global)?)?.open().await?;
@@ -80,6 +76,11 @@ async fn run(Cli { command, global }: &Cli, matches: &clap::ArgMatches) -> Resul
             operate::workers(&Remote::new(cluster, *patience)?, command, json).await
         }
         Command::Probe { url } => cluster::probe(url).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut args::command(), "sinter", &mut script);
+            output::line(String::from_utf8_lossy(&script).trim_end())
+        }
     }
     .map(|()| EXIT_DONE)
 }

@@ -6,56 +6,60 @@ use sinter_proto::job_request::Stage;
 use sinter_proto::{Chore, CompactRequest, JobRequest, Sorting, TableName, UpkeepRequest};
 use sinter_worker::Resources;
 
-use crate::args::{ChoreArgs, CompactArgs, Global, JobArgs, MaintainArgs};
-use crate::config::Config;
+use crate::args::{
+    ChoreArgs, CompactArgs, Global, JobArgs, MaintainArgs, StageCommand, Submission, TableArgs,
+};
+use crate::config::{Config, Given};
 use crate::job::{self, Launcher};
 use crate::target::{Resolver, table_name};
 use crate::{EXIT_DONE, EXIT_FAILED, output};
 
-/// Without `compact`, the job compacts deletes.
-pub async fn compact(
-    args: &JobArgs,
-    compact: Option<&CompactArgs>,
-    matches: &ArgMatches,
-    global: &Global,
-) -> Result<u8> {
-    let config = Config::load(global.config.as_deref())?;
-    let (options, memory_limit) = args.request(matches, &config)?;
-    let stage = match compact {
-        Some(compact) => Stage::Compact(compact.complete(options, matches, &config)?),
-        None => Stage::CompactDeletes(options),
-    };
-    let request = job::request(table_name(&args.table, global)?, stage, args.submission.job_id);
-    Launcher {
-        submission: &args.submission,
-        memory_limit,
-        resources: args.spill.resources(None),
-        matches,
-        global,
-    }
-    .run(request)
-    .await?
-    .conclude(global.json)
+/// What a command that runs one job asks for.
+pub struct Asked<'a> {
+    pub table: &'a TableArgs,
+    pub submission: &'a Submission,
+    pub stage: Stage,
+    memory_limit: Option<Given<u64>>,
+    resources: Resources,
 }
 
-pub async fn chore(
-    args: &ChoreArgs,
-    request: UpkeepRequest,
-    matches: &ArgMatches,
-    global: &Global,
-) -> Result<u8> {
-    let request =
-        job::request(table_name(&args.table, global)?, Stage::Upkeep(request), args.submission.job_id);
-    Launcher {
-        submission: &args.submission,
-        memory_limit: None,
-        resources: Resources::for_threads(None),
-        matches,
-        global,
+impl<'a> Asked<'a> {
+    pub fn of(command: &'a StageCommand, matches: &ArgMatches, config: &Config) -> Result<Self> {
+        let chore = |ChoreArgs { table, submission }: &'a ChoreArgs, request| Self {
+            table,
+            submission,
+            stage: Stage::Upkeep(request),
+            memory_limit: None,
+            resources: Resources::for_threads(None),
+        };
+        let rewrite = |args: &'a JobArgs, compact: Option<&CompactArgs>| {
+            let (options, memory_limit) = args.request(matches, config)?;
+            let stage = match compact {
+                Some(compact) => Stage::Compact(compact.complete(options, matches, config)?),
+                None => Stage::CompactDeletes(options),
+            };
+            let (table, submission) = (&args.table, &args.submission);
+            Ok(Self { table, submission, stage, memory_limit, resources: args.spill.resources(None) })
+        };
+        match command {
+            StageCommand::Compact(args) => rewrite(&args.job, Some(args)),
+            StageCommand::CompactDeletes(args) => rewrite(args, None),
+            StageCommand::RewriteManifests(args) => Ok(chore(args, Chore::RewriteManifests.into())),
+            StageCommand::Expire(args) => Ok(chore(&args.chore, args.request())),
+            StageCommand::RemoveOrphans(args) => Ok(chore(&args.chore, args.request())),
+            StageCommand::Rollback(args) => Ok(chore(&args.chore, args.request())),
+        }
     }
-    .run(request)
-    .await?
-    .conclude(global.json)
+}
+
+pub async fn run(command: &StageCommand, matches: &ArgMatches, global: &Global) -> Result<u8> {
+    let Asked { table, submission, stage, memory_limit, resources } =
+        Asked::of(command, matches, &Config::load(global.config.as_deref())?)?;
+    let request = job::request(table_name(table, global)?, stage, submission.job_id);
+    Launcher { submission, memory_limit, resources, matches, global }
+        .run(request)
+        .await?
+        .conclude(global.json)
 }
 
 pub async fn maintain(args: &MaintainArgs, matches: &ArgMatches, global: &Global) -> Result<u8> {

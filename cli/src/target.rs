@@ -14,21 +14,45 @@ use crate::args::{Global, TableArgs};
 use crate::config::{self, Allow, Config, Section, StageKeys};
 
 /// Reads `TABLE`. A relative path starts at the current folder.
-pub fn table_name(TableArgs { table, branch, output }: &TableArgs, global: &Global) -> Result<TableName> {
+pub fn table_name(args: &TableArgs, global: &Global) -> Result<TableName> {
+    whole(place_name(args, global)?, &args.table)
+}
+
+/// Like [`table_name`], but a catalog or a namespace will do.
+pub fn place_name(TableArgs { table, branch, output }: &TableArgs, global: &Global) -> Result<TableName> {
     let output = output.as_deref().map(absolute).transpose()?;
-    let name = TableName { branch: branch.clone(), output, ..TableName::default() };
-    match name_parts(table).as_deref() {
-        None => {
-            Ok(TableName { location: absolute(table)?, conditional_puts: global.conditional_puts, ..name })
+    let name = match name_parts(table).filter(|_| !Path::new(table).exists()) {
+        Some(parts) => in_catalog(parts),
+        None => TableName {
+            location: absolute(table)?,
+            conditional_puts: global.conditional_puts,
+            ..TableName::default()
+        },
+    };
+    Ok(TableName { branch: branch.clone(), output, ..name })
+}
+
+/// Reads `TABLE` as it came from another machine, and so without a look at this one's disk.
+pub fn remote_place(table: &str) -> Result<TableName> {
+    let is_absolute = table.starts_with('/') || table.starts_with("file:");
+    match name_parts(table).filter(|_| !is_absolute) {
+        Some(parts) => Ok(in_catalog(parts)),
+        None if is_absolute || table.contains("://") => {
+            refuse_password(table).map(|()| TableName { location: table.to_owned(), ..TableName::default() })
         }
-        Some([catalog, namespace @ .., last]) if !namespace.is_empty() => Ok(TableName {
-            catalog: catalog.clone(),
-            namespace: namespace.to_vec(),
-            name: last.clone(),
-            ..name
-        }),
-        Some(_) => Err(no_table(table)),
+        None => Err(Error::usage(format!("`{table}` is a relative path; give it in full"))),
     }
+}
+
+/// Refuses a catalog or a namespace.
+pub fn whole(name: TableName, spelled: &str) -> Result<TableName> {
+    if name.location.is_empty() && name.name.is_empty() { Err(no_table(spelled)) } else { Ok(name) }
+}
+
+fn in_catalog(mut namespace: Vec<String>) -> TableName {
+    let name = if namespace.len() > 2 { namespace.pop() } else { None };
+    let catalog = namespace.drain(..1).collect();
+    TableName { catalog, namespace, name: name.unwrap_or_default(), ..TableName::default() }
 }
 
 /// Flags win over `sinter.toml`, that over PyIceberg's settings, and those over the clouds' own
@@ -166,8 +190,7 @@ fn pairs(flags: &[String], flag: &str, section: Section) -> Result<Properties> {
 
 /// The parts of a dotted name, in which backticks protect dots. `None` for a path.
 fn name_parts(table: &str) -> Option<Vec<String>> {
-    let is_path =
-        table.starts_with('.') || (table.contains('/') && !table.contains('`')) || Path::new(table).exists();
+    let is_path = table.starts_with('.') || (table.contains('/') && !table.contains('`'));
     let mut is_quoted = false;
     let at_dot = |c: char| {
         is_quoted ^= c == '`';
@@ -176,14 +199,19 @@ fn name_parts(table: &str) -> Option<Vec<String>> {
     (!is_path).then(|| table.split(at_dot).map(|part| part.trim_matches('`').to_owned()).collect())
 }
 
-/// URLs stay as they are.
-pub fn absolute(table: &str) -> Result<String> {
+fn refuse_password(table: &str) -> Result<()> {
     let authority = table.split_once("://").and_then(|(_, rest)| rest.split_once('@'));
     if authority.is_some_and(|(user, _)| user.split('/').next().is_some_and(|user| user.contains(':'))) {
         return Err(Error::usage(
             "a URL must not hold a password, because it is logged; give keys as storage settings",
         ));
     }
+    Ok(())
+}
+
+/// URLs stay as they are.
+pub fn absolute(table: &str) -> Result<String> {
+    refuse_password(table)?;
     if !Path::new(table).exists() && (table.contains("://") || table.starts_with("file:")) {
         return Ok(table.to_owned());
     }

@@ -1,4 +1,4 @@
-//! The words of a job. `docs/design.md` defines them.
+//! The words of a job. `docs/architecture.md` defines them.
 
 use std::fmt;
 use std::sync::Arc;

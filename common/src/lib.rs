@@ -9,6 +9,7 @@ pub mod monitor;
 pub mod parquet;
 mod passage;
 pub mod rpc;
+pub mod spelling;
 pub mod storage;
 pub mod telemetry;
 pub mod units;

@@ -78,13 +78,15 @@ pub async fn listen(address: SocketAddr, flag: &str) -> Result<(TcpListener, Soc
     })
 }
 
-/// Serves `/healthz`, `/readyz` and `/metrics`. It returns only when that fails.
-pub async fn serve(listener: TcpListener, process: Arc<dyn Monitored>) -> Error {
+/// Serves `/healthz`, `/readyz` and `/metrics`, and `more`. It returns only when that fails.
+pub async fn serve(listener: TcpListener, process: Arc<dyn Monitored>, more: Router) -> Error {
     let routes = Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))
         .route("/metrics", get(metrics))
-        .with_state(process);
+        .with_state(process)
+        .merge(more)
+        .into_make_service_with_connect_info::<SocketAddr>();
     let cause = axum::serve(listener, routes).await.err();
     Error::unavailable(format!("the HTTP server stopped: {cause:?}"))
 }

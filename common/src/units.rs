@@ -83,6 +83,18 @@ pub fn format_duration(duration: Duration) -> String {
     }
 }
 
+/// Writes a span of time roughly, like `3 days`.
+pub fn format_age(ms: u64) -> String {
+    let units = [(86_400_000, "day"), (3_600_000, "hour"), (60_000, "minute")];
+    let (size, unit) = units.into_iter().find(|(size, _)| ms >= 2 * size).unwrap_or((1000, "second"));
+    counted(ms / size, unit)
+}
+
+/// Writes a count with its noun, like `2 files`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", format_count(count), if count == 1 { "" } else { "s" })
+}
+
 /// Writes a count like `12,000`.
 pub fn format_count(count: u64) -> String {
     match count {

@@ -92,7 +92,7 @@ pub(crate) fn check_job(request: &JobRequest) -> Result<&Stage> {
 }
 
 /// Refuses what no table could make right. Any gRPC client may have written the request.
-fn check(request: &CompactRequest) -> Result<()> {
+pub(crate) fn check(request: &CompactRequest) -> Result<()> {
     let is_size = |size: Option<u64>| size.is_none_or(|size| (1024..1 << 60).contains(&size));
     let every = request.commit_every.and_then(|every| every.amount);
     let checks = [

@@ -43,7 +43,7 @@ pub(crate) async fn plan(
     let stage = completed.as_ref().unwrap_or(options::check_job(request)?);
     let mut plan = Plan::new(head, stage, request.scope.as_ref(), now_ms).await?;
     if let Some((facts, name)) = plan.record.facts.as_mut().zip(request.table.as_ref()) {
-        facts.rollback_window_ms = policies.rollback_window_ms(name, &head.properties());
+        facts.rollback_window_ms = policies.terms(name, &head.properties()).rollback_window_ms;
     }
     plan.groups.iter().try_for_each(|group| admit(group, files)).map(|()| plan)
 }

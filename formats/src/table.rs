@@ -11,7 +11,7 @@ use sinter_proto::{FileSizes, Order};
 pub use sinter_proto::{Intake, Intent, Publishing, Retry, Skipped, Totals};
 use uuid::Uuid;
 
-use crate::{Filter, Upkeep};
+use crate::{Filter, History, Upkeep};
 
 /// One branch of a table.
 #[async_trait]
@@ -76,6 +76,11 @@ pub trait Head: Send + Sync {
     /// What other programs have lately done to it.
     async fn activity(&self) -> Result<Activity> {
         Ok(Activity::default())
+    }
+
+    /// Its snapshots and their writers. It may read more metadata.
+    async fn history(&self) -> Result<History> {
+        Ok(History::default())
     }
 
     /// The share of its metadata that had to be read for this head, rather than being known.

@@ -247,6 +247,31 @@ impl JobRequest {
     }
 }
 
+impl FileSizes {
+    /// How many files of equal size this many bytes are spread over.
+    pub fn files_for(&self, bytes: f64) -> f64 {
+        let target = self.target.max(1) as f64;
+        // Rounding at 0.6 keeps both of two files clear of the usual minimum of 0.75 targets.
+        (bytes / target + 0.4).floor().max((bytes / (0.9 * self.max as f64).max(target)).ceil())
+    }
+}
+
+impl Amount {
+    /// With one more file of this size.
+    #[must_use]
+    pub fn with(self, size: u64) -> Self {
+        Self { files: self.files + 1, bytes: self.bytes.saturating_add(size) }
+    }
+}
+
+impl Inspection {
+    /// By how many data files the advice would leave the table with fewer.
+    pub fn spare_files(&self) -> u64 {
+        let expected = self.advice.as_ref().and_then(|advice| advice.expected);
+        expected.map_or(0, |after| self.totals.unwrap_or_default().data_files.saturating_sub(after.files))
+    }
+}
+
 impl UpkeepReport {
     /// Of all kinds.
     pub fn total_deleted(&self) -> Amount {
@@ -266,7 +291,10 @@ impl JobStatus {
 impl std::fmt::Display for TableName {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.location[..] {
-            "" => write!(f, "{}.{}.{}", self.catalog, self.namespace.join("."), self.name),
+            "" => {
+                let below = self.namespace.iter().chain(Some(&self.name).filter(|name| !name.is_empty()));
+                below.fold(f.write_str(&self.catalog), |done, part| done.and(write!(f, ".{part}")))
+            }
             location => f.write_str(location),
         }
     }

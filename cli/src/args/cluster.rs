@@ -12,7 +12,7 @@ use sinter_common::units::parse_duration;
 use sinter_common::values::count;
 
 use super::SpillArgs;
-use super::values::{few, memory, socket, timeout};
+use super::values::{few, host, memory, socket, timeout};
 use crate::config::read_secret;
 
 const USUAL_ADDRESS: &str = "127.0.0.1:7450";
@@ -170,9 +170,12 @@ pub struct CoordinatorArgs {
     /// The address for gRPC
     #[arg(long, env = "SINTER_LISTEN", value_name = "ADDRESS", default_value = USUAL_ADDRESS, value_parser = socket)]
     pub listen: SocketAddr,
-    /// The address for /metrics, /healthz and /readyz
+    /// The address for the dashboard, the JSON API, metrics and probes
     #[arg(long, env = "SINTER_HTTP", value_name = "ADDRESS", default_value = "127.0.0.1:7451", value_parser = socket)]
     pub http: SocketAddr,
+    /// How other coordinators reach that [default: the address, or for 0.0.0.0 the host name]
+    #[arg(long, env = "SINTER_ADVERTISE_HTTP", value_name = "HOST[:PORT]", value_parser = host)]
+    pub advertise_http: Option<String>,
     /// Its name in logs and lists [default: the host name]
     #[arg(long, env = "SINTER_NAME")]
     pub name: Option<String>,
@@ -275,4 +278,7 @@ pub struct AccessArgs {
     /// Listen beyond loopback with neither tokens nor client certificates
     #[arg(long, env = "SINTER_ALLOW_UNAUTHENTICATED", value_parser = BoolishValueParser::new())]
     pub allow_unauthenticated: bool,
+    /// Serve the dashboard and the JSON API without TLS although gRPC has it, as behind a proxy
+    #[arg(long, env = "SINTER_ALLOW_PLAIN_API", value_parser = BoolishValueParser::new())]
+    pub allow_plain_api: bool,
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::parser::ValueSource;
-use clap::{ArgMatches, Args};
+use clap::{ArgMatches, Args, Command, FromArgMatches};
 use sinter_common::units::{parse_duration, parse_size};
 use sinter_common::values::{commit_every, count, positive_size, share};
 use sinter_common::{Error, JobId, Result};
@@ -225,4 +225,20 @@ impl CompactArgs {
             ..request
         })
     }
+}
+
+/// What `sinter compact` would ask for with these flags, here and now.
+pub fn compact_request(flags: &[String], config: &Config) -> Result<CompactRequest> {
+    let command = CompactArgs::augment_args(Command::new("compact")).no_binary_name(true);
+    let matches =
+        command.try_get_matches_from(flags.iter().map(String::as_str).chain(["TABLE"])).map_err(misuse)?;
+    let args = CompactArgs::from_arg_matches(&matches).map_err(misuse)?;
+    args.complete(args.job.request(&matches, config)?.0, &matches, config)
+}
+
+/// The parser's message, without its advice on how to get help.
+pub fn misuse(error: clap::Error) -> Error {
+    let text = error.to_string();
+    let lines = text.trim_start_matches("error: ").lines().take_while(|line| !line.is_empty());
+    Error::usage(lines.map(str::trim).collect::<Vec<_>>().join(" "))
 }

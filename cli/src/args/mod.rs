@@ -2,6 +2,7 @@
 
 mod cluster;
 mod compact;
+mod examples;
 mod sorting;
 mod upkeep;
 mod values;
@@ -9,12 +10,13 @@ mod values;
 use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
-use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgAction, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 pub use cluster::{
     ClientArgs, CoordinatorArgs, JobsCommand, Patience, PauseArgs, TablesCommand, WorkerArgs, WorkersCommand,
     listed,
 };
-pub use compact::{COMPACT_KEYS, CompactArgs, JobArgs, Submission};
+pub use compact::{COMPACT_KEYS, CompactArgs, JobArgs, Submission, compact_request, misuse};
+use sinter_common::values::positive_size;
 use sinter_worker::Resources;
 pub use upkeep::{ChoreArgs, ExpireArgs, MaintainArgs, OrphanArgs, RollbackArgs};
 
@@ -35,23 +37,12 @@ pub enum Command {
         /// A new or empty folder to keep the table in [default: a temporary one, removed afterwards]
         dir: Option<PathBuf>,
     },
-    /// Merge a table's small files and apply its deletes, in one commit
-    #[command(
-        after_help = "Exit codes: 0 done or nothing to do, 1 failed, 2 bad usage, 3 committed but some groups gave up."
-    )]
-    Compact(Box<CompactArgs>),
-    /// Convert an Iceberg table's equality deletes and merge its position deletes, and rewrite no data
-    CompactDeletes(Box<JobArgs>),
-    /// Pack an Iceberg table's entries into few manifests, or write a Delta checkpoint
-    RewriteManifests(Box<ChoreArgs>),
-    /// Drop old snapshots, and delete the files that only they reach
-    Expire(Box<ExpireArgs>),
-    /// Delete old files that no metadata reaches
-    RemoveOrphans(Box<OrphanArgs>),
+    /// Say whether a table needs compaction and what it would gain, or rank a catalog's tables
+    Inspect(Box<InspectArgs>),
+    #[command(flatten)]
+    Stage(StageCommand),
     /// Compact data and deletes, rewrite manifests and, where switched on, expire and remove orphans
     Maintain(Box<MaintainArgs>),
-    /// Undo a compaction, keep later writes, and pause the table's policy
-    Rollback(Box<RollbackArgs>),
     /// Print a table's live data files, one path a line
     Files {
         #[command(flatten)]
@@ -97,6 +88,44 @@ pub enum Command {
         /// Such as http://127.0.0.1:7451/readyz
         url: String,
     },
+    /// Print a script that completes commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// The commands that run one job.
+#[derive(Subcommand)]
+pub enum StageCommand {
+    /// Merge a table's small files and apply its deletes, in one commit
+    Compact(Box<CompactArgs>),
+    /// Convert an Iceberg table's equality deletes and merge its position deletes, and rewrite no data
+    CompactDeletes(Box<JobArgs>),
+    /// Pack an Iceberg table's entries into few manifests, or write a Delta checkpoint
+    RewriteManifests(Box<ChoreArgs>),
+    /// Drop old snapshots, and delete the files that only they reach
+    Expire(Box<ExpireArgs>),
+    /// Delete old files that no metadata reaches
+    RemoveOrphans(Box<OrphanArgs>),
+    /// Undo a compaction, keep later writes, and pause the table's policy
+    Rollback(Box<RollbackArgs>),
+}
+
+/// The whole command line, with its examples.
+pub fn command() -> clap::Command {
+    examples::add(Cli::command().mut_subcommands(examples::add))
+}
+
+#[derive(Args)]
+#[command(mut_arg("table", |table| table.help("A table's folder or URL, or catalog[.namespace[.table]]")))]
+pub struct InspectArgs {
+    #[command(flatten)]
+    pub table: TableArgs,
+    /// The size of file to judge by [default: as for compact]
+    #[arg(long, env = "SINTER_TARGET_SIZE", value_name = "SIZE", value_parser = positive_size)]
+    pub target_size: Option<u64>,
+    #[command(flatten)]
+    pub cluster: ClientArgs,
+    #[command(flatten)]
+    pub patience: Patience,
 }
 
 #[derive(Args)]

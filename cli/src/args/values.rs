@@ -4,6 +4,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use axum::http::uri::Authority;
 use sinter_common::units::{MIB, parse_duration, parse_size};
 use sinter_common::values::count;
 use sinter_common::{Error, Result};
@@ -36,5 +37,13 @@ pub fn timeout(text: &str) -> Result<Duration> {
 pub fn socket(text: &str) -> Result<SocketAddr> {
     text.trim().to_socket_addrs().ok().and_then(|mut found| found.next()).ok_or_else(|| {
         Error::usage(format!("`{text}` is not an address to listen on; write it like 127.0.0.1:7450"))
+    })
+}
+
+/// With or without a port.
+pub fn host(text: &str) -> Result<String> {
+    let is_host = |authority: &Authority| !authority.as_str().contains('@');
+    text.trim().parse().ok().filter(is_host).map(|authority| authority.to_string()).ok_or_else(|| {
+        Error::usage(format!("`{text}` is not a host; write it like coordinator-1 or coordinator-1:7451"))
     })
 }

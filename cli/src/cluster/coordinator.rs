@@ -50,9 +50,10 @@ pub async fn run(args: &CoordinatorArgs, global: &Global) -> Result<()> {
     // It lives as long as the process, which need not wait for a plan that nobody wants.
     let heavy = Box::leak(Box::new(heavy.map_err(Error::unavailable)?));
     let (sender, changes) = mpsc::channel(1);
+    let routes = crate::web::routes()?;
     let reread = || Ok(site(args, global, Config::load(Some(file))?)?.0);
     tokio::select! {
-        ended = server::run(settings, (first, changes), heavy.handle().clone(), beside) => ended,
+        ended = server::run(settings, (first, changes), heavy.handle().clone(), routes, beside) => ended,
         never = follow(file, content, reread, sender) => never,
     }
 }
@@ -109,6 +110,11 @@ fn settings(args: &CoordinatorArgs, storage: Storage) -> Result<Settings> {
         name: super::name_or_host(args.name.as_deref()),
         listen: args.listen,
         http: args.http,
+        advertised_http: args
+            .advertise_http
+            .clone()
+            .or_else(|| args.http.ip().is_unspecified().then(|| super::name_or_host(None))),
+        allow_plain_api: access.allow_plain_api,
         etcd,
         work_dir: absolute(work_dir)?,
         storage,

@@ -5,8 +5,8 @@ use std::time::Duration;
 use sinter_common::Result;
 use sinter_common::rpc::Client;
 use sinter_proto::{
-    Drain, DrainRequest, JobQuery, JobRequest, JobStatus, ListRequest, PauseRequest, Preview, TableList,
-    TableName, TableStatus, WorkerList,
+    Drain, DrainRequest, InspectRequest, Inspections, JobQuery, JobRequest, JobStatus, ListRequest,
+    PauseRequest, Preview, TableList, TableName, TableStatus, WorkerList,
 };
 
 use crate::args::{ClientArgs, Patience};
@@ -39,6 +39,10 @@ impl Remote {
 
     pub async fn dry_run(&self, request: &JobRequest) -> Result<Preview> {
         call!(self, at_first, dry_run, request.clone())
+    }
+
+    pub async fn inspect(&self, request: &InspectRequest) -> Result<Inspections> {
+        call!(self, at_first, inspect, request.clone())
     }
 
     pub async fn show(&self, id: &str) -> Result<JobStatus> {

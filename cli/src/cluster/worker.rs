@@ -28,7 +28,7 @@ pub async fn run(args: &WorkerArgs, global: &Global) -> Result<()> {
         let Some(address) = args.http else { return std::future::pending().await };
         let (listener, http) = monitor::listen(address, "--http").await?;
         tracing::info!(%http, "listening");
-        Err(monitor::serve(listener, worker.vitals()).await)
+        Err(monitor::serve(listener, worker.vitals(), axum::Router::new()).await)
     };
     let stopped = async {
         interrupts.next().await;

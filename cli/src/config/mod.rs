@@ -87,10 +87,21 @@ fn read_text(path: &Path) -> Result<String> {
 /// A value with its dotted path, and the offset of its key.
 type Entry<'a> = (Vec<String>, usize, &'a DeValue<'a>);
 
+/// Sinter's own words may have any letter case. Names that the user chose keep theirs.
+fn usual_case(parents: &[String], key: &str) -> String {
+    let is_name =
+        parents.last().is_some_and(|last| ["catalog", "header", "tables", "token"].contains(&&last[..]));
+    match key.split_at_checked("header.".len()) {
+        _ if is_name => key.to_owned(),
+        Some((start, name)) if start.eq_ignore_ascii_case("header.") => format!("header.{name}"),
+        _ => key.to_ascii_lowercase(),
+    }
+}
+
 /// Dotted and quoted keys mean the same: `s3.region` and `"s3.region"`.
 fn flatten<'a>(table: &'a DeTable<'a>, path: &[String], entries: &mut Vec<Entry<'a>>) {
     for (key, value) in table {
-        let path = [path, &[key.get_ref().to_string()]].concat();
+        let path = [path, &[usual_case(path, key.get_ref())]].concat();
         match Spanned::get_ref(value) {
             DeValue::Table(table)
                 if !table.is_empty()
@@ -205,10 +216,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn keys_may_be_dotted_or_quoted_and_values_keep_their_line() {
-        let text = "[catalog.lake]\r\ns3.region = 'eu'\r\n\"header.X-A\" = 1\r\n[compact]\r\ntarget-size = 1_048_576\r\n";
+    fn keys_may_be_dotted_or_quoted_in_any_case_and_values_keep_their_line() {
+        let text = "[Catalog.Lake]\r\nS3.Region = 'eu'\r\n\"Header.X-A\" = 1\r\n[COMPACT]\r\nTarget-Size = 1_048_576\r\n";
         let config = Config::parse(text, "f").unwrap();
-        assert_eq!(Vec::from_iter(config.catalogs["lake"].values()), ["1", "eu"]);
+        assert_eq!(["header.X-A", "s3.region"].map(|key| &config.catalogs["Lake"][key][..]), ["1", "eu"]);
         let given = config.compact_setting("target-size", parse_size).unwrap().unwrap();
         assert_eq!((given.value, &given.source[..]), (1 << 20, "f line 5"));
     }

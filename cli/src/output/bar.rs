@@ -1,5 +1,6 @@
-//! The progress bar. It is drawn on standard error, and only on a terminal.
+//! The progress bar. It is drawn on standard error, and only while all output goes to a terminal.
 
+use std::io::{IsTerminal, stdout};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -9,6 +10,7 @@ pub struct Bar(ProgressBar);
 
 impl Bar {
     pub fn new(stage: &'static str, is_quiet: bool) -> Self {
+        let is_quiet = is_quiet || !stdout().is_terminal();
         let bar =
             if is_quiet { ProgressBar::hidden() } else { ProgressBar::new_spinner().with_message(stage) };
         if !bar.is_hidden() {

@@ -1,9 +1,11 @@
 //! The JSON documents. Snapshot ids are strings, because many parsers round numbers that large.
 
 use serde_json::{Value, json};
-use sinter_common::Error;
+use sinter_common::{Error, spelling};
 use sinter_proto::job_request::Stage;
-use sinter_proto::{JobStatus, Preview, RunningAttempt, TableList, Tally, WorkerList, WorkerStatus};
+use sinter_proto::{
+    Inspections, JobStatus, Preview, RunningAttempt, TableList, Tally, WorkerList, WorkerStatus,
+};
 
 use super::{Chored, seconds, time, undo, worker_state};
 
@@ -76,6 +78,7 @@ pub fn job(job: &JobStatus, with_attempts: bool) -> Value {
     let mut document = json!({
         "job": job.id(),
         "table": job.table,
+        "argument": job.request.as_ref().and_then(|request| request.table.as_ref()).map(spelling::argument),
         "stage": job.request.as_ref().and_then(|request| request.stage.as_ref()).map(Stage::name),
         "state": job.state().name(),
         "requested_by": job.requested_by,
@@ -98,6 +101,8 @@ pub fn job(job: &JobStatus, with_attempts: bool) -> Value {
     });
     if with_attempts {
         document["running"] = job.running.iter().map(attempt).collect();
+        document["groups"] = json!(job.groups);
+        document["proof"] = json!({"rows": tally.rows.unwrap_or_default(), "failure": tally.proof_failure});
     }
     document
 }
@@ -110,9 +115,16 @@ pub fn tables(list: &TableList) -> Value {
     let mut document = json!(list);
     let tables = document["tables"].as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut);
     tables.for_each(|table| {
-        table.retain(|key, _| !["partitions", "stages", "settings", "skipped"].contains(&&key[..]))
+        table.retain(|key, _| !["partitions", "stages", "settings", "sizes", "skipped"].contains(&&key[..]))
     });
     document
+}
+
+pub fn inspections(found: &Inspections) -> Value {
+    match &found.tables[..] {
+        [one] if !found.is_ranking => json!(one),
+        all => json!({"tables": all}),
+    }
 }
 
 pub fn workers(list: &WorkerList) -> Value {

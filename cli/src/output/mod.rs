@@ -2,7 +2,8 @@
 
 mod bar;
 mod cluster;
-mod json;
+mod inspection;
+pub mod json;
 mod maintenance;
 mod tables;
 mod text;
@@ -17,7 +18,7 @@ pub use maintenance::Maintenance;
 use sinter_common::storage::Location;
 use sinter_common::{Error, Result};
 use sinter_proto::job_request::Stage;
-use sinter_proto::{Drain, JobRequest, JobStatus, TableList, TableStatus, Worker, WorkerList};
+use sinter_proto::{Drain, Inspections, JobRequest, JobStatus, TableList, TableStatus, Worker, WorkerList};
 use upkeep::Chored;
 
 use crate::job::Outcome;
@@ -92,6 +93,14 @@ pub fn tables(list: &TableList, json: bool) -> Result<()> {
 
 pub fn table(table: &TableStatus, json: bool) -> Result<()> {
     if json { line(serde_json::json!(table)) } else { line(tables::show(table)) }
+}
+
+pub fn inspections(found: &Inspections, json: bool) -> Result<()> {
+    match &found.tables[..] {
+        _ if json => line(json::inspections(found)),
+        [one] if !found.is_ranking => line(inspection::report(one, sinter_common::now_ms())),
+        all => line(inspection::ranking(all)),
+    }
 }
 
 pub fn table_state(table: &TableStatus) -> Result<()> {

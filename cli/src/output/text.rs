@@ -1,5 +1,6 @@
 //! Plans and summaries for people.
 
+pub(super) use sinter_common::units::counted;
 use sinter_common::units::{format_count, format_size};
 use sinter_proto::{GroupFacts, JobStatus, PlanFacts, Preview, SettingFacts, Skipped, Tally};
 
@@ -9,10 +10,6 @@ const GROUPS_SHOWN: usize = 50;
 /// Keeps control characters in names and paths from reaching the terminal.
 pub fn printable(text: &str) -> String {
     text.chars().flat_map(|c| if c.is_control() { c.escape_default().collect() } else { vec![c] }).collect()
-}
-
-pub(super) fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", format_count(count), if count == 1 { "" } else { "s" })
 }
 
 /// Indented rows in columns. Those from `first_number` on are aligned to the right.

@@ -165,6 +165,7 @@ impl Job {
             let tally = self.progress.committed.get_or_insert_default();
             unit.count_in(tally);
             tally.groups_committed += u64::from(unit.stands_for_group());
+            self.remember(self.group_status(unit, "committed"));
             self.take_unit(id);
             self.set_attempt(attempt, AttemptState::Committed);
             self.attempts.entry(attempt).and_modify(|record| {

@@ -37,7 +37,8 @@ pub use leases::Grant;
 use sinter_common::{AttemptId, Error, Group, GroupId, JobId, PartitionKey};
 use sinter_formats::Intent;
 use sinter_proto::{
-    AttemptRecord, AttemptState, Commit, Ending, Fault, GivenUp, JobState, Limits, PlanRecord, ProgressRecord,
+    AttemptRecord, AttemptState, Commit, Ending, Fault, GivenUp, GroupStatus, JobState, Limits, PlanRecord,
+    ProgressRecord,
 };
 use units::Unit;
 
@@ -77,6 +78,8 @@ pub(crate) struct Job {
     /// Attempts whose workers may be writing.
     live: BTreeMap<AttemptId, Live>,
 
+    /// Some of the groups that this leader committed or dropped.
+    past_groups: Vec<GroupStatus>,
     last_commit_ms: u64,
     /// Commits in a row that lost their race.
     losses: u32,
@@ -159,6 +162,7 @@ impl Job {
             requests: BTreeMap::new(),
             live: BTreeMap::new(),
 
+            past_groups: Vec::new(),
             last_commit_ms: now_ms,
             losses: 0,
             errors: 0,

@@ -1,9 +1,14 @@
 //! What a job tells of itself.
 
 use sinter_common::{GroupId, JobId};
-use sinter_proto::{AttemptState, JobState, JobStatus, Output, Rows, RunningAttempt, Tally};
+use sinter_proto::{
+    Amount, AttemptState, GroupStatus, JobState, JobStatus, Output, Rows, RunningAttempt, Tally,
+};
 
 use super::{Count, Job, Phase, Unit};
+
+/// Bounds a job's status, and its record once it has ended.
+const GROUPS_TOLD: usize = 50;
 
 impl Unit {
     /// Merges count as work, but their rows are not counted twice.
@@ -85,6 +90,42 @@ impl Job {
             tally.bytes_done += furthest.unwrap_or(0).min(unit.bytes);
         }
         tally
+    }
+
+    pub(super) fn group_status(&self, unit: &Unit, state: &str) -> GroupStatus {
+        let (accepted, record) = (unit.accepted.as_ref(), &unit.record);
+        let attempt = accepted.map(|(id, _)| id).or(unit.running.first());
+        GroupStatus {
+            group: record.id,
+            partition: unit.group.label.clone(),
+            state: state.to_owned(),
+            input: Some(Amount { files: unit.group.task.inputs.len() as u64, bytes: unit.bytes }),
+            output: accepted
+                .map(|_| unit.outputs().iter().map(|own| own.size).fold(Amount::default(), Amount::with)),
+            rows: accepted.map(|(_, report)| report.rows()),
+            worker: attempt.and_then(|id| Some(self.attempts.get(id)?.worker.clone())),
+            failed_on: record.failed_on.clone(),
+            failure: Some(record.failure.clone()).filter(|cause| !cause.is_empty()),
+        }
+    }
+
+    /// Keeps a group that leaves the job for its status. One that met trouble is kept first.
+    pub(super) fn remember(&mut self, group: GroupStatus) {
+        self.past_groups.insert(if group.failure.is_some() { 0 } else { self.past_groups.len() }, group);
+        self.past_groups.truncate(GROUPS_TOLD);
+    }
+
+    /// Those that have failed or run come first.
+    pub(crate) fn groups(&self) -> Vec<GroupStatus> {
+        let state = |unit: &Unit| match (&unit.accepted, &unit.running[..]) {
+            (None, [_, ..]) => (0, "running"),
+            (Some(_), _) => (1, "proved"),
+            (None, []) => (2, "waiting"),
+        };
+        let mut units: Vec<_> = self.units.values().collect();
+        units.sort_by_key(|unit| (unit.record.failed_on.is_empty(), state(unit)));
+        let open = units.into_iter().take(GROUPS_TOLD).map(|unit| self.group_status(unit, state(unit).1));
+        open.chain(self.past_groups.iter().cloned()).collect()
     }
 
     /// How many of the pool's slots it takes up.

@@ -115,6 +115,7 @@ impl Job {
     /// Drops a unit with its files, any merge that read them, and the other ranges of its sort.
     pub(super) fn remove_unit(&mut self, id: GroupId) -> Option<Unit> {
         let unit = self.take_unit(id)?;
+        self.remember(self.group_status(&unit, "dropped"));
         unit.running.iter().for_each(|attempt| self.revoke(*attempt));
         if let Some((attempt, _)) = unit.accepted {
             self.set_attempt(attempt, AttemptState::Dead);

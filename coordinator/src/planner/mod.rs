@@ -2,7 +2,7 @@
 
 pub(crate) mod deletes;
 mod key;
-mod pack;
+pub(crate) mod pack;
 mod scope;
 pub(crate) mod select;
 pub(crate) mod sorting;

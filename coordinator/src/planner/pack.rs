@@ -9,7 +9,7 @@ use crate::options::Rules;
 pub(super) const MOST_FILES: usize = 10_000;
 
 /// Files stay in the order in which they were written, so each output covers a narrow span of time.
-pub(super) fn pack<'a>(mut files: Vec<&'a FileFacts>, rules: &Rules) -> Vec<Vec<&'a FileFacts>> {
+pub(crate) fn pack<'a>(mut files: Vec<&'a FileFacts>, rules: &Rules) -> Vec<Vec<&'a FileFacts>> {
     files.sort_by_key(|file| (file.sequence, &file.path));
     let mut groups = split_evenly(files, rules.group_bytes, |file| file.size);
     // Files large enough to be copied go first, so that the small ones share their row groups.

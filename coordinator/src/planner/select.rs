@@ -57,7 +57,7 @@ pub(super) fn is_worthwhile(files: &[&FileFacts], rules: &Rules) -> bool {
 }
 
 /// The files to rewrite in each partition, those that remove the most files for a byte first.
-pub(super) fn choose<'a>(
+pub(crate) fn choose<'a>(
     partitions: &'a [PartitionSurvey],
     rules: &Rules,
     now_ms: i64,

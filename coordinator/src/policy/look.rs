@@ -6,9 +6,10 @@ use std::time::Instant;
 
 use sinter_common::{Error, Properties, Result};
 use sinter_formats::{Activity, Head, PartitionSurvey, Publishing, Skipped, Table, Totals};
-use sinter_proto::{Amount, FileSizes};
+use sinter_proto::{Amount, FileSizes, SizeBand};
 
 use super::settings::{Mode, Settings};
+use crate::inspect::figures::size_bands;
 use crate::options::sizes_for;
 use crate::planner::tier::Tiers;
 use crate::planner::{sorting, with_arrivals};
@@ -29,6 +30,7 @@ pub(super) struct Look {
 pub(super) struct Content {
     pub(super) totals: Totals,
     pub(super) sizes: FileSizes,
+    pub(super) bands: Vec<SizeBand>,
     pub(super) usual_deleted_share: f64,
     pub(super) partitions: Vec<Partition>,
     pub(super) skipped: Vec<Skipped>,
@@ -126,6 +128,7 @@ impl Content {
         Ok(Self {
             totals,
             sizes,
+            bands: size_bands(survey.partitions.iter().flat_map(|partition| &partition.files)),
             usual_deleted_share: head.thresholds().delete_ratio,
             partitions: survey.partitions.into_iter().map(prune).collect(),
             skipped: survey.skipped,

@@ -17,10 +17,12 @@ mod stages;
 mod status;
 #[cfg(test)]
 mod tests;
+mod trend;
 mod watched;
 mod watcher;
 mod window;
 
 pub use config::Policies;
 pub(crate) use guard::Guard;
+pub(crate) use stages::Terms;
 pub(crate) use watcher::{Setup, Watcher};

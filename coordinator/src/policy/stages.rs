@@ -31,6 +31,13 @@ pub(super) struct Stages {
     request: UpkeepRequest,
 }
 
+/// The settings of a table that count outside its policy too.
+pub(crate) struct Terms {
+    pub(crate) cold_for_ms: u64,
+    pub(crate) spare_manifests: u64,
+    pub(crate) rollback_window_ms: u64,
+}
+
 fn place(stage: &str) -> Option<usize> {
     STAGES.iter().position(|own| *own == stage)
 }
@@ -141,12 +148,15 @@ impl Policies {
         Ok(Some(Stage::Upkeep(stages.complete(asked))))
     }
 
-    pub(crate) fn rollback_window_ms(&self, name: &TableName, properties: &Properties) -> u64 {
-        let settings =
-            self.settings_with(name, properties).or_else(|_| self.settings_with(name, &Properties::new()));
-        settings
-            .ok()
-            .and_then(|settings| settings.stages.request.rollback_window_ms)
-            .unwrap_or(ROLLBACK_WINDOW_MS)
+    /// A mistake in the properties leaves them out.
+    pub(crate) fn terms(&self, name: &TableName, properties: &Properties) -> Terms {
+        let Settings { stages, cold_for_ms, .. } = self
+            .settings_with(name, properties)
+            .unwrap_or_else(|_| self.settings_of(|pattern| pattern.matches_place(name)));
+        Terms {
+            cold_for_ms,
+            spare_manifests: stages.spare_manifests,
+            rollback_window_ms: stages.request.rollback_window_ms.unwrap_or(ROLLBACK_WINDOW_MS),
+        }
     }
 }

@@ -1,8 +1,8 @@
 //! Why each table and partition is, or is not, being compacted.
 
 use sinter_common::monitor::Metrics;
-use sinter_common::{Error, Result};
-use sinter_proto::{Chore, PartitionStatus, StageStatus, TableRecord, TableStatus};
+use sinter_common::{Error, Result, spelling};
+use sinter_proto::{Chore, PartitionStatus, StageStatus, TableName, TableRecord, TableStatus};
 
 use super::Watcher;
 use super::assess::Assessor;
@@ -42,7 +42,7 @@ impl Watcher {
         &self,
         leader: &Leader,
         key: &str,
-        name: String,
+        name: &TableName,
         must_be_watched: bool,
     ) -> Result<TableStatus> {
         let mut state = self.state();
@@ -58,7 +58,8 @@ impl Watcher {
                 )));
             }
             return Ok(TableStatus {
-                table: name,
+                table: name.to_string(),
+                argument: spelling::argument(name),
                 mode: Mode::Off.name().to_owned(),
                 state,
                 reason,
@@ -100,6 +101,7 @@ impl Watcher {
         Ok(TableStatus {
             partitions: content.partitions.iter().map(describe).collect(),
             skipped: content.skipped.clone(),
+            sizes: content.bands.clone(),
             ..status
         })
     }
@@ -146,6 +148,9 @@ fn status(key: &str, watched: &Watched, scheduler: &Scheduler, now_ms: u64) -> T
         (scheduler.table(key), watched.content(), watched.backlog());
     let status = TableStatus {
         table: watched.name.to_string(),
+        argument: spelling::argument(&watched.name),
+        trend: watched.trend.0.clone(),
+        target_size: content.map_or(0, |content| content.sizes.target),
         mode: watched.settings.as_ref().unwrap_or(&watched.configured).mode.name().to_owned(),
         totals: content.map(|content| content.totals),
         backlog_files,

@@ -13,6 +13,7 @@ use super::health::Health;
 use super::look::{Content, Look};
 use super::pattern::Pattern;
 use super::settings::{Mode, Settings};
+use super::trend::Trend;
 
 const LONGEST_RETRY_MS: u64 = 600_000;
 /// After this long without a change, what was read of a table is let go.
@@ -50,6 +51,7 @@ pub(super) struct Watched {
     /// Why it has no job although it is due.
     pub(super) waits_for: String,
     pub(super) health: Health,
+    pub(super) trend: Trend,
 }
 
 /// What a catalog's listing said of the table.
@@ -95,6 +97,7 @@ impl Watched {
             chores_since_ms: None,
             waits_for: String::new(),
             health: Health::default(),
+            trend: Trend::default(),
         }
     }
 
@@ -182,6 +185,9 @@ impl Watched {
             Ok(look) => {
                 (self.trouble, self.must_read) = (None, self.must_read && self.outdated_ms.is_some());
                 if let Some(look) = look {
+                    if let Some(Content { totals, .. }) = &look.content {
+                        self.trend.note(now_ms, totals.data_files + totals.delete_files);
+                    }
                     (self.look, self.changed_ms) = (Some(Arc::new(look)), Some(now_ms));
                     self.settle();
                 }

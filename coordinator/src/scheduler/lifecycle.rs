@@ -187,6 +187,7 @@ impl Scheduler {
         match self.active.remove(&id) {
             Some(Stage::Running { mut job, .. }) => {
                 job.describe(status);
+                status.groups = job.groups();
                 self.effects.extend(job.take_effects().into_iter().map(|effect| (id, effect)));
                 job.take_counts()
                     .into_iter()

@@ -58,9 +58,12 @@ impl Scheduler {
         self.records.get(&id).is_none_or(|record| super::ended_ms(record).is_some())
     }
 
-    /// A job as it is now. With the time, its running attempts are listed too.
+    /// A job as it is now. With the time, its groups and running attempts are listed too.
     pub fn status(&self, id: JobId, attempts_at_ms: Option<u64>) -> Option<JobStatus> {
         let mut status = self.records.get(&id)?.status.clone()?;
+        if attempts_at_ms.is_none() {
+            status.groups = Vec::new();
+        }
         if status.ended_ms.is_none() {
             status.paused_by = self.paused_by(&self.records[&id].table_key).cloned();
         }
@@ -75,9 +78,9 @@ impl Scheduler {
             }
             Some(Stage::Running { job, .. }) => {
                 job.describe(&mut status);
-                status
-                    .running
-                    .extend(attempts_at_ms.into_iter().flat_map(|now_ms| job.running_attempts(now_ms)));
+                if let Some(now_ms) = attempts_at_ms {
+                    (status.running, status.groups) = (job.running_attempts(now_ms).collect(), job.groups());
+                }
             }
             None => {}
         }

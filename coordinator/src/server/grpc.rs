@@ -8,9 +8,9 @@ use sinter_common::{Dispatcher, Error, ErrorKind, Result};
 use sinter_proto::control_server::Control;
 use sinter_proto::work_server::Work;
 use sinter_proto::{
-    Completion, Done, Drain, DrainRequest, Heartbeat, HeartbeatReply, JobList, JobQuery, JobRequest,
-    JobStatus, LeaseReply, LeaseRequest, ListRequest, PauseRequest, Preview, TableList, TableName,
-    TableStatus, Worker, WorkerList, WorkerStatus,
+    Completion, Done, Drain, DrainRequest, Heartbeat, HeartbeatReply, InspectRequest, Inspections, JobList,
+    JobQuery, JobRequest, JobStatus, LeaseReply, LeaseRequest, ListRequest, PauseRequest, Preview, TableList,
+    TableName, TableStatus, Worker, WorkerList, WorkerStatus,
 };
 use tonic::{Code, Request, Response, Status};
 
@@ -53,6 +53,15 @@ impl Service {
     fn leader_for<T>(&self, request: &Request<T>, role: Role) -> Result<Arc<Leader>, Status> {
         self.0.site.access().check(request, role)?;
         Ok(self.0.leader()?)
+    }
+
+    async fn read_tables<R: Send + 'static>(
+        &self,
+        read: impl Future<Output = Result<R>> + Send + 'static,
+    ) -> Reply<R> {
+        // `Unavailable` would send the caller to look for another leader.
+        let final_answer = |error: Error| if error.is_retryable() { Error::invalid(error) } else { error };
+        Ok(self.0.heavy.spawn(read).await.map_err(Error::invalid)?.map_err(final_answer)?.into())
     }
 
     /// Makes a change for an operator, and logs who asked.
@@ -99,7 +108,7 @@ fn tables(node: &Node, leader: &Leader, table: Option<&TableName>) -> Result<Tab
     Ok(TableList {
         tables: match table {
             Some(name) => {
-                vec![leader.watcher.status(leader, &key_of(node, table)?, name.to_string(), false)?]
+                vec![leader.watcher.status(leader, &key_of(node, table)?, name, false)?]
             }
             None => leader.watcher.statuses(leader),
         },
@@ -124,13 +133,14 @@ impl Control for Service {
 
     async fn dry_run(&self, request: Request<JobRequest>) -> Reply<Preview> {
         self.leader_for(&request, Role::Operator)?;
+        let (tables, job) = (self.0.site.clone(), JobRequest { scope: None, ..request.into_inner() });
+        self.read_tables(async move { crate::preview(&job, &*tables).await }).await
+    }
+
+    async fn inspect(&self, request: Request<InspectRequest>) -> Reply<Inspections> {
+        self.leader_for(&request, Role::Operator)?;
         let tables = self.0.site.clone();
-        let preview = self.0.heavy.spawn(async move {
-            crate::preview(&JobRequest { scope: None, ..request.into_inner() }, &*tables).await
-        });
-        // `Unavailable` would send the caller to look for another leader.
-        let final_answer = |error: Error| if error.is_retryable() { Error::invalid(error) } else { error };
-        Ok(preview.await.map_err(Error::invalid)?.map_err(final_answer)?.into())
+        self.read_tables(async move { crate::inspect(request.get_ref(), &*tables).await }).await
     }
 
     async fn get_job(&self, request: Request<JobQuery>) -> Reply<JobStatus> {
@@ -173,7 +183,7 @@ impl Control for Service {
 
     async fn get_table(&self, request: Request<TableName>) -> Reply<TableStatus> {
         let (leader, name) = (self.leader_for(&request, Role::Viewer)?, request.get_ref());
-        Ok(leader.watcher.status(&leader, &key_of(&self.0, Some(name))?, name.to_string(), true)?.into())
+        Ok(leader.watcher.status(&leader, &key_of(&self.0, Some(name))?, name, true)?.into())
     }
 
     async fn pause(&self, request: Request<PauseRequest>) -> Reply<TableList> {
@@ -181,7 +191,7 @@ impl Control for Service {
         let pause = |leader: Arc<Leader>, PauseRequest { table }, who: String| async move {
             let key = key_of(&node, table.as_ref())?;
             // A pause of a mistyped name would protect nothing, and seem to.
-            let is_known = leader.watcher.status(&leader, &key, String::new(), true).is_ok()
+            let is_known = leader.watcher.status(&leader, &key, &TableName::default(), true).is_ok()
                 || leader.peek(|scheduler, _| scheduler.open_jobs().contains_key(&key));
             if let Some(name) = table.clone().filter(|_| !is_known) {
                 let source = node.site.find(&name)?;

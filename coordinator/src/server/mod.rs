@@ -1,6 +1,7 @@
 //! A coordinator as a process of its own: gRPC, the HTTP routes, and the election.
 
 mod access;
+mod front;
 mod grpc;
 mod node;
 mod site;
@@ -10,6 +11,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use access::{Role, Token};
+use axum::Router;
+pub use front::Front;
+use front::Guards;
 use grpc::Service;
 use node::Node;
 use sinter_common::rpc::TlsFiles;
@@ -38,8 +42,12 @@ pub struct Settings {
     pub name: String,
     /// For gRPC.
     pub listen: SocketAddr,
-    /// For metrics and probes.
+    /// For metrics, probes, the dashboard and the JSON API.
     pub http: SocketAddr,
+    /// The host, or host and port, by which standbys reach that. `None` for the address itself.
+    pub advertised_http: Option<String>,
+    /// Serves the JSON API without TLS although gRPC has it.
+    pub allow_plain_api: bool,
     /// Without it, the coordinator runs alone and keeps its state in the work folder.
     pub etcd: Option<EtcdSettings>,
     /// An absolute path or a URL.
@@ -81,11 +89,12 @@ fn exposure(settings: &Settings) -> Option<Error> {
 
 /// Runs until `beside` returns, and then gives up the leadership. That is given the way for workers
 /// in this process to call. `changes` brings each new reading of the config file. Jobs are planned
-/// and committed on `heavy`, which should be a runtime of its own.
+/// and committed on `heavy`, which should be a runtime of its own. `routes` are added to the HTTP port.
 pub async fn run(
     settings: Settings,
     (site, mut changes): (Site, mpsc::Receiver<Result<Site>>),
     heavy: Handle,
+    routes: impl FnOnce(Front) -> Router,
     beside: impl AsyncFnOnce(Arc<dyn Dispatcher>) -> Result<()>,
 ) -> Result<()> {
     let site = Arc::new(Current::new(site, exposure(&settings))?);
@@ -106,10 +115,27 @@ pub async fn run(
     let (http_listener, http) = monitor::listen(settings.http, "--http").await?;
 
     let (health, health_service) = tonic_health::server::health_reporter();
-    let Settings { name, bounds, storage, work_dir, .. } = settings;
-    let (leader, is_ready) = Default::default();
-    let node =
-        Arc::new(Node { name, site, heavy, bounds, store, storage, work_dir, health, leader, is_ready });
+    let guards = Guards::of(&settings);
+    let Settings { name, bounds, storage, work_dir, advertised_http, .. } = settings;
+    let (leader, follows, is_ready) = Default::default();
+    let address = match advertised_http {
+        Some(host) if host.ends_with(']') || !host.contains(':') => format!("{host}:{}", http.port()),
+        given => given.unwrap_or_else(|| http.to_string()),
+    };
+    let node = Arc::new(Node {
+        name,
+        address,
+        site,
+        heavy,
+        bounds,
+        store,
+        storage,
+        work_dir,
+        health,
+        leader,
+        follows,
+        is_ready,
+    });
     node.announce(false, None).await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
@@ -117,6 +143,7 @@ pub async fn run(
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let service = Service(node.clone());
+    let routes = routes(Front { service: service.clone(), guards });
     let work = WorkServer::new(service.clone()).max_decoding_message_size(usize::MAX);
     let gate = node.clone();
     let workers_only =
@@ -140,7 +167,7 @@ pub async fn run(
         stopped = beside(node.clone()) => stopped,
         never = reload => never,
         error = node.take_part() => Err(error),
-        error = monitor::serve(http_listener, node.clone()) => Err(error),
+        error = monitor::serve(http_listener, node.clone(), routes) => Err(error),
         stopped = serve => Err(Error::unavailable(format!("the gRPC server stopped: {stopped:?}"))),
     };
     if let Ok(leader) = node.leader() {

@@ -13,6 +13,7 @@ use sinter_proto::{
     work_server,
 };
 use tokio::runtime::Handle;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
@@ -29,6 +30,8 @@ const BETWEEN_CAMPAIGNS: Duration = Duration::from_millis(250);
 
 pub(super) struct Node {
     pub(super) name: String,
+    /// Of its HTTP port, for standbys.
+    pub(super) address: String,
     pub(super) site: Arc<Current>,
     /// For planning and committing, which would hold up leases and the renewal of the leadership.
     pub(super) heavy: Handle,
@@ -38,6 +41,8 @@ pub(super) struct Node {
     pub(super) work_dir: String,
     pub(super) health: HealthReporter,
     pub(super) leader: RwLock<Option<Arc<Leader>>>,
+    /// That address of the leader, while it stands by.
+    pub(super) follows: watch::Sender<Option<String>>,
     pub(super) is_ready: AtomicBool,
 }
 
@@ -85,8 +90,14 @@ impl Node {
             None => known_work_id.insert(self.work_id().await?).clone(),
         };
         let session = Uuid::new_v4().simple().to_string();
-        let candidate = LeaderRecord { name: self.name.clone(), session, work_folder: work_id.clone() };
-        match self.store.campaign(&candidate).await? {
+        let (name, http) = (self.name.clone(), self.address.clone());
+        let candidate = LeaderRecord { name, session, work_folder: work_id.clone(), http };
+        let election = self.store.campaign(&candidate).await;
+        self.follows.send_replace(match &election {
+            Ok(Election::Lost(leader)) => Some(leader.http.clone()).filter(|address| !address.is_empty()),
+            _ => None,
+        });
+        match election? {
             Election::Lost(LeaderRecord { name, work_folder, .. }) => {
                 // The folder may have been made anew since it was read.
                 let differs = |id: &String| !work_folder.is_empty() && work_folder != *id;

@@ -48,7 +48,8 @@ mod tests {
 
     #[test]
     fn no_flipped_bit_or_cut_gives_another_record() {
-        let record = LeaderRecord { name: "one".into(), session: "two".into(), work_folder: "three".into() };
+        let [name, session, work_folder, http] = ["one", "two", "three", ""].map(str::to_owned);
+        let record = LeaderRecord { name, session, work_folder, http };
         let sealed = seal(&record);
         assert_eq!(open(&sealed, "r"), Ok(record.clone()));
         for bit in 0..8 * sealed.len() {

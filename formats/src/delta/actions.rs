@@ -22,6 +22,7 @@ pub(super) struct Action {
     pub(super) protocol: Option<IgnoredAny>,
     pub(super) domain_metadata: Option<Domain>,
     pub(super) commit_info: Option<CommitInfo>,
+    pub(super) txn: Option<Json>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -54,6 +55,7 @@ pub(super) struct Remove {
     pub(super) path: String,
     pub(super) deletion_vector: Option<Vector>,
     pub(super) deletion_timestamp: Option<i64>,
+    pub(super) size: Option<u64>,
 }
 
 #[derive(Deserialize)]
@@ -126,6 +128,10 @@ pub(super) struct CommitInfo {
 }
 
 impl CommitInfo {
+    pub(super) fn ms(&self) -> Option<i64> {
+        self.in_commit_timestamp.or(self.timestamp.as_i64())
+    }
+
     /// Its time, if it is that of a statement which depends on the files that it read.
     pub(super) fn row_change_ms(&self) -> Option<i64> {
         self.timestamp

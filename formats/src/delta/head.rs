@@ -8,10 +8,10 @@ use sinter_common::{Group, PartitionKey, Properties, Result};
 
 use super::schema::Schema;
 use super::state::State;
-use super::{DeltaTable, commit, plan};
+use super::{DeltaTable, commit, history, plan};
 use crate::{
-    Activity, Filter, Head, Preparation, Proposal, Publishing, Setting, Survey, TaskOptions, Thresholds,
-    Totals, settings,
+    Activity, Filter, Head, History, Preparation, Proposal, Publishing, Setting, Survey, TaskOptions,
+    Thresholds, Totals, settings,
 };
 
 pub(super) struct DeltaHead {
@@ -45,6 +45,10 @@ impl Head for DeltaHead {
 
     async fn activity(&self) -> Result<Activity> {
         self.table.0.recent.activity(&self.table.0.log, self.state.version).await
+    }
+
+    async fn history(&self) -> Result<History> {
+        history::of(&self.table.0.log, &self.state).await
     }
 
     fn share_read(&self) -> f64 {

@@ -7,6 +7,7 @@ mod carry;
 mod commit;
 mod features;
 mod head;
+mod history;
 mod kernel;
 mod paths;
 mod plan;

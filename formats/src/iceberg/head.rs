@@ -11,9 +11,9 @@ use super::live::LiveFiles;
 use super::manifest::Entry;
 use super::model::{Metadata, Snapshot};
 use super::snapshot::Manifest;
-use super::{IcebergTable, activity, commit, plan, properties, upkeep};
+use super::{IcebergTable, activity, commit, history, plan, properties, upkeep};
 use crate::{
-    Activity, Filter, Head, Preparation, Proposal, Publishing, Retry, Setting, Survey, TaskOptions,
+    Activity, Filter, Head, History, Preparation, Proposal, Publishing, Retry, Setting, Survey, TaskOptions,
     Thresholds, Totals, settings,
 };
 
@@ -69,6 +69,10 @@ impl Head for IcebergHead {
 
     async fn activity(&self) -> Result<Activity> {
         Ok(activity::of(self))
+    }
+
+    async fn history(&self) -> Result<History> {
+        Ok(history::of(self))
     }
 
     fn share_read(&self) -> f64 {

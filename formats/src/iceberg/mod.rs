@@ -5,6 +5,7 @@ mod avro;
 mod catalog;
 mod commit;
 mod head;
+mod history;
 mod live;
 mod manifest;
 #[cfg(feature = "simulation")]

@@ -10,9 +10,10 @@ use sinter_common::{Error, Group, PartitionKey, Result};
 use super::listing::Listing;
 use super::plan::{self, Partition};
 use super::version::Version;
-use super::{Shared, arrivals, publish};
+use super::{Shared, arrivals, history, publish};
 use crate::{
-    Filter, Head, Preparation, Proposal, Publishing, Setting, Survey, TaskOptions, Thresholds, Totals,
+    Filter, Head, History, Preparation, Proposal, Publishing, Setting, Survey, TaskOptions, Thresholds,
+    Totals,
 };
 
 pub(super) struct FolderHead {
@@ -39,6 +40,10 @@ impl Head for FolderHead {
 
     fn totals(&self) -> Totals {
         self.version.totals()
+    }
+
+    async fn history(&self) -> Result<History> {
+        history::of(&self.folder, self.etag.as_ref().map(|_| &*self.version)).await
     }
 
     /// Before the first version, they are the files that it would take in.

@@ -9,6 +9,7 @@ mod column;
 mod derive;
 mod drift;
 mod head;
+mod history;
 mod inspect;
 mod layout;
 mod listing;

@@ -37,6 +37,8 @@ async fn a_large_task_and_a_large_report_get_through() {
     let (work, target) = (tempfile::tempdir().unwrap(), table.target(Storage::default()));
     let listen = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let settings = Settings {
+        advertised_http: None,
+        allow_plain_api: false,
         name: "test".to_owned(),
         listen,
         http: "127.0.0.1:0".parse().unwrap(),
@@ -104,7 +106,13 @@ async fn a_large_task_and_a_large_report_get_through() {
         assert_eq!(tally.groups_done + tally.replans, 1);
         Ok(())
     };
-    server::run(settings, (site, tokio::sync::mpsc::channel(1).1), tokio::runtime::Handle::current(), calls)
-        .await
-        .unwrap();
+    server::run(
+        settings,
+        (site, tokio::sync::mpsc::channel(1).1),
+        tokio::runtime::Handle::current(),
+        |_| Default::default(),
+        calls,
+    )
+    .await
+    .unwrap();
 }

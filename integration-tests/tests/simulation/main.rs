@@ -1,5 +1,5 @@
 //! A seeded simulation of a whole cluster, around the real scheduler, runner, stored records,
-//! planner and check for conflicts. The safety rules of `docs/design.md` are checked at every step.
+//! planner and check for conflicts. The safety rules of `docs/safety.md` are checked at every step.
 //!
 //! `SIMULATION_SEEDS=FROM..TO` chooses other seeds than the first few hundred.
 

@@ -10,6 +10,7 @@ const SHARED_BYTES: f64 = (64 << 20) as f64;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Sizing {
+    sizes: FileSizes,
     target: f64,
     min: f64,
     max: f64,
@@ -20,6 +21,7 @@ impl Sizing {
     pub(super) fn new(sizes: FileSizes, row_group_bytes: u64) -> Self {
         let target = sizes.target.max(1) as f64;
         Self {
+            sizes,
             target,
             min: sizes.min as f64,
             max: target.max(sizes.max as f64),
@@ -40,9 +42,7 @@ impl Sizing {
     /// The size at which the current file should end, or `None` if it should take all that is left.
     fn goal(&self, file: f64, left: f64) -> Option<f64> {
         let total = file + left;
-        // Rounding at 0.6 keeps both of two files clear of the usual minimum of 0.75 targets.
-        let files =
-            (total / self.target + 0.4).floor().max((total / (0.9 * self.max).max(self.target)).ceil());
+        let files = self.sizes.files_for(total);
         // Where equal files would all be too small, only the last one is.
         (files > 1.0).then(|| (total / files).max(self.min))
     }

@@ -35,6 +35,7 @@ pub(in crate::delta) async fn tombstones(storage: &Storage, root: &str, version:
                 let (path, deletion_vector) =
                     parts.ok_or_else(|| KernelError::generic("a `remove` action is malformed"))?;
                 found.push(Remove {
+                    size: None,
                     path,
                     deletion_vector,
                     deletion_timestamp: row.number("deletionTimestamp"),

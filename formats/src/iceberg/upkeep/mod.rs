@@ -15,8 +15,10 @@ use std::sync::PoisonError;
 
 use async_trait::async_trait;
 pub(super) use manifests::spare_manifests;
+pub(super) use rollback::ROLLED_BACK;
 use sinter_common::{Error, Result, flag};
 use sinter_proto::UpkeepReport;
+pub(super) use writers::markers;
 
 use super::IcebergTable;
 use super::catalog::Loaded;

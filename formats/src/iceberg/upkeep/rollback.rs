@@ -19,7 +19,7 @@ use crate::iceberg::properties::data_folder;
 use crate::upkeep::{has_deletes, not_live, refusal};
 use crate::{Errand, Head, Home, Prepared, Upkeep};
 
-const ROLLED_BACK: &str = "sinter.rolled-back";
+pub(crate) const ROLLED_BACK: &str = "sinter.rolled-back";
 const COPIES_IN_FLIGHT: usize = 16;
 
 struct Rollback<'a> {

@@ -5,13 +5,13 @@ use crate::upkeep::Errand;
 
 /// Tells a writer which of its commits was the last.
 #[derive(Eq, Hash, PartialEq)]
-pub(super) struct Marker<'a> {
-    pub(super) writer: String,
+pub(crate) struct Marker<'a> {
+    pub(crate) writer: String,
     /// One Flink job may write to a table from several.
     operator: Option<&'a str>,
 }
 
-pub(super) fn markers(snapshot: &Snapshot) -> impl Iterator<Item = Marker<'_>> {
+pub(crate) fn markers(snapshot: &Snapshot) -> impl Iterator<Item = Marker<'_>> {
     let text = |key: &str| snapshot.summary[key].as_str();
     let keys = snapshot.summary.as_object().into_iter().flat_map(|summary| summary.keys());
     keys.filter_map(move |key| {

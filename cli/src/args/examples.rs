@@ -1,0 +1,87 @@
+//! The examples at the end of each command's help.
+
+use clap::Command;
+
+const EXIT_CODES: &str =
+    "Exit codes: 0 done or nothing to do, 1 failed, 2 bad usage, 3 committed but some groups gave up.";
+
+/// By command, with the program's own first.
+const EXAMPLES: &[(&str, &[&str])] = &[
+    ("sinter", &["demo", "inspect /data/warehouse/db/events", "compact lake.db.events --dry-run"]),
+    ("demo", &["demo", "demo ./events"]),
+    (
+        "inspect",
+        &[
+            "inspect /data/warehouse/db/events",
+            "inspect lake.db.events --target-size 256MB",
+            "inspect lake.db",
+        ],
+    ),
+    (
+        "compact",
+        &[
+            "compact /data/warehouse/db/events --dry-run",
+            "compact lake.db.events --cold-for 1h --target-size 256MB",
+            "compact lake.db.events --zorder-by user_id,ts --coordinator 127.0.0.1:7450",
+        ],
+    ),
+    ("compact-deletes", &["compact-deletes lake.db.orders"]),
+    ("rewrite-manifests", &["rewrite-manifests lake.db.events"]),
+    (
+        "expire",
+        &["expire lake.db.events --dry-run", "expire lake.db.events --older-than 7d --retain-last 10"],
+    ),
+    ("remove-orphans", &["remove-orphans lake.db.events --dry-run"]),
+    ("maintain", &["maintain lake.db.events --expire --remove-orphans"]),
+    ("rollback", &["rollback lake.db.events --dry-run", "rollback lake.db.events --job 4f1c2a9e"]),
+    ("files", &["files lake.db.events --branch audit"]),
+    (
+        "coordinator",
+        &["coordinator --local-workers 2", "coordinator --etcd 127.0.0.1:2379 --work-dir s3://lake/sinter"],
+    ),
+    ("worker", &["worker --coordinator 127.0.0.1:7450 --memory-limit 4GB"]),
+    ("jobs", &["jobs list", "jobs show 4f1c2a9e --json"]),
+    ("tables", &["tables list", "tables show lake.db.events"]),
+    ("pause", &["pause lake.db.events", "pause"]),
+    ("resume", &["resume lake.db.events", "resume"]),
+    ("workers", &["workers list", "workers drain worker-1"]),
+    ("probe", &["probe http://127.0.0.1:7451/readyz"]),
+    (
+        "completions",
+        &[
+            "completions bash > ~/.local/share/bash-completion/completions/sinter",
+            "completions zsh > ~/.zfunc/_sinter",
+            "completions fish > ~/.config/fish/completions/sinter.fish",
+        ],
+    ),
+];
+
+fn of(name: &str) -> &'static [&'static str] {
+    EXAMPLES.iter().find(|(own, _)| *own == name).map_or(&[], |(_, lines)| lines)
+}
+
+pub(super) fn add(command: Command) -> Command {
+    let mut text = "Examples:".to_owned();
+    text.extend(of(command.get_name()).iter().map(|line| format!("\n  sinter {line}")));
+    if command.get_name() == "compact" {
+        text = format!("{text}\n\n{EXIT_CODES}");
+    }
+    command.after_help(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_examples_that_parse() {
+        let program = crate::args::command();
+        for command in program.get_subcommands().chain([&program]) {
+            assert!(!of(command.get_name()).is_empty(), "{}", command.get_name());
+            for line in of(command.get_name()) {
+                let words = ["sinter"].into_iter().chain(line.split(' ').take_while(|word| *word != ">"));
+                assert!(program.clone().try_get_matches_from(words).is_ok(), "{line}");
+            }
+        }
+    }
+}

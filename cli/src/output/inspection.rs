@@ -1,0 +1,193 @@
+//! A table's health for people.
+
+use sinter_common::units::{format_age, format_count, format_size};
+use sinter_proto::{Advice, Inspection, PartitionFacts, SizeBand};
+
+use super::cluster::table;
+use super::text::{columns, counted, join, left_alone};
+
+const BAR_WIDTH: u64 = 30;
+/// `--json` lists more.
+const PARTITIONS_SHOWN: usize = 5;
+
+fn title(cause: &str) -> &str {
+    match cause {
+        "streaming" => "tiny streaming commits",
+        "cdc" => "CDC",
+        "many-writers" => "many concurrent writers",
+        "over-partitioned" => "partitioning too fine",
+        "ill-sized-files" => "unknown",
+        other => other,
+    }
+}
+
+pub fn report(found: &Inspection, now_ms: i64) -> String {
+    let mut parts = vec![vec![format!("{} ({})", found.table, found.format)], figures(found, now_ms)];
+    parts.extend([histogram(&found.sizes), worst(found)]);
+    let causes = found.causes.iter().enumerate().flat_map(|(place, own)| {
+        let heading = format!("{}: {}", if place == 0 { "Likely cause" } else { "Also" }, title(&own.cause));
+        [heading, format!("  Evidence: {}.", own.evidence), format!("  Remedy: {}.", own.remedy)]
+    });
+    parts.push(causes.collect());
+    let warnings = found.warnings.iter().map(|warning| format!("Warning: {warning}"));
+    parts.push(
+        found.skipped.iter().map(|files| left_alone("Cannot rewrite", files)).chain(warnings).collect(),
+    );
+    parts.push(match (&found.advice, found.causes.is_empty()) {
+        (Some(advice), _) => recommendation(found, advice),
+        (None, true) => vec!["Nothing is worth doing: compaction would gain little or nothing.".to_owned()],
+        (None, false) => vec!["Nothing is worth doing: compaction cannot mend this.".to_owned()],
+    });
+    parts.into_iter().filter(|lines| !lines.is_empty()).map(join).collect::<Vec<_>>().join("\n\n")
+}
+
+fn figures(found: &Inspection, now_ms: i64) -> Vec<String> {
+    let (totals, past) = (found.totals.unwrap_or_default(), found.history.unwrap_or_default());
+    let spread = found.partitions.clone().unwrap_or_default();
+    let ago = |ms: i64| format_age(now_ms.saturating_sub(ms).max(0) as u64);
+    let size = format_size(totals.data_bytes);
+    let data = format!("{}, {size}, {}", counted(totals.data_files, "file"), counted(found.rows, "row"));
+    let deletes = match (totals.delete_files, found.equality_delete_files) {
+        (0, _) => "none".to_owned(),
+        (all, 0) => format!("{}, for at least {}", counted(all, "file"), counted(found.deleted_rows, "row")),
+        (all, equality) => {
+            format!("{}, {} of them by equality", counted(all, "file"), format_count(equality))
+        }
+    };
+    let partitions = format!(
+        "{} hot and {} cold, typically with {} and {}",
+        format_count(spread.hot),
+        format_count(spread.count - spread.hot),
+        counted(spread.median_files, "file"),
+        format_size(spread.median_bytes)
+    );
+    let oldest = past.oldest_ms.map(|ms| format!(", going back {}", ago(ms))).unwrap_or_default();
+    let retained = match past.retained.unwrap_or_default() {
+        held if held.files == 0 => "no file".to_owned(),
+        held => format!("{}, {}", counted(held.files, "file"), format_size(held.bytes)),
+    };
+    let rate = past.commits_per_hour.map(|rate| match rate {
+        ..2.0 => format!("{:.1} commits a day", 24.0 * rate),
+        ..3600.0 => format!("{} commits an hour", format_count(rate.round() as u64)),
+        _ => format!("{:.1} commits a second", rate / 3600.0),
+    });
+    let last =
+        past.last_write_ms.map_or("none on record".to_owned(), |ms| format!("the last {} ago", ago(ms)));
+    let rows = [
+        ("data", data),
+        ("deletes", deletes),
+        ("partitions", partitions),
+        ("snapshots", format!("{}{oldest}", format_count(past.snapshots))),
+        ("only in old ones", retained),
+        (
+            "planning a scan",
+            format!("{} ms, over {}", format_count(found.plan_ms), counted(past.manifests, "metadata file")),
+        ),
+        ("writes", rate.map_or(last.clone(), |rate| format!("{rate}, {last}"))),
+    ];
+    columns(&rows.map(|(name, value)| [name.to_owned(), value]), 2)
+}
+
+fn histogram(bands: &[SizeBand]) -> Vec<String> {
+    let is_used = |band: &SizeBand| band.files > 0;
+    let Some((first, last)) = bands.iter().position(is_used).zip(bands.iter().rposition(is_used)) else {
+        return Vec::new();
+    };
+    let row = |place: usize| {
+        let SizeBand { from_bytes, files, bytes } = bands[place];
+        let range = match bands.get(place + 1).map(|next| format_size(next.from_bytes)) {
+            Some(next) if from_bytes == 0 => format!("under {next}"),
+            Some(next) => format!("{} to {next}", format_size(from_bytes)),
+            None => format!("{} or more", format_size(from_bytes)),
+        };
+        [range, format_count(files), format_size(bytes)]
+    };
+    let mut lines = table(["file size", "files", "total"], (first..=last).map(row), 1);
+    let most = bands.iter().map(|band| band.files).max().unwrap_or(1);
+    for (line, band) in lines[1..].iter_mut().zip(&bands[first..]).filter(|(_, band)| is_used(band)) {
+        *line += &format!("  {}", "#".repeat((band.files * BAR_WIDTH).div_ceil(most) as usize));
+    }
+    lines
+}
+
+fn worst(found: &Inspection) -> Vec<String> {
+    let Some(spread) = found.partitions.as_ref().filter(|spread| spread.count > 1) else { return Vec::new() };
+    let row = |own: &PartitionFacts| {
+        let [files, small, deletes] = [own.data_files, own.small_files, own.delete_files].map(format_count);
+        let heat = if own.is_hot { "hot" } else { "cold" }.to_owned();
+        [own.partition.clone(), heat, files, small, deletes, format_size(own.data_bytes)]
+    };
+    let rows = spread.worst.iter().take(PARTITIONS_SHOWN).map(row);
+    table(["worst partitions", "", "files", "small", "delete files", "size"], rows, 2)
+}
+
+fn recommendation(found: &Inspection, advice: &Advice) -> Vec<String> {
+    let mut lines = vec!["Recommendation:".to_owned(), String::new()];
+    lines.extend(advice.commands.iter().map(|command| format!("  {command}")));
+    let (totals, expected) = (found.totals.unwrap_or_default(), advice.expected.unwrap_or_default());
+    let (chosen, all) =
+        (advice.partitions.len() as u64, found.partitions.as_ref().map_or(0, |own| own.count));
+    let mut facts = Vec::new();
+    if chosen > 0 {
+        let named = advice.partitions[..advice.partitions.len().min(3)].join(", ");
+        facts.extend([
+            match chosen == all {
+                true => format!("Partitions: all ({})", format_count(all)),
+                false => {
+                    format!("Partitions: {} of {}, led by {named}", format_count(chosen), format_count(all))
+                }
+            },
+            format!("Target size: {} ({})", format_size(advice.target_size), advice.target_source),
+            format!(
+                "Expected: about {} in place of {}, with {} or less",
+                counted(expected.files, "data file"),
+                format_count(totals.data_files),
+                format_size(expected.bytes)
+            ),
+            format!(
+                "Storage: the old files keep {} until they expire",
+                format_size(advice.held_until_expiry_bytes)
+            ),
+        ]);
+    }
+    facts.extend(
+        advice.risks.iter().cloned().chain(advice.way_back.iter().map(|way| format!("Way back: {way}"))),
+    );
+    lines.extend(facts.first().map(|_| String::new()));
+    lines.extend(facts.iter().map(|fact| format!("  {fact}")));
+    lines
+}
+
+pub fn ranking(tables: &[Inspection]) -> String {
+    let Some(first) = tables.first() else { return "The catalog has no tables.".to_owned() };
+    let row = |own: &Inspection| {
+        let totals = own.totals.unwrap_or_default();
+        let [files, after, deletes] =
+            [totals.data_files, totals.data_files - own.spare_files(), totals.delete_files].map(format_count);
+        let cause = own.causes.first().map_or("-", |own| title(&own.cause)).to_owned();
+        let stage = own.advice.as_ref().and_then(|advice| advice.commands.first()?.split(' ').nth(1));
+        [
+            own.table.clone(),
+            stage.unwrap_or("nothing").to_owned(),
+            cause,
+            files,
+            after,
+            deletes,
+            format_size(totals.data_bytes),
+        ]
+    };
+    let heading = ["table", "needs", "likely cause", "files", "afterwards", "delete files", "size"];
+    let mut lines = table(heading, tables.iter().filter(|own| own.error.is_none()).map(row), 3);
+    lines.push(String::new());
+    for own in tables {
+        lines.extend(own.error.iter().map(|error| format!("Cannot read {}: {error}", own.table)));
+        lines.extend(own.warnings.iter().map(|warning| format!("Warning on {}: {warning}", own.table)));
+    }
+    lines.push(match &first.advice {
+        Some(_) => {
+            format!("For the whole story: sinter inspect {}", sinter_common::spelling::quoted(&first.table))
+        }
+        None => "Nothing is worth doing.".to_owned(),
+    });
+    join(lines)
+}

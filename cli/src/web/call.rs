@@ -1,0 +1,133 @@
+//! One call of the API: its parameters going in, and its document or its failure coming out.
+
+use std::net::SocketAddr;
+
+use axum::body::{Body, to_bytes};
+use axum::extract::{ConnectInfo, FromRequest, Request};
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, Method, StatusCode};
+use axum::response::{IntoResponse, Response};
+use serde_json::{Map, Value, json};
+use sinter_common::values::unknown_key;
+use sinter_common::{Error, Result};
+use tonic::metadata::MetadataMap;
+use tonic::transport::server::TcpConnectInfo;
+use tonic::{Code, Status};
+
+pub(super) const MOST_BYTES: usize = 1 << 20;
+
+pub(super) struct Failure(pub(super) StatusCode, pub(super) String);
+
+pub(super) type Reply = Result<Response, Failure>;
+
+pub(super) fn answer(status: StatusCode, json: impl Into<Body>) -> Response {
+    (status, [(CONTENT_TYPE, "application/json")], json.into()).into_response()
+}
+
+pub(super) fn reply(document: Value) -> Reply {
+    Ok(answer(StatusCode::OK, document.to_string()))
+}
+
+impl Failure {
+    pub(super) fn unread(_: axum::Error) -> Self {
+        Self(StatusCode::PAYLOAD_TOO_LARGE, "the body broke off or is over 1 MiB".to_owned())
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        answer(self.0, json!({"error": self.1}).to_string())
+    }
+}
+
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        let (code, message) = match status.code() {
+            Code::Unauthenticated => (
+                StatusCode::UNAUTHORIZED,
+                "the coordinator needs a token that it knows; send the header `Authorization: Bearer TOKEN`",
+            ),
+            Code::InvalidArgument => (StatusCode::BAD_REQUEST, status.message()),
+            Code::PermissionDenied => (StatusCode::FORBIDDEN, status.message()),
+            Code::NotFound => (StatusCode::NOT_FOUND, status.message()),
+            Code::FailedPrecondition => (StatusCode::CONFLICT, status.message()),
+            _ => (StatusCode::SERVICE_UNAVAILABLE, status.message()),
+        };
+        Self(code, message.to_owned())
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Status::from(error).into()
+    }
+}
+
+/// The parameters are a GET's query, or else the keys of the body.
+pub(super) struct Call {
+    headers: HeaderMap,
+    peer: Option<SocketAddr>,
+    pub(super) parameters: Map<String, Value>,
+}
+
+impl<S: Sync> FromRequest<S> for Call {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Failure> {
+        let (parts, body) = request.into_parts();
+        let (query, body) = (parts.uri.query().unwrap_or_default(), to_bytes(body, MOST_BYTES).await);
+        let parameters = match body.map_err(Failure::unread)?.trim_ascii() {
+            _ if parts.method == Method::GET => form_urlencoded::parse(query.as_bytes())
+                .map(|(key, value)| (key.into(), value.into()))
+                .collect(),
+            // `pause?table=t` would otherwise pause every table.
+            _ if !query.is_empty() => {
+                return Err(Error::usage("a POST takes no query; put it in the body").into());
+            }
+            [] => Map::new(),
+            body => serde_json::from_slice(body)
+                .map_err(|cause| Error::usage(format!("the body is not a JSON object: {cause}")))?,
+        };
+        let peer = parts.extensions.get().map(|ConnectInfo(peer): &ConnectInfo<SocketAddr>| *peer);
+        Ok(Self { headers: parts.headers, peer, parameters })
+    }
+}
+
+impl Call {
+    /// The values of these parameters. Any other is an error.
+    pub(super) fn read<const N: usize>(&self, names: [&str; N]) -> Result<[Option<String>; N]> {
+        let mut values = [const { None }; N];
+        for (key, value) in &self.parameters {
+            let place = names.iter().position(|name| name == key).ok_or_else(|| match N {
+                0 => Error::usage(format!("unknown key `{key}`; this call takes none")),
+                _ => unknown_key(key, &names),
+            })?;
+            values[place] = Some(text(key, value)?);
+        }
+        Ok(values)
+    }
+
+    /// A message from this caller.
+    pub(super) fn send<T>(&self, message: T) -> tonic::Request<T> {
+        let mut request = tonic::Request::new(message);
+        *request.metadata_mut() = MetadataMap::from_headers(self.headers.clone());
+        request.extensions_mut().insert(TcpConnectInfo { local_addr: None, remote_addr: self.peer });
+        request
+    }
+}
+
+/// As it would be typed after a flag.
+pub(super) fn text(key: &str, value: &Value) -> Result<String> {
+    match value {
+        Value::String(text) => Ok(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
+        Value::Array(items) => {
+            Ok(items.iter().map(|item| text(key, item)).collect::<Result<Vec<_>>>()?.join(","))
+        }
+        _ => Err(Error::usage(format!("`{key}` must be a string, a number, a list, or true or false"))),
+    }
+}
+
+pub(super) fn required(name: &str, value: Option<String>) -> Result<String> {
+    value.ok_or_else(|| Error::usage(format!("`{name}` is missing; add it")))
+}

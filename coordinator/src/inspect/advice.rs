@@ -1,0 +1,172 @@
+//! What to run, what it would gain, and what it would cost.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use sinter_common::spelling::command;
+use sinter_common::units::{MIB, counted, format_age, format_duration, format_size};
+use sinter_formats::{FileFacts, Head, PartitionSurvey};
+use sinter_proto::{Advice, Amount, Inspection};
+
+use super::Reading;
+use crate::options::Rules;
+use crate::planner::{deletes, pack, select};
+
+/// A writer that was heard of within this time is taken to be at work.
+const ACTIVE_MS: u64 = 600_000;
+/// A day more than the longest of the formats' default retentions.
+const UNEXPIRED_MS: u64 = 8 * 86_400_000;
+/// Fewer delete files are not worth a job of their own.
+const LOOSE_DELETE_FILES: u64 = 5;
+/// Nor is less than one in this many files, if no deletes go with them.
+const LEAST_GAIN: u64 = 20;
+
+type Chosen<'a> = Vec<(&'a PartitionSurvey, Vec<&'a FileFacts>)>;
+
+/// As a flag takes it, and without rounding.
+fn exact(size: u64) -> String {
+    if size.is_multiple_of(MIB) { format!("{}MiB", size / MIB) } else { size.to_string() }
+}
+
+fn live_bytes(file: &FileFacts) -> u64 {
+    let deleted = file.deleted_rows as f64 / file.rows.max(1) as f64;
+    (file.size as f64 * (1.0 - deleted).max(0.0)) as u64
+}
+
+fn outputs(chosen: &Chosen<'_>, rules: &Rules) -> Amount {
+    let groups = chosen.iter().flat_map(|(_, files)| pack::pack(files.clone(), rules));
+    groups.fold(Amount::default(), |sum, group| {
+        let bytes: u64 = group.into_iter().map(live_bytes).sum();
+        Amount {
+            files: sum.files + rules.task.sizes.files_for(bytes as f64) as u64,
+            bytes: sum.bytes + bytes,
+        }
+    })
+}
+
+impl Reading<'_> {
+    /// Whether a statement such as `MERGE` ran lately. It is the one kind of write that can lose to a compaction.
+    fn has_row_changer(&self) -> bool {
+        select::is_within(self.activity.row_changes_ms.first().copied(), ACTIVE_MS, self.now_ms)
+    }
+
+    /// With the flags that choose so.
+    fn choose(&self) -> (Chosen<'_>, String) {
+        let mut chosen = select::choose(self.partitions, &self.rules, self.now_ms, &mut Vec::new());
+        let mut flags = format!(" --target-size {}", exact(self.rules.task.sizes.target));
+        let hot = chosen.iter().filter(|(partition, _)| self.is_hot(partition)).count();
+        if self.has_row_changer() && (1..chosen.len()).contains(&hot) {
+            chosen.retain(|(partition, _)| !self.is_hot(partition));
+            flags +=
+                &format!(" --cold-for {}", format_duration(Duration::from_millis(self.terms.cold_for_ms)));
+        }
+        chosen.sort_by_key(|(_, files)| Reverse(files.len()));
+        (chosen, flags)
+    }
+
+    /// `None` if nothing is worth doing.
+    pub(super) fn advise(
+        &self,
+        head: &dyn Head,
+        found: &Inspection,
+        target_source: String,
+    ) -> Option<Advice> {
+        let (totals, (mut chosen, flags)) = (found.totals.unwrap_or_default(), self.choose());
+        let inputs = || chosen.iter().flat_map(|(_, files)| files);
+        let mut rewritten = inputs().map(|file| file.size).fold(Amount::default(), Amount::with);
+        let mut written = outputs(&chosen, &self.rules);
+        let is_slight = LEAST_GAIN * rewritten.files.abs_diff(written.files) < totals.data_files;
+        if is_slight && inputs().all(|file| file.delete_files == 0) {
+            (chosen, rewritten, written) = Default::default();
+        }
+        let mut commands = Vec::from_iter(chosen.first().map(|_| command("compact", self.name, &flags)));
+        let loose =
+            |files: &mut dyn Iterator<Item = &FileFacts>| files.filter(|own| own.has_loose_deletes).count();
+        let indebted = self.partitions.iter().filter(|own| deletes::has_loose_deletes(own));
+        let stays_loose = loose(&mut indebted.clone().flat_map(|partition| &partition.files))
+            > loose(&mut chosen.iter().flat_map(|(_, files)| files).copied());
+        if stays_loose && indebted.map(|partition| partition.delete_files).sum::<u64>() >= LOOSE_DELETE_FILES
+        {
+            commands.push(command("compact-deletes", self.name, ""));
+        }
+        let way_back = commands.first().map(|_| {
+            let window = format_age(self.terms.rollback_window_ms);
+            format!("within {window}, and keeping later writes: {}", command("rollback", self.name, ""))
+        });
+        if commands.is_empty() && head.spare_manifests() >= self.terms.spare_manifests {
+            commands.push(command("rewrite-manifests", self.name, ""));
+        }
+        commands.first()?;
+        Some(Advice {
+            commands,
+            partitions: chosen.iter().map(|(partition, _)| partition.label.clone()).collect(),
+            target_size: self.rules.task.sizes.target,
+            target_source,
+            rewritten: Some(rewritten),
+            expected: Some(Amount {
+                files: (totals.data_files + written.files).saturating_sub(rewritten.files),
+                bytes: (totals.data_bytes + written.bytes).saturating_sub(rewritten.bytes),
+            }),
+            held_until_expiry_bytes: rewritten.bytes,
+            risks: if chosen.is_empty() { Vec::new() } else { self.risks(head, &chosen, found) },
+            way_back,
+        })
+    }
+
+    fn risks(&self, head: &dyn Head, chosen: &Chosen<'_>, found: &Inspection) -> Vec<String> {
+        let last_write_ms = found.history.and_then(|history| history.last_write_ms);
+        let hot = chosen.iter().filter(|(partition, _)| self.is_hot(partition)).count() as u64;
+        let writers = match select::is_within(last_write_ms, ACTIVE_MS, self.now_ms) {
+            true if self.has_row_changer() && hot > 0 => format!(
+                "Writers: statements such as MERGE are at work. One that overlaps the commit in {} may fail, and must be run again",
+                counted(hot, "hot partition")
+            ),
+            true if self.has_row_changer() => {
+                "Writers: statements such as MERGE are at work, so their partitions are left alone".to_owned()
+            }
+            true => {
+                "Writers: one is at work. Its appends and upserts go on, and wait for the next run".to_owned()
+            }
+            false => format!("Writers: none has been at work for {}", format_age(ACTIVE_MS)),
+        };
+        let queries = match head.declared_order() {
+            Ok(Some(_)) => {
+                "the table declares a sort order, which merged files lose; add --strategy sort to keep it"
+            }
+            _ => {
+                "rows stay in the order of writing. One that skips files by another column will read more; add --sort-by COLUMN for it"
+            }
+        };
+        vec![writers, format!("Selective queries: {queries}")]
+    }
+
+    pub(super) fn warnings(&self, head: &dyn Head) -> Vec<String> {
+        let history = self.history;
+        let age_ms = |ms: i64| self.now_ms.saturating_sub(ms).max(0) as u64;
+        let retained = history.retained_since_ms.map(age_ms).filter(|ms| *ms > UNEXPIRED_MS).map(|ms| {
+            format!("{} has been held for up to {}", format_size(history.retained.bytes), format_age(ms))
+        });
+        // Only Iceberg's snapshots cost anything by themselves: each commit writes their list again.
+        let is_long = history.format.starts_with("Iceberg") && history.snapshots > 100;
+        let piled = history
+            .oldest_ms
+            .map(age_ms)
+            .filter(|ms| is_long && *ms > UNEXPIRED_MS)
+            .map(|ms| format!("{} go back {}", counted(history.snapshots, "snapshot"), format_age(ms)));
+        let whole = sinter_proto::TableName { branch: None, ..self.name.clone() };
+        let unexpired = retained.or(piled).map(|sign| {
+            format!(
+                "nothing seems to expire old snapshots: {sign}. See {}",
+                command("expire", &whole, " --dry-run")
+            )
+        });
+        let rival = self.activity.other_compactor.as_ref().map(|engine| {
+            format!(
+                "{engine} compacts this table too; stop one of the two, or they will undo each other's work"
+            )
+        });
+        let obstacle =
+            head.check_writable().err().map(|error| format!("Sinter cannot commit to it: {error}"));
+        [unexpired, rival, obstacle].into_iter().flatten().collect()
+    }
+}

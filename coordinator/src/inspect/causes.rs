@@ -1,0 +1,115 @@
+//! Why a table has the files that it has.
+
+use sinter_common::units::{MIB, counted, format_age, format_count, format_size};
+use sinter_proto::{Cause, Inspection};
+
+use super::Reading;
+use super::figures::median;
+
+/// With fewer partitions, small ones only mean a small table.
+const MANY_PARTITIONS: u64 = 20;
+const TINY_PARTITION_BYTES: u64 = 8 * MIB;
+/// Commits that make a pattern.
+const MANY_COMMITS: usize = 5;
+/// Jobs at once, or files in a partition from one commit.
+const MANY_WRITERS: u64 = 4;
+
+fn cause(cause: &str, evidence: String, remedy: &str) -> Cause {
+    Cause { cause: cause.to_owned(), evidence, remedy: remedy.to_owned() }
+}
+
+impl Reading<'_> {
+    /// The likeliest first. `found` has its figures and its advice.
+    pub(super) fn causes(&self, found: &Inspection) -> Vec<Cause> {
+        let totals = found.totals.unwrap_or_default();
+        let has_work = found.advice.as_ref().is_some_and(|advice| advice.way_back.is_some());
+        let mut causes = Vec::new();
+        if has_work {
+            causes.extend(self.cdc(totals.delete_files, totals.data_files));
+        }
+        if found.spare_files() > 0 {
+            causes.extend(self.many_writers(found).into_iter().chain(self.streaming()));
+        }
+        // It comes first where most files would remain.
+        let place = if 2 * found.spare_files() <= totals.data_files { 0 } else { causes.len() };
+        self.too_fine(found).into_iter().for_each(|own| causes.insert(place, own));
+        if has_work && causes.is_empty() {
+            let evidence =
+                "files are far from the target size, and the history that is kept shows no pattern";
+            causes.push(cause("ill-sized-files", evidence.to_owned(), "check the writer's file size"));
+        }
+        causes
+    }
+
+    fn cdc(&self, delete_files: u64, data_files: u64) -> Option<Cause> {
+        let writes = &self.history.writes;
+        let changes = writes.iter().filter(|write| write.changes_rows).count();
+        let is_habit = changes >= MANY_COMMITS && 4 * changes >= writes.len();
+        (is_habit || (delete_files > 0 && 10 * delete_files >= data_files)).then(|| {
+            let evidence = format!(
+                "{changes} of the last {} changed or deleted rows, and readers must apply {}",
+                counted(writes.len() as u64, "commit"),
+                counted(delete_files, "delete file")
+            );
+            cause("cdc", evidence, "deletes come back with each commit, so let a policy watch the table")
+        })
+    }
+
+    fn many_writers(&self, found: &Inspection) -> Option<Cause> {
+        let jobs = found.history.map_or(0, |history| history.concurrent_writers);
+        let writes = self.history.writes.iter().filter(|write| write.files > 0 && write.partitions > 0);
+        let each = median(writes.map(|write| write.files / write.partitions));
+        let (evidence, remedy) = match (jobs, each) {
+            (MANY_WRITERS.., _) => {
+                (format!("{jobs} jobs commit in turns"), "send their rows through fewer jobs")
+            }
+            (_, MANY_WRITERS..) => (
+                format!("a typical commit adds {} files to each of its partitions", format_count(each)),
+                "use fewer writer tasks, or distribute rows by partition before they are written",
+            ),
+            _ => return None,
+        };
+        Some(cause("many-writers", evidence, remedy))
+    }
+
+    /// Where writers do not commit, the times of the files stand for those of commits.
+    fn streaming(&self) -> Option<Cause> {
+        let small = || {
+            let files = self.partitions.iter().flat_map(|partition| &partition.files);
+            files.filter(|file| file.size < self.rules.task.sizes.min && file.written_for_target.is_none())
+        };
+        let writes = self.history.writes.iter().filter(|write| write.files > 0);
+        let mut times: Vec<_> = writes.map(|write| write.ms).collect();
+        let what = if times.is_empty() { "files" } else { "commits" };
+        if times.is_empty() {
+            times.extend(small().filter_map(|file| file.written_ms));
+        }
+        times.sort_unstable();
+        (times.len() >= MANY_COMMITS).then(|| {
+            let pace = match median(times.windows(2).map(|pair| pair[1].abs_diff(pair[0]))) {
+                ..1000 => "less than a second apart".to_owned(),
+                ms => format!("about {} apart", format_age(ms)),
+            };
+            let size = format_size(median(small().map(|file| file.size)));
+            let evidence = format!("{what} come {pace}, and a typical new file has {size}");
+            cause("streaming", evidence, "write less often, or let a policy watch the table")
+        })
+    }
+
+    fn too_fine(&self, found: &Inspection) -> Option<Cause> {
+        let least = TINY_PARTITION_BYTES.min(self.rules.task.sizes.target / 4);
+        let spread = found.partitions.as_ref()?;
+        (spread.count >= MANY_PARTITIONS && spread.median_bytes < least).then(|| {
+            let evidence = format!(
+                "a typical one of its {} holds {} in all, and files are merged only within a partition",
+                counted(spread.count, "partition"),
+                format_size(spread.median_bytes)
+            );
+            cause(
+                "over-partitioned",
+                evidence,
+                "partition more coarsely, and sort by the column that you drop",
+            )
+        })
+    }
+}

@@ -1,0 +1,111 @@
+//! Counts of a table's files, partitions and commits.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use sinter_formats::{FileFacts, PartitionSurvey, Write};
+use sinter_proto::{HistoryFacts, PartitionFacts, PartitionSpread, SizeBand};
+
+use super::Reading;
+use crate::planner::select;
+
+const BANDS_FROM: [u64; 9] =
+    [0, 64 << 10, 256 << 10, 1 << 20, 4 << 20, 16 << 20, 64 << 20, 256 << 20, 1 << 30];
+const WORST_PARTITIONS: usize = 10;
+
+pub(crate) fn size_bands<'a>(files: impl Iterator<Item = &'a FileFacts>) -> Vec<SizeBand> {
+    let mut bands = BANDS_FROM.map(|from_bytes| SizeBand { from_bytes, files: 0, bytes: 0 });
+    for file in files {
+        let band = &mut bands[BANDS_FROM.partition_point(|from| *from <= file.size) - 1];
+        (band.files, band.bytes) = (band.files + 1, band.bytes.saturating_add(file.size));
+    }
+    bands.into()
+}
+
+/// Zero of none.
+pub(super) fn median(values: impl Iterator<Item = u64>) -> u64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_unstable();
+    values.get(values.len() / 2).copied().unwrap_or(0)
+}
+
+/// The most writers that had made a commit and had another still to make.
+fn concurrent_writers(writes: &[Write]) -> u64 {
+    let mut spans = HashMap::new();
+    for (place, writer) in
+        writes.iter().enumerate().filter_map(|(place, own)| Some((place, own.writer.as_ref()?)))
+    {
+        spans.entry(writer).or_insert((place, place)).1 = place;
+    }
+    let at_work =
+        |place: &usize| spans.values().filter(|(first, last)| (first..=last).contains(&place)).count();
+    spans.values().map(|(first, _)| at_work(first)).max().unwrap_or(0) as u64
+}
+
+impl Reading<'_> {
+    pub(super) fn is_hot(&self, partition: &PartitionSurvey) -> bool {
+        select::is_within(partition.last_write_ms, self.terms.cold_for_ms, self.now_ms)
+    }
+
+    pub(super) fn spread(&self) -> PartitionSpread {
+        let facts = |partition: &PartitionSurvey| PartitionFacts {
+            partition: partition.label.clone(),
+            is_hot: self.is_hot(partition),
+            data_files: partition.files.len() as u64,
+            data_bytes: partition.files.iter().map(|file| file.size).sum(),
+            small_files: partition.files.iter().filter(|own| own.size < self.rules.task.sizes.min).count()
+                as u64,
+            delete_files: partition.delete_files,
+        };
+        let mut all: Vec<_> = self.partitions.iter().map(facts).collect();
+        all.sort_by_key(|own| Reverse(own.small_files + own.delete_files));
+        PartitionSpread {
+            count: all.len() as u64,
+            hot: all.iter().filter(|own| own.is_hot).count() as u64,
+            hot_for_ms: self.terms.cold_for_ms,
+            median_files: median(all.iter().map(|own| own.data_files)),
+            median_bytes: median(all.iter().map(|own| own.data_bytes)),
+            worst: all.into_iter().take(WORST_PARTITIONS).collect(),
+        }
+    }
+
+    pub(super) fn past(&self) -> HistoryFacts {
+        let (history, writes) = (self.history, &self.history.writes);
+        let times = || writes.iter().map(|write| write.ms);
+        let span_ms = times().max().zip(times().min()).map(|(last, first)| last.saturating_sub(first));
+        HistoryFacts {
+            snapshots: history.snapshots,
+            oldest_ms: history.oldest_ms,
+            manifests: history.manifests,
+            retained: Some(history.retained),
+            recent_commits: writes.len() as u64,
+            commits_per_hour: span_ms
+                .filter(|ms| *ms > 0)
+                .map(|ms| (writes.len() - 1) as f64 * 3.6e6 / ms as f64),
+            last_write_ms: self.partitions.iter().filter_map(|own| own.last_write_ms).chain(times()).max(),
+            concurrent_writers: concurrent_writers(writes),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writers_are_concurrent_only_where_their_commits_alternate() {
+        let count = |writers: &str| {
+            let write = |name: char| Write { writer: (name != '.').then(|| name.into()), ..Write::default() };
+            concurrent_writers(&writers.chars().map(write).collect::<Vec<_>>())
+        };
+        assert_eq!(["", "..", "aabbcc", "abab", "abc.abc", "aba.cdc"].map(count), [0, 0, 1, 2, 3, 2]);
+    }
+
+    #[test]
+    fn a_band_starts_at_its_own_bound() {
+        let files =
+            [0, (64 << 10) - 1, 64 << 10, u64::MAX].map(|size| FileFacts { size, ..FileFacts::default() });
+        let counts: Vec<_> = size_bands(files.iter()).iter().map(|band| band.files).collect();
+        assert_eq!(counts, [2, 1, 0, 0, 0, 0, 0, 0, 1]);
+    }
+}

@@ -1,0 +1,142 @@
+//! Says from metadata alone what is wrong with a table, why, and what to do.
+
+mod advice;
+mod causes;
+pub(crate) mod figures;
+
+use std::cmp::Reverse;
+use std::time::Instant;
+
+use futures::{StreamExt, stream};
+use sinter_common::{Error, ErrorKind, Result, now_ms, spelling};
+use sinter_formats::{Activity, Address, Finder, History, PartitionSurvey, Publishing, Table};
+use sinter_proto::{CompactRequest, InspectRequest, Inspection, Inspections, TableName};
+
+use crate::Tables;
+use crate::options::{self, Rules};
+use crate::planner::with_arrivals;
+use crate::policy::{Policies, Terms};
+
+/// Each holds its list of files in memory.
+const TABLES_AT_ONCE: usize = 4;
+
+/// One reading of a table.
+struct Reading<'a> {
+    name: &'a TableName,
+    partitions: &'a [PartitionSurvey],
+    history: &'a History,
+    activity: &'a Activity,
+    rules: Rules,
+    terms: Terms,
+    now_ms: i64,
+}
+
+/// Inspects a table, or ranks those of a catalog or a namespace.
+pub async fn inspect(request: &InspectRequest, tables: &dyn Tables) -> Result<Inspections> {
+    let name = request.table.as_ref().ok_or_else(|| Error::usage("the request names no table"))?;
+    let compact = request.compact.clone().unwrap_or_default();
+    options::check(&compact)?;
+    if name.location.is_empty() && name.name.is_empty() {
+        return rank(name, &compact, tables).await;
+    }
+    let one = async { read(name, &*tables.find(name)?.open().await?, &compact, &tables.policies()).await };
+    match one.await {
+        Ok(found) => Ok(Inspections { tables: vec![found], is_ranking: false }),
+        // The last part of the name may be a namespace too.
+        Err(error) if error.kind() == ErrorKind::NotFound && name.location.is_empty() => {
+            let namespace = [&name.namespace[..], std::slice::from_ref(&name.name)].concat();
+            rank(&TableName { namespace, ..name.clone() }, &compact, tables).await.or(Err(error))
+        }
+        Err(error) => Err(error),
+    }
+}
+
+async fn rank(place: &TableName, compact: &CompactRequest, tables: &dyn Tables) -> Result<Inspections> {
+    let source = tables.find(place)?;
+    let Some((Address::Catalog { catalog, properties, .. }, storage)) =
+        source.target().map(|target| (&target.address, &target.storage))
+    else {
+        return Err(Error::usage("its tables cannot be listed; name one"));
+    };
+    if place.branch.is_some() {
+        return Err(Error::usage("--branch is for one table; name one, or leave it out"));
+    }
+    let (finder, policies) = (Finder::connect(catalog, properties, storage).await?, tables.policies());
+    let within = &place.namespace;
+    let mut listed = finder.list(&|own| own.starts_with(within) || within.starts_with(own)).await?;
+    listed.retain(|found| found.namespace.starts_with(within));
+    if listed.is_empty() && !within.is_empty() {
+        return Err(Error::not_found(format!(
+            "{catalog} has no table in a namespace `{}`; `sinter inspect {catalog}` lists all that it has",
+            within.join(".")
+        )));
+    }
+    let names = listed.into_iter().map(|found| TableName {
+        namespace: found.namespace,
+        name: found.table,
+        ..place.clone()
+    });
+    let (finder, policies) = (&finder, &policies);
+    let one = |name: TableName| async move {
+        let found = read(&name, &*finder.open(&name.namespace, &name.name), compact, policies).await;
+        found.unwrap_or_else(|error| Inspection {
+            table: spelling::argument(&name),
+            error: Some(error.to_string()),
+            ..Inspection::default()
+        })
+    };
+    let mut tables: Vec<_> =
+        stream::iter(Vec::from_iter(names)).map(one).buffer_unordered(TABLES_AT_ONCE).collect().await;
+    tables.sort_by_cached_key(|own| {
+        (
+            own.error.is_some(),
+            own.advice.is_none(),
+            Reverse(own.spare_files()),
+            own.causes.is_empty(),
+            own.table.clone(),
+        )
+    });
+    Ok(Inspections { tables, is_ranking: true })
+}
+
+async fn read(
+    name: &TableName,
+    table: &dyn Table,
+    compact: &CompactRequest,
+    policies: &Policies,
+) -> Result<Inspection> {
+    let (started, head) = (Instant::now(), table.head().await?);
+    let survey = head.survey(None, Publishing::default()).await?;
+    let plan_ms = started.elapsed().as_millis() as u64;
+    let (history, activity) = futures::try_join!(head.history(), head.activity())?;
+    let (rules, settings) = options::resolve(compact, &*head)?;
+    let reading = Reading {
+        name,
+        partitions: &survey.partitions,
+        history: &history,
+        activity: &activity,
+        rules,
+        terms: policies.terms(name, &head.properties()),
+        now_ms: now_ms(),
+    };
+    let files = || survey.partitions.iter().flat_map(|partition| &partition.files);
+    let mut found = Inspection {
+        table: spelling::argument(name),
+        format: history.format.clone(),
+        totals: Some(with_arrivals(head.totals(), survey.intake.as_ref())),
+        rows: files().fold(0, |rows, file| rows.saturating_add(file.rows)),
+        deleted_rows: files().fold(0, |rows, file| rows.saturating_add(file.deleted_rows)),
+        equality_delete_files: history.equality_delete_files,
+        sizes: figures::size_bands(files()),
+        partitions: Some(reading.spread()),
+        history: Some(reading.past()),
+        plan_ms,
+        skipped: survey.skipped.clone(),
+        ..Inspection::default()
+    };
+    let target_source = settings.into_iter().find(|own| own.name == "target-size").unwrap_or_default().source;
+    found.advice = reading.advise(&*head, &found, target_source);
+    found.causes = reading.causes(&found);
+    found.warnings = reading.warnings(&*head);
+    Ok(found)
+}

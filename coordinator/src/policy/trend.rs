@@ -1,0 +1,47 @@
+//! How a table's number of files has changed, in fixed memory.
+
+use sinter_proto::TrendPoint;
+
+const MOST_POINTS: usize = 48;
+const LONGEST_MS: u64 = 86_400_000;
+
+/// Oldest first.
+#[derive(Default)]
+pub(super) struct Trend(pub(super) Vec<TrendPoint>);
+
+impl Trend {
+    pub(super) fn note(&mut self, at_ms: u64, files: u64) {
+        let points = &mut self.0;
+        if points.last().is_some_and(|last| last.files == files) {
+            return;
+        }
+        points.push(TrendPoint { at_ms, files });
+        // The newest of the old points says what the table had when the day began.
+        let old = points.partition_point(|point| point.at_ms + LONGEST_MS < at_ms);
+        points.drain(..old.saturating_sub(1));
+        if points.len() > MOST_POINTS {
+            // The point whose loss changes the area under the line least, so that peaks and drops stay.
+            let area = |place: &usize| {
+                let [before, own, after] = [place - 1, *place, place + 1].map(|place| points[place]);
+                u128::from(after.at_ms - own.at_ms) * u128::from(own.files.abs_diff(before.files))
+            };
+            let least = (1..MOST_POINTS).min_by_key(area);
+            least.into_iter().for_each(|place| _ = points.remove(place));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_stays_small_and_keeps_the_drops_and_the_newest() {
+        let mut trend = Trend::default();
+        (0..=1000).for_each(|step| trend.note(step * 1000, step % 400));
+        assert_eq!(trend.0.len(), MOST_POINTS);
+        assert_eq!(trend.0.windows(2).filter(|pair| pair[1].files + 300 < pair[0].files).count(), 2);
+        trend.note(3 * LONGEST_MS, 7);
+        assert_eq!(trend.0.iter().map(|point| point.files).collect::<Vec<_>>(), [200, 7]);
+    }
+}

@@ -1,0 +1,83 @@
+//! A table's past, as the summaries of its snapshots tell it.
+
+use std::collections::HashSet;
+
+use super::head::IcebergHead;
+use super::manifest::Content;
+use super::model::{Metadata, Snapshot};
+use super::upkeep::{ROLLED_BACK, markers};
+use crate::history::RECENT_WRITES;
+use crate::{History, Write};
+
+impl Snapshot {
+    fn count(&self, counter: &str) -> u64 {
+        self.summary[counter].as_str().and_then(|count| count.parse().ok()).unwrap_or(0)
+    }
+
+    /// Files and bytes.
+    fn added(&self) -> [u64; 2] {
+        let files = self.count("added-data-files").saturating_add(self.count("added-delete-files"));
+        [files, self.count("added-files-size")]
+    }
+
+    fn removed(&self) -> [u64; 2] {
+        let files = self.count("deleted-data-files").saturating_add(self.count("removed-delete-files"));
+        [files, self.count("removed-files-size")]
+    }
+}
+
+pub(super) fn of(head: &IcebergHead) -> History {
+    let metadata = head.metadata();
+    let writes = metadata.ancestry(head.tip.as_ref()).filter(|snapshot| !snapshot.is_rewrite());
+    let is_equality = |content: Content| content == Content::EqualityDeletes;
+    let mut history = History {
+        format: format!("Iceberg version {}", metadata.version),
+        snapshots: metadata.snapshots().count() as u64,
+        oldest_ms: metadata.snapshots().map(|snapshot| snapshot.timestamp_ms).min(),
+        manifests: head.manifests.len() as u64,
+        equality_delete_files: head.entries().filter(|entry| is_equality(entry.file.content)).count() as u64,
+        writes: writes.take(RECENT_WRITES).map(write).collect(),
+        ..History::default()
+    };
+    add_retained(metadata, head.tip.as_ref(), &mut history);
+    history
+}
+
+fn write(snapshot: &Snapshot) -> Write {
+    let application =
+        || ["spark.app.id", "app-id"].into_iter().find_map(|key| snapshot.summary[key].as_str());
+    Write {
+        ms: snapshot.timestamp_ms,
+        files: snapshot.count("added-data-files"),
+        partitions: snapshot.count("changed-partition-count"),
+        changes_rows: snapshot.count("added-delete-files") > 0 || snapshot.count("deleted-data-files") > 0,
+        writer: markers(snapshot)
+            .next()
+            .map(|marker| marker.writer)
+            .or_else(|| application().map(Into::into)),
+    }
+}
+
+/// What a snapshot removed is held by its parent, and what an abandoned one added by itself.
+fn add_retained(metadata: &Metadata, tip: Option<&Snapshot>, history: &mut History) {
+    let line: Vec<_> = metadata.ancestry(tip).collect();
+    let tips = metadata.refs().map(|(_, _, id)| metadata.snapshot(id));
+    let named: HashSet<_> = tips.flat_map(|tip| metadata.ancestry(tip)).map(|own| own.id).collect();
+    let first_ms = line.last().map_or(0, |first| first.timestamp_ms);
+    let abandoned =
+        metadata.snapshots().filter(|own| !named.contains(&own.id) && own.timestamp_ms > first_ms);
+    let removals = line.windows(2).map(|pair| (pair[0], pair[0].removed()));
+    let retained = &mut history.retained;
+    for (snapshot, [files, bytes]) in removals.chain(abandoned.map(|own| (own, own.added()))) {
+        retained.files = retained.files.saturating_add(files);
+        retained.bytes = retained.bytes.saturating_add(bytes);
+        let since_ms = (files > 0).then_some(snapshot.timestamp_ms);
+        history.retained_since_ms = history.retained_since_ms.into_iter().chain(since_ms).min();
+    }
+    for [files, bytes] in
+        line.iter().filter(|own| own.summary[ROLLED_BACK].is_string()).map(|own| own.added())
+    {
+        retained.files = retained.files.saturating_sub(files);
+        retained.bytes = retained.bytes.saturating_sub(bytes);
+    }
+}
