@@ -117,7 +117,28 @@ need_postgres() {
   export PATH=$PATH:$prefix/bin
 }
 
-# Sets POSTGRESQL_JDBC_JAR. Debian's package is only unpacked, which needs no root.
+# debian_unpack PREFIX PACKAGE ADVICE: unpacks PACKAGE in PREFIX, with what it needs and this system
+# lacks. That takes no root.
+debian_unpack() {
+  local prefix=$1 package=$2 advice=$3 file
+  [[ -e $prefix/.installed ]] && return
+  have apt-get || fail "$package is missing, and so is apt-get to fetch it with. $advice"
+  say "Unpacking $package in $prefix"
+  rm -rf "$prefix"
+  mkdir -p "$prefix"/apt/{lists,archives}/partial
+  # The system's package lists may be missing or stale, so it fetches its own.
+  local apt=(apt-get -qq -o "Dir::State::Lists=$prefix/apt/lists" -o "Dir::Cache=$prefix/apt"
+    -o Debug::NoLocking=true -o "APT::Sandbox::User=$(id -un)")
+  { "${apt[@]}" update && "${apt[@]}" install --download-only --no-install-recommends "$package"; } >&2 ||
+    fail "could not fetch $package. $advice"
+  for file in "$prefix"/apt/archives/*.deb; do
+    dpkg-deb --extract "$file" "$prefix" || fail "could not unpack $package. $advice"
+  done
+  rm -rf "$prefix/apt"
+  touch "$prefix/.installed"
+}
+
+# Sets POSTGRESQL_JDBC_JAR.
 need_jdbc_driver() {
   local jar=usr/share/java/postgresql.jar prefix=$cache/postgresql-jdbc
   if [[ ${POSTGRESQL_JDBC_JAR:-} ]]; then
@@ -127,19 +148,38 @@ need_jdbc_driver() {
   export POSTGRESQL_JDBC_JAR=/$jar
   [[ -f $POSTGRESQL_JDBC_JAR ]] && return
   POSTGRESQL_JDBC_JAR=$prefix/$jar
-  [[ -e $prefix/.installed ]] && return
-  local advice="Set POSTGRESQL_JDBC_JAR to the jar of PostgreSQL's JDBC driver."
-  have apt-get || fail "the soak needs a JDBC driver, and apt-get is missing. $advice"
-  say "Unpacking libpostgresql-jdbc-java in $prefix"
-  rm -rf "$prefix"
-  mkdir -p "$prefix/lists/partial"
-  # The system's package lists may be missing or stale, so it fetches its own.
-  local apt=(apt-get -qq -o "Dir::State::Lists=$prefix/lists" -o "Dir::Cache=$prefix/lists"
-    -o "APT::Sandbox::User=$(id -un)")
-  (cd "$prefix" && "${apt[@]}" update && "${apt[@]}" download libpostgresql-jdbc-java &&
-    dpkg-deb --extract ./*.deb .) >&2 || fail "could not fetch libpostgresql-jdbc-java. $advice"
-  rm -rf "$prefix/lists" "$prefix"/*.deb
-  touch "$prefix/.installed"
+  debian_unpack "$prefix" libpostgresql-jdbc-java \
+    "Set POSTGRESQL_JDBC_JAR to the jar of PostgreSQL's JDBC driver."
+}
+
+# Sets CHROMIUM to a program that starts it.
+need_chromium() {
+  local prefix=$cache/chromium
+  export CHROMIUM
+  CHROMIUM=${CHROMIUM:-$(command -v chromium || command -v google-chrome)} && return
+  debian_unpack "$prefix" chromium "Set CHROMIUM to the program of Chromium or Chrome."
+  cat >"$prefix/fonts.conf" <<FONTS
+<fontconfig>
+  <dir>/usr/share/fonts</dir><dir>$prefix/usr/share/fonts</dir><cachedir>$prefix/cache</cachedir>
+  <include ignore_missing="yes">/etc/fonts/conf.d</include>
+</fontconfig>
+FONTS
+  cat >"$prefix/start" <<START
+#!/bin/sh
+for folder in "$prefix"/usr/lib/*-linux-gnu "$prefix"/usr/lib/*-linux-gnu/pulseaudio "$prefix"/lib/*-linux-gnu; do
+  export LD_LIBRARY_PATH="\$folder\${LD_LIBRARY_PATH:+:\$LD_LIBRARY_PATH}"
+done
+FONTCONFIG_FILE="$prefix/fonts.conf" exec "$prefix/usr/lib/chromium/chromium" "\$@"
+START
+  chmod +x "$prefix/start"
+  CHROMIUM=$prefix/start
+}
+
+# The package of conda-forge lacks it.
+need_promtool() {
+  have promtool && return
+  debian_unpack "$cache/promtool" prometheus "Put Prometheus's promtool on PATH."
+  export PATH=$PATH:$cache/promtool/usr/bin
 }
 
 need_trino() {

@@ -52,6 +52,7 @@ class Cluster:
             "SINTER_LISTEN": "127.0.0.1:0",
             "SINTER_WORK_DIR": str(sinter.home.with_name("work")),
         }
+        self.worker_settings = {"SINTER_SLOTS": "4", "SINTER_THREADS": "1"}
         # No log may hold these.
         self.secrets = [SECRET_KEY]
 
@@ -62,6 +63,15 @@ class Cluster:
             "SINTER_ETCD_PREFIX": self.prefix,
             "SINTER_WORK_DIR": f"s3://{BUCKET}/work{self.prefix}",
         }
+
+    def use_tokens(self) -> dict[str, str]:
+        """One for each role. Workers and commands are given theirs."""
+        tokens = {role: f"secret-of-the-{role}" for role in ("worker", "operator", "viewer")}
+        self.secrets += tokens.values()
+        self.settings |= {f"SINTER_{role.upper()}_TOKEN": own for role, own in tokens.items()}
+        self.worker_settings["SINTER_TOKEN"] = tokens["worker"]
+        self.sinter.variables["SINTER_TOKEN"] = tokens["operator"]
+        return tokens
 
     def start(self, *flags: object, coordinators: int = 1, workers: int = 1) -> Node:
         """Gives `flags` to the coordinators, and returns the leader once it knows the workers."""
@@ -89,8 +99,7 @@ class Cluster:
         settings = S3((store or self.worker_store).endpoint).variables | {
             "SINTER_COORDINATOR": self.addresses,
             "SINTER_HTTP": "127.0.0.1:0",
-            "SINTER_SLOTS": "4",
-            "SINTER_THREADS": "1",
+            **self.worker_settings,
         }
         folder = self._folder(f"worker-{len(self.workers) + 1}")
         self.workers.append(self._start(folder, settings | variables, "worker", *flags))

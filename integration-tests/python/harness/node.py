@@ -65,6 +65,18 @@ class Node:
             response = connection.getresponse()
             return response.status, response.read().decode()
 
+    def api(
+        self, route: str, body: object = None, token: str = "", **headers: str
+    ) -> tuple[int, Report]:
+        """A POST if it has a body. In the names of headers, `_` stands for `-`."""
+        sent = {"Content-Type": "application/json", "Authorization": f"Bearer {token}"}
+        sent |= {name.replace("_", "-"): value for name, value in headers.items()}
+        method, text = ("GET", None) if body is None else ("POST", json.dumps(body))
+        with closing(HTTPConnection(self.address("http"), timeout=PATIENCE_SECONDS)) as connection:
+            connection.request(method, f"/api/v1/{route}", text, sent)
+            response = connection.getresponse()
+            return response.status, json.load(response)
+
     def wait_for_readiness(self, status: int) -> None:
         wait_for(f"{status} from {self.name}'s /readyz", lambda: self.get("/readyz")[0] == status)
 

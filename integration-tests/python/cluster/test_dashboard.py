@@ -1,0 +1,173 @@
+"""Chromium drives the dashboard of a live cluster."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import expect
+
+from harness import browser
+from harness.delta import Delta
+from harness.delta_store import Disk
+from harness.policy import EVERY_TABLE
+from harness.waiting import wait_for
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+@pytest.fixture
+def board(closed_address):
+    with browser.dashboard(closed_address) as opened:
+        yield opened
+
+
+def test_an_operator_steers_a_cluster_through_its_standby(board, cluster, etcd, site):
+    cluster.use_etcd(etcd)
+    cluster.settings["SINTER_ELECTION_TTL"] = "5s"
+    tokens = cluster.use_tokens()
+    events = site.table("lake.db.events", on_s3=True)
+    events.append("abc", files=6)
+    site.table("lake.db.customers").append("a", files=1)
+    site.filled("lake.db.orders").set(cold_for="soon")
+    site.configure(mode="observe")
+    leader = cluster.start(coordinators=2, workers=2)
+    [standby] = [node for node in cluster.coordinators if node is not leader]
+
+    board.open(standby, "not-a-token-at-all")
+    board.shows("does not know that token")
+    board.look_at("sign-in")
+    board.sign_in(tokens["viewer"])
+    expect(board.row("events")).to_contain_text("Would compact 18 files")
+    expect(board.row("customers")).to_contain_text("healthy")
+    expect(board.page.locator("tbody tr").first).to_contain_text("`soon` is not a duration")
+    expect(board.button("Pause all")).to_be_disabled()
+    board.look_at("tables")
+    board.button("Sign out").click()
+    board.sign_in(tokens["operator"])
+
+    board.follow("lake.db.events")
+    expect(board.row("part=a")).to_contain_text("6 of 6 small files can be merged")
+    expect(board.page.locator(".band").first).to_have_text("under 64 KiB18")
+    board.button("Pause").click()
+    board.shows("Paused by operator")
+    assert site.tables()[events.name]["state"] == "paused"
+    board.button("Resume").click()
+
+    reads = cluster.hold_reads("b")
+    board.button("Compact now").click()
+    expect(board.row("part=a")).to_contain_text("proved")
+    board.shows("Running attempts", "2 of 3", "read back 60 with the same fingerprints")
+    board.look_at("job-running")
+    board.button("Cancel job").click()
+    board.shows("ancelled by operator")
+    reads.release()
+    expect(board.page.locator(".heading .badge")).to_have_text("cancelled")
+    assert (events.counts(), site.outputs(events)) == (dict.fromkeys("abc", 6), set())
+
+    board.follow("lake.db.events")
+    failure = cluster.worker_store.hold(r"^PUT .*part=c/sinter-")
+    board.button("Compact now").click()
+    failure.wait()
+    failure.drop(403)
+    board.shows("18 → 3", "sinter rollback lake.db.events")
+    expect(board.row("part=c")).to_contain_text("1 failure, the last on worker-")
+    board.look_at("job-committed")
+    events.wait_for_counts(a=1, b=1, c=1)
+    board.follow("lake.db.events")
+    expect(board.page.locator("figure title")).to_contain_text("to 3 now")
+    expect(board.row("committed")).to_contain_text("18 → 3 files")
+    board.page.get_by_text("Stages and settings").click()
+    board.look_at("table")
+    board.follow("Jobs")
+    expect(board.page.locator("tbody tr")).to_have_count(2)
+    board.look_at("jobs")
+
+    board.follow("Workers")
+    board.shows(leader.name, "worker-1", "worker-2")
+    board.look_at("workers")
+    board.row("worker-2").get_by_role("button").click()
+    assert cluster.workers[1].exit_code() == 0
+    leader.kill()
+    board.shows("No leader answers")
+    board.look_at("no-leader")
+    board.shows(standby.name)
+    expect(board.page.locator("tbody tr")).to_have_count(1)
+
+
+def test_empty_pages_say_what_to_do_and_names_stay_text(board, cluster, site):
+    site.configure("")
+    leader = cluster.start(workers=0)
+    board.open(leader)
+    for tab, text in [
+        ("Jobs", "No job has"),
+        ("Workers", "No worker has"),
+        ("Tables", "No table is"),
+    ]:
+        board.follow(tab)
+        board.shows(text)
+        board.look_at(f"empty-{tab.lower()}")
+
+    site.table("lake.db.unwritten")
+    odd = site.table(f"lake.db.{MARKUP}%2F#?&'\"", location=f"file://{site.folder}/odd")
+    odd.append([MARKUP], files=5)
+    site.filled("lake.db.wrong").set(cold_for=MARKUP)
+    site.reload(EVERY_TABLE, mode="observe")
+    expect(board.row("wrong")).to_contain_text(f"`{MARKUP}` is not a duration")
+    board.follow("lake.db.unwritten")
+    board.shows("It has no data files", "No job is on record")
+    board.look_at("empty-table")
+    board.follow("Tables")
+    board.follow(odd.name)
+    board.button("Compact now").click()
+    board.shows(odd.name, "No worker has one of its tasks")
+    board.look_at("job-waiting")
+    cluster.add_worker()
+    board.shows("5 → 1")
+    assert [url for url in board.requests if url.endswith("/x")] == []
+
+    _, job = leader.api("jobs", {"table": f"lake.db.{MARKUP}"})
+    board.page.goto(f"http://{leader.address('http')}/#/job/{job['job']}")
+    expect(board.page.locator(".notice.bad")).to_contain_text(MARKUP)
+    board.look_at("job-failed")
+    board.page.goto(f"http://{leader.address('http')}/#/job/%")
+    board.shows("Not found")
+    expect(board.page.locator("main img")).to_have_count(0)
+
+
+def test_a_page_of_another_site_changes_nothing(board, cluster):
+    leader = cluster.start()
+    # A worker's port is another origin, and sets no policy on its pages.
+    board.page.goto(f"http://{cluster.workers[0].address('http')}/healthz")
+    send = """url => Promise.allSettled([
+        fetch(url, {method: "POST", mode: "no-cors", body: "{}"}),
+        fetch(url, {method: "POST", headers: {"Content-Type": "application/json"}, body: "{}"}),
+    ]).then(all => all.map(one => one.status))"""
+
+    outcomes = board.page.evaluate(send, f"http://{leader.address('http')}/api/v1/pause")
+
+    assert outcomes == ["fulfilled", "rejected"]
+    assert leader.api("tables")[1]["paused_by"] is None
+    board.faults = [fault for fault in board.faults if "CORS" not in fault]
+    board.open(leader)
+    board.button("Pause all").click()
+    board.shows("All tables are paused by anonymous")
+
+
+def test_a_thousand_tables_are_shown_a_part_at_a_time(board, cluster, site, tmp_path):
+    Delta(Disk(tmp_path / "model")).fill()
+    for number in range(1000):
+        shutil.copytree(tmp_path / "model/_delta_log", tmp_path / f"all/t{number:03}/_delta_log")
+    site.configure(f'[tables."{tmp_path}/all/*"]', mode="off", check_every="1h")
+    leader = cluster.start(workers=0)
+    wait_for("all tables to be listed", lambda: len(leader.api("tables")[1]["tables"]) == 1000)
+
+    board.open(leader)
+    rows = board.page.locator("tbody tr")
+    expect(rows).to_have_count(50)
+    board.button("Show more").click()
+    expect(rows).to_have_count(100)
+    search = board.page.get_by_label("Find a table")
+    search.press_sequentially("ALL/t99")
+    expect(rows).to_have_count(10)
+    with board.page.expect_response("**/api/v1/tables?"):
+        expect(search).to_be_focused()
+    expect(search).to_have_value("ALL/t99")
