@@ -5,7 +5,8 @@
 #   docker compose up --detach --scale worker=4
 #   docker compose down --volumes
 #
-# The default secrets are public. That is safe only because no port is published.
+# The dashboard is at http://localhost:7451, with the token demo-operator-token, and Prometheus at
+# http://localhost:9090. The default secrets are public, so ports are published on loopback only.
 
 x-service: &service
   restart: on-failure
@@ -73,6 +74,7 @@ x-coordinator: &coordinator
     SINTER_OPERATOR_TOKEN: ${OPERATOR_TOKEN:-demo-operator-token}
     SINTER_VIEWER_TOKEN: ${VIEWER_TOKEN:-demo-viewer-token}
   volumes: ["./sinter.toml:/etc/sinter/sinter.toml:ro,z"]
+  networks: [default, published]
   healthcheck: *ready
   depends_on:
     etcd-1: {condition: service_healthy}
@@ -85,6 +87,7 @@ services:
   coordinator-1:
     <<: *coordinator
     hostname: coordinator-1
+    ports: ["127.0.0.1:${DASHBOARD_PORT-7451}:7451"]
     pull_policy: if_not_present
     build:
       context: ..
@@ -94,6 +97,7 @@ services:
   coordinator-2:
     <<: *coordinator
     hostname: coordinator-2
+    ports: ["127.0.0.1:${SECOND_DASHBOARD_PORT-7452}:7451"]
 
   worker:
     <<: *sinter
@@ -119,6 +123,17 @@ services:
     environment:
       SINTER_COORDINATOR: coordinator-1:7450,coordinator-2:7450
       SINTER_TOKEN: ${OPERATOR_TOKEN:-demo-operator-token}
+
+  prometheus:
+    <<: *service
+    image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0}
+    command:
+      - --config.file=/etc/sinter/prometheus.yaml
+      - --storage.tsdb.path=/prometheus
+      - --storage.tsdb.retention.time=1d
+    volumes: ["./prometheus:/etc/sinter:ro,z"]
+    networks: [default, published]
+    ports: ["127.0.0.1:${PROMETHEUS_PORT-9090}:9090"]
 
   etcd-1:
     <<: *etcd
@@ -210,6 +225,8 @@ services:
 networks:
   default:
     internal: true
+  # No port of an internal network can be published.
+  published:
 
 volumes:
   etcd-1:

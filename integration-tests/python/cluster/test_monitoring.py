@@ -1,12 +1,16 @@
 """Metrics, probes and logs, held against docs/monitoring.md."""
 
+import json
 import re
+import subprocess
 from datetime import datetime
 from pathlib import Path
 
 from harness import moments
 
 MANUAL = Path(__file__).parents[3] / "docs" / "monitoring.md"
+DEPLOY = Path(__file__).parents[3] / "deploy"
+ALERTS = DEPLOY / "prometheus" / "alerts.yaml"
 
 
 def documented(heading):
@@ -95,3 +99,47 @@ def test_logs_name_the_job_the_group_and_the_attempt(cluster, table):
     for line in leader.lines() + worker.lines():
         assert datetime.fromisoformat(line["timestamp"]).tzinfo
         assert line["level"] == "INFO"
+
+
+def queries():
+    """Those of the Grafana dashboard, and then those of the alerts."""
+    panels = json.loads((DEPLOY / "grafana.json").read_text())["panels"]
+    drawn = [target["expr"] for panel in panels for target in panel["targets"]]
+    return drawn, re.findall(r"expr: (.*)", ALERTS.read_text())
+
+
+def test_grafana_and_the_alerts_name_only_series_that_exist(cluster):
+    series = cluster.start().metrics().keys() | cluster.workers[0].metrics().keys()
+    drawn, alerts = queries()
+
+    assert len(drawn) > 10
+    assert len(alerts) > 5
+    for query in drawn + alerts:
+        names = re.findall(r"sinter_\w+", query)
+        own = [each for each in series if each.partition("{")[0] in names]
+        assert {each.partition("{")[0] for each in own} == set(names) != set(), query
+        for label, values in re.findall(r'(\w+)(?:=|=~|!=)"([^"]*)"', query):
+            for value in values.split("|"):
+                assert any(f'{label}="{value}"' in each for each in own), query
+        for label in set(re.findall(r"by \((\w+)\)", query)) - {"instance"}:
+            assert any(f"{label}=" in each for each in own), query
+
+
+def test_prometheus_parses_every_query_and_alerts_once_no_one_leads(tmp_path):
+    rules = [{"record": "drawn", "expr": re.sub(r"\$__\w+", "5m", query)} for query in queries()[0]]
+    (tmp_path / "drawn.json").write_text(json.dumps({"groups": [{"name": "all", "rules": rules}]}))
+    firing = {
+        "labels": 'ALERTS{alertname="SinterHasNoLeader",alertstate="firing",severity="critical"}',
+        "value": 1,
+    }
+    expectations = [
+        {"expr": "ALERTS", "eval_time": time, "exp_samples": samples}
+        for time, samples in [("1m", []), ("5m", [firing])]
+    ]
+    leader = {"series": "sinter_leader", "values": "1 1 0 0 0 0"}
+    test = {"interval": "1m", "input_series": [leader], "promql_expr_test": expectations}
+    (tmp_path / "test.json").write_text(json.dumps({"rule_files": [str(ALERTS)], "tests": [test]}))
+
+    for words in (["check", "rules", "drawn.json"], ["test", "rules", "test.json"]):
+        done = subprocess.run(["promtool", *words], cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr

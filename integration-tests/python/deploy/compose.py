@@ -7,8 +7,9 @@ import signal
 import subprocess
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +57,16 @@ class Project:
     variables: dict[str, str]
 
     @property
-    def network(self) -> str:
-        return f"{self.name}_default"
+    def networks(self) -> list[str]:
+        return [f"{self.name}_default", f"{self.name}_published"]
+
+    def get(self, service: str, port: int, route: str, token: str = "") -> Any:
+        """JSON from a port that is published on loopback."""
+        address = run("docker", "port", self.container(service), port)
+        assert address.startswith("127.0.0.1:")
+        with closing(HTTPConnection(address, timeout=60)) as connection:
+            connection.request("GET", route, headers={"Authorization": f"Bearer {token}"})
+            return json.load(connection.getresponse())
 
     def compose(self, *arguments: object) -> str:
         files = ["--file", DEPLOY / "compose.yaml", "--file", HERE / "gate.yaml"]

@@ -69,6 +69,8 @@ class Cluster:
 def cluster(binary):
     # The writer's limit bounds the table, and is far beyond what it reaches here.
     settings = {"REGIONS": " ".join(REGIONS), "WRITER_PAUSE": "2", "WRITER_BATCHES": "300"}
+    # Docker then picks free ones.
+    settings |= dict.fromkeys(["DASHBOARD_PORT", "SECOND_DASHBOARD_PORT", "PROMETHEUS_PORT"], "")
     with project(stand_ins(binary) | settings) as made:
         yield Cluster(made)
 
@@ -80,6 +82,27 @@ def region_of(attempt):
 def expected_row(n):
     at = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=n)
     return {"id": n, "at": str(at), "region": REGIONS[n % 8], "page": f"/products/{n % 997}"}
+
+
+def check_published_ports(project, leader):
+    for name in COORDINATORS:
+        assert project.get(name, 7451, "/api/v1/workers", "demo-viewer-token")["leader"] == leader
+        [table] = project.get(name, 7451, "/api/v1/tables", "demo-viewer-token")["tables"]
+        assert table["table"] == "lake.demo.events"
+
+    def prometheus(route):
+        return project.get("prometheus", 9090, f"/api/v1/{route}")["data"]
+
+    def scraped():
+        found = prometheus("query?query=sum(sinter_leader)%2Bcount(sinter_slots)")["result"]
+        return [each["value"][1] for each in found] == ["3"]
+
+    wait_for("Prometheus to see one leader and two workers", scraped)
+    [group] = prometheus("rules")["groups"]
+    assert {(rule["health"], rule["state"]) for rule in group["rules"]} <= {
+        ("ok", "inactive"),
+        ("ok", "pending"),
+    }
 
 
 def test_a_job_commits_once_through_resizing_and_a_leader_cut_off(cluster):
@@ -107,7 +130,10 @@ def test_a_job_commits_once_through_resizing_and_a_leader_cut_off(cluster):
     assert {each["name"] for each in cluster.ask("workers", "list")["workers"]} == set(two)
     assert cluster.leader() == old
 
-    run("docker", "network", "disconnect", project.network, cut_off)
+    check_published_ports(project, old)
+
+    for network in project.networks:
+        run("docker", "network", "disconnect", network, cut_off)
     new = cluster.leader()
     assert new["name"] == cluster.desk
     assert new["epoch"] > old["epoch"]
@@ -122,7 +148,8 @@ def test_a_job_commits_once_through_resizing_and_a_leader_cut_off(cluster):
 
     # The old leader lived through it all, and comes back as a standby.
     wait_for("the old leader to fail its health check", lambda: health(cut_off) == "unhealthy")
-    run("docker", "network", "connect", f"--alias={old['name']}", project.network, cut_off)
+    for network in project.networks:
+        run("docker", "network", "connect", f"--alias={old['name']}", network, cut_off)
     wait_for("the old leader to be ready again", lambda: health(cut_off) == "healthy")
     assert inspect(cut_off)["RestartCount"] == 0
     assert cluster.leader() == new

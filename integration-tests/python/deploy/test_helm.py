@@ -87,6 +87,8 @@ def variables(objects, role):
     for entry in container(objects, role)["env"]:
         if "value" in entry:
             found[entry["name"]] = files.pop(entry["value"], entry["value"])
+        elif entry["valueFrom"] == {"fieldRef": {"fieldPath": "status.podIP"}}:
+            found[entry["name"]] = "127.0.0.1"
         else:
             source = entry["valueFrom"]["secretKeyRef"]
             found[entry["name"]] = (source["name"], source["key"])

@@ -109,6 +109,11 @@ spec:
         {{- range $variable, $value := $plain }}
         - {name: {{ $variable }}, value: {{ quote $value }}}
         {{- end }}
+        {{- if eq .role "coordinator" }}
+        - name: SINTER_ADVERTISE_HTTP
+          valueFrom:
+            fieldRef: {fieldPath: status.podIP}
+        {{- end }}
         {{- range $variable, $from := .secret }}
         - name: {{ $variable }}
           valueFrom:
