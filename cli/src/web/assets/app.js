@@ -59,11 +59,12 @@ class Page {
   header() {
     const tab = (kind) =>
       h("a", { href: `#/${kind}`, "aria-current": kind.startsWith(this.kind) && "page" }, sentence(kind));
+    const brand = [h("img", { src: "assets/icon.svg", alt: "" }), h("span", {}, "Sinter")];
     const signOut = h("button", { onclick: () => signIn(null) }, "Sign out");
     return h(
       "header",
       {},
-      h("a", { class: "brand", href: "#/tables" }, h("img", { src: "assets/icon.svg", alt: "" }), "Sinter"),
+      h("a", { class: "brand", href: "#/tables", "aria-label": "Sinter" }, brand),
       h("nav", {}, ["tables", "jobs", "workers"].map(tab)),
       hasToken() && this.error?.status !== 401 && h("div", { class: "caller" }, h("span", {}, this.caller?.name), signOut),
     );
@@ -76,7 +77,10 @@ class Page {
       const title = error.status === 404 ? "Not found" : "Not available";
       return card(null, empty(title, h("p", {}, sentence(error.message))));
     }
-    const trouble = error && `No leader answers: ${error.message}. ${data ? "These are the last figures." : ""}`;
+    const trouble = error && [
+      `No leader answers. ${data ? "These are the last figures." : ""}`,
+      h("small", {}, sentence(error.message)),
+    ];
     return [
       h("div", {}, trouble && notice("bad", trouble), this.refusal && notice("bad", sentence(this.refusal))),
       data && h("div", { class: error && "stale" }, this.parts.view(this, data)),

@@ -46,6 +46,13 @@ export function progress(done, total) {
   return h("span", { class: "progress" }, bar(share, "busy"), `${Math.floor(100 * share)}%`);
 }
 
+function range(start, end) {
+  if (!end) return `${size(start)} or more`;
+  if (!start) return `under ${size(end)}`;
+  const [[number, unit], last] = [size(start).split(/\s/), size(end)];
+  return last.endsWith(unit) ? `${number}–${last}` : `${size(start)}–${last}`;
+}
+
 /** Shows the bands up to the target's. Those far below it are marked. */
 export function histogram(bands, target) {
   const most = Math.max(1, ...bands.map((band) => band.files));
@@ -56,8 +63,8 @@ export function histogram(bands, target) {
     return h(
       "div",
       { class: band.files ? "band" : "band quiet" },
-      h("span", {}, end ? `under ${size(end)}` : `${size(band.from_bytes)} or more`),
-      bar(band.files && Math.max(band.files / most, 0.01), isSmall ? "warn" : "good"),
+      h("span", {}, range(band.from_bytes, end)),
+      bar(band.files && Math.max(band.files / most, 0.01), isSmall ? "small" : "large"),
       h("span", { title: size(band.bytes) }, count(band.files)),
     );
   };

@@ -108,11 +108,11 @@ function work({ attempts, commits, ended_at, progress: own, result }) {
 }
 
 function proof({ proof: { rows }, result, stage }) {
-  const [read, deleted] = [count(rows.read), count(rows.deleted)];
+  const dropped = rows.deleted ? `, left out ${count(rows.deleted)} that were deleted,` : "";
   const text =
     stage === "compact-deletes"
       ? `Read back ${counted(rows.written, "deleted position")} from the new files.`
-      : `Read ${read} rows, left out ${deleted} that were deleted, and read back ${count(rows.written)} with the same fingerprints.`;
+      : `Read ${counted(rows.read, "row")}${dropped} and read back ${count(rows.written)} with the same fingerprints.`;
   const undo = result?.rollback;
   return card(
     "Proof",
@@ -141,7 +141,7 @@ export const job = {
       `${sentence(job.stage)} `,
       link("table", job.argument, job.table),
       ` · started by ${job.requested_by} ${ago(job.submitted_at)}`,
-      job.ended_at && ` · took ${took(job)}`,
+      job.ended_at && ` · took\u00a0${took(job)}`,
     ),
     h("div", {}, notices(job)),
     job.groups.length > 0 && work(job),

@@ -139,6 +139,11 @@ function actions(page, table) {
   ];
 }
 
+const charts = (table) => [
+  card(["File sizes ", quiet(`target ${size(table.target_size)}`)], histogram(table.sizes, table.target_size)),
+  card("Files over time", largeTrend(table.trend)),
+];
+
 function content(page, table) {
   const { data_files, data_bytes, delete_files } = table.totals;
   return [
@@ -148,12 +153,7 @@ function content(page, table) {
       ["Files due", count(table.backlog_files), table.backlog_files && `for ${span(table.backlog_ms / 1000)}`],
       ["Time to plan", `${count(table.plan_ms)} ms`],
     ),
-    h(
-      "div",
-      { class: "pair" },
-      card(["File sizes ", quiet(`target ${size(table.target_size)}`)], histogram(table.sizes, table.target_size)),
-      card("Files over time", largeTrend(table.trend)),
-    ),
+    h("div", { class: "pair" }, data_files > 0 && charts(table)),
     card(
       ["Partitions ", quiet(count(table.partition_count))],
       table.partitions.length ? grid(PARTITION_COLUMNS, table.partitions) : empty("It has no data files"),

@@ -3,7 +3,7 @@
 import { get, post } from "./api.js";
 import { bar } from "./charts.js";
 import { h } from "./dom.js";
-import { count, span } from "./format.js";
+import { count, secondsAgo } from "./format.js";
 import { action, badge, card, empty, figures, grid, heading, more } from "./parts.js";
 
 const load = ({ running, slots }) =>
@@ -25,7 +25,7 @@ export const workers = {
       ["State", (worker) => badge(worker.state)],
       ["Busy slots", load, "chart"],
       ["Version", (worker) => worker.version],
-      ["Last seen", (worker) => `${span(worker.last_seen_seconds)} ago`, "word"],
+      ["Last seen", (worker) => secondsAgo(worker.last_seen_seconds), "word"],
       ["", (worker) => drain(page, worker), "number"],
     ];
     const advice = [
