@@ -10,7 +10,7 @@ from harness.waiting import wait_for
 
 LISTED = {"table", "mode", "state", "reason", "totals", "plan_ms", "job", "paused_by", "breaker"}
 LISTED |= {"backlog_files", "backlog_bytes", "backlog_ms"}
-LISTED |= {"other_compactor", "duplicate_keys", "successes"}
+LISTED |= {"other_compactor", "duplicate_keys", "successes", "argument", "target_size", "trend"}
 OF_A_PARTITION = {"partition", "is_hot", "data_files", "data_bytes", "small_files", "delete_files"}
 OF_A_PARTITION |= {"due", "reason"}
 
@@ -129,7 +129,7 @@ def test_observe_mode_reports_and_writes_nothing(site, sinter, tmp_path):
     shown = site.wait_for(table, "observed", mode="observe", job=None, other_compactor=None)
     sizes = [file.file_size_in_bytes for file in table.live()]
     due = [file.file_size_in_bytes for file in table.live() if file.partition[0] != "c"]
-    assert shown.keys() == LISTED | {"partitions", "stages", "settings", "skipped"}
+    assert shown.keys() == LISTED | {"partitions", "stages", "settings", "skipped", "sizes"}
     assert shown["totals"] == {"data_files": 7, "data_bytes": sum(sizes), "delete_files": 0}
     assert (shown["backlog_files"], shown["backlog_bytes"]) == (6, sum(due))
     found = partitions(shown)
