@@ -61,7 +61,8 @@ def wide(writer: Writer, scale: float) -> None:
         return pa.array(random.integers(0, distinct**3, rows), mask=nulls)
 
     tables = (pa.table({f"c{n}": column(n) for n in range(len(WIDE_TYPES))}) for _ in range(FILES))
-    writer.commit([writer.data(table) for table in tables])
+    # Spark's vectorised reader refuses the booleans of version 2 pages.
+    writer.commit([writer.data(table, data_page_version="1.0") for table in tables])
 
 
 SHAPES = {
