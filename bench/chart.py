@@ -18,8 +18,7 @@ def seconds_by_case(page: str) -> dict[str, dict[str, float]]:
     for cells in rows:
         row = dict(zip(names, cells, strict=True))
         case = row["Case"] or case
-        # Sinter's first row is the one on Iceberg.
-        cases.setdefault(case, {}).setdefault(row["Tool"], float(row["Seconds"]))
+        cases.setdefault(case, {})[row["Tool"]] = float(row["Seconds"])
     return cases
 
 
