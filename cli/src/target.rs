@@ -21,7 +21,10 @@ pub fn table_name(args: &TableArgs, global: &Global) -> Result<TableName> {
 /// Like [`table_name`], but a catalog or a namespace will do.
 pub fn place_name(TableArgs { table, branch, output }: &TableArgs, global: &Global) -> Result<TableName> {
     let output = output.as_deref().map(absolute).transpose()?;
-    let name = match name_parts(table).filter(|_| !Path::new(table).exists()) {
+    // A file such as `lake.db` is more likely the catalog's database than what is meant.
+    let is_path =
+        |parts: &[String]| Path::new(table).is_dir() || parts.len() > 2 && Path::new(table).exists();
+    let name = match name_parts(table).filter(|parts| !is_path(parts)) {
         Some(parts) => in_catalog(parts),
         None => TableName {
             location: absolute(table)?,

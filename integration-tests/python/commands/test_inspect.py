@@ -197,6 +197,9 @@ def test_a_catalog_or_a_namespace_is_ranked(new, sinter):
     new("other.t")
     Path(new("db.broken").load().metadata_location.removeprefix("file://")).unlink()
 
+    for namesake in ("lake", "lake.db"):
+        (sinter.home / namesake).touch()
+
     def ranked(place):
         return [own["table"].removeprefix("lake.") for own in inspect(sinter, place)["tables"]]
 
