@@ -15,16 +15,20 @@ use crate::config::{self, Allow, Config, Section, StageKeys};
 
 /// Reads `TABLE`. A relative path starts at the current folder.
 pub fn table_name(args: &TableArgs, global: &Global) -> Result<TableName> {
-    whole(place_name(args, global)?, &args.table)
+    whole(read_name(args, global, Path::new(&args.table).exists())?, &args.table)
 }
 
-/// Like [`table_name`], but a catalog or a namespace will do.
-pub fn place_name(TableArgs { table, branch, output }: &TableArgs, global: &Global) -> Result<TableName> {
+/// Like [`table_name`], but a catalog or a namespace will do, even beside a database called `lake.db`.
+pub fn place_name(args: &TableArgs, global: &Global) -> Result<TableName> {
+    let path = Path::new(&args.table);
+    let is_place = name_parts(&args.table).is_some_and(|parts| parts.len() <= 2);
+    read_name(args, global, if is_place { path.is_dir() } else { path.exists() })
+}
+
+fn read_name(args: &TableArgs, global: &Global, is_on_disk: bool) -> Result<TableName> {
+    let TableArgs { table, branch, output } = args;
     let output = output.as_deref().map(absolute).transpose()?;
-    // A file such as `lake.db` is more likely the catalog's database than what is meant.
-    let is_path =
-        |parts: &[String]| Path::new(table).is_dir() || parts.len() > 2 && Path::new(table).exists();
-    let name = match name_parts(table).filter(|parts| !is_path(parts)) {
+    let name = match name_parts(table).filter(|_| !is_on_disk) {
         Some(parts) => in_catalog(parts),
         None => TableName {
             location: absolute(table)?,
