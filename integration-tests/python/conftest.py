@@ -27,9 +27,12 @@ COSTLY_FIXTURES = ("spark", "seaweedfs", "postgres", "members")
 
 
 def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
+    # Spark's files are dealt to two, because one would be at work long after the others.
+    halves: dict[Path, int] = {}
     for item in items:
         if costly := next((name for name in COSTLY_FIXTURES if name in item.fixturenames), None):
-            item.add_marker(pytest.mark.xdist_group(costly))
+            half = halves.setdefault(item.path, len(halves) % 2) if costly == "spark" else 0
+            item.add_marker(pytest.mark.xdist_group(f"{costly}-{half}"))
 
 
 @pytest.fixture(scope="session")
