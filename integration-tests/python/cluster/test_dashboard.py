@@ -54,7 +54,7 @@ def test_an_operator_steers_a_cluster_through_its_standby(board, cluster, etcd, 
 
     reads = cluster.hold_reads("b")
     board.button("Compact now").click()
-    expect(board.row("part=a")).to_contain_text("proved")
+    expect(board.group("part=a")).to_contain_text("proved")
     board.shows("Running attempts", "2 of 3", "read back 60 with the same fingerprints")
     board.look_at("job-running")
     board.button("Cancel job").click()
@@ -69,7 +69,7 @@ def test_an_operator_steers_a_cluster_through_its_standby(board, cluster, etcd, 
     failure.wait()
     failure.drop(403)
     board.shows("18 → 3", "sinter rollback lake.db.events")
-    expect(board.row("part=c")).to_contain_text("1 failure, the last on worker-")
+    expect(board.group("part=c")).to_contain_text("1 failure, the last on worker-")
     board.look_at("job-committed")
     events.wait_for_counts(a=1, b=1, c=1)
     board.follow("lake.db.events")

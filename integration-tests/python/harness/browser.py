@@ -41,6 +41,11 @@ class Dashboard:
     def row(self, text: str) -> Locator:
         return self.page.locator("tbody tr", has_text=text)
 
+    def group(self, partition: str) -> Locator:
+        """While an attempt runs, its partition has a row among the attempts too."""
+        title = self.page.get_by_role("heading", name="Groups", exact=True)
+        return self.page.locator(".card", has=title).locator("tbody tr", has_text=partition)
+
     def shows(self, *texts: str) -> None:
         for text in texts:
             expect(self.page.locator("main")).to_contain_text(text)
