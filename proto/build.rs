@@ -41,6 +41,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     // A plan holds an input for every file, and few of them have a vector.
     let builder = builder.boxed(".sinter.v1.Input.deletion_vector");
     let builder = builder.type_attribute(".sinter.v1.DeadFile", "#[derive(serde::Deserialize)]");
+    // It holds secrets.
+    let builder = builder.skip_debug([".sinter.v1.StorageGrant"]);
     PRINTED.iter().fold(builder, printed).compile_fds(descriptors)?;
     Ok(())
 }

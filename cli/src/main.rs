@@ -1,6 +1,7 @@
 //! The `sinter` command: parse, wire, print.
 
 mod args;
+mod check;
 mod cluster;
 mod config;
 mod demo;
@@ -57,6 +58,7 @@ async fn run(Cli { command, global }: &Cli, matches: &clap::ArgMatches) -> Resul
         Command::Stage(stage) => return stages::run(stage, own_matches, global).await,
         Command::Maintain(args) => return stages::maintain(args, own_matches, global).await,
         Command::Inspect(args) => inspect::run(args, own_matches, global).await,
+        Command::Check(args) => return check::run(args, global).await,
         Command::Files { table } => {
             let resolver = Resolver::new(global, Config::load(global.config.as_deref())?)?;
             let table = resolver.resolve(&table_name(table, global)?)?.open().await?;

@@ -88,18 +88,24 @@ impl Resolver {
     }
 
     fn storage_with(&self, mut properties: Properties) -> Storage {
-        properties.extend(self.storage_flags.clone());
+        add(&mut properties, &self.storage_flags);
         Storage::new(StorageSettings::resolve(&properties, |name| std::env::var(name).ok()))
     }
 
     pub fn resolve(&self, name: &TableName) -> Result<Target> {
-        self.target(name, "")?.ok_or_else(|| no_table(&name.to_string()))
+        self.resolve_for(name, "")
+    }
+
+    /// With the credentials of a stage, if it has its own.
+    pub fn resolve_for(&self, name: &TableName, stage: &str) -> Result<Target> {
+        self.target(name, stage)?.ok_or_else(|| no_table(&name.to_string()))
     }
 
     /// `None` if its catalog is unknown.
     fn target(&self, name: &TableName, stage: &str) -> Result<Option<Target>> {
         let keys = self.config.stages.get(stage);
         let for_stage = |mut properties: Properties| {
+            self.config.encryptions.apply(name, &mut properties);
             let layers =
                 keys.into_iter().flat_map(|keys| [Some(&keys.storage), keys.catalogs.get(&name.catalog)]);
             layers.flatten().for_each(|layer| StageKeys::overlay(&mut properties, layer));
@@ -128,15 +134,13 @@ impl Resolver {
         if own.is_none() && inherited.is_empty() && self.catalog_flags.is_empty() {
             return Ok(None);
         }
-        let layers = [Some(&inherited), Some(&self.config.storage), own];
-        let mut properties = for_stage(layers.into_iter().flatten().flat_map(Properties::clone).collect());
-        properties.extend(self.catalog_flags.clone());
+        let mut properties = inherited;
+        [Some(&self.config.storage), own].into_iter().flatten().for_each(|layer| add(&mut properties, layer));
+        let mut properties = for_stage(properties);
+        [&self.catalog_flags, &self.storage_flags].into_iter().for_each(|layer| add(&mut properties, layer));
         let storage = self.storage_with(properties.clone());
-        Ok(Some(Target {
-            address: Address::Catalog { catalog, properties, namespace, table },
-            storage,
-            branch,
-        }))
+        let address = Address::Catalog { catalog, properties, namespace, table };
+        Ok(Some(Target { storage: sinter_formats::storage_of(&address, storage)?, address, branch }))
     }
 }
 
@@ -174,6 +178,17 @@ impl Tables for Allowed {
             target.storage.locate(&name.location)?;
         }
         Ok(Arc::new(target))
+    }
+}
+
+/// A key's id may be given in one place and its secret in another, but a whole credential or a profile
+/// replaces an earlier one.
+fn add(base: &mut Properties, layer: &Properties) {
+    let has = |end: &str| layer.keys().any(|key| key.ends_with(end));
+    if has(".access-key-id") && !has(".secret-access-key") {
+        base.extend(layer.clone());
+    } else {
+        StorageSettings::overlay(base, layer);
     }
 }
 

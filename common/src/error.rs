@@ -33,7 +33,7 @@ pub struct Error {
 impl Error {
     /// An error of any kind.
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: crate::secrets::scrub(message.to_string()) }
     }
 
     /// See [`ErrorKind::Usage`].

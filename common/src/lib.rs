@@ -1,6 +1,7 @@
 //! What every part of Sinter shares: the words of a job as types, errors, storage, Parquet footers,
-//! delete files, gRPC and units.
+//! delete files, credentials, gRPC and units.
 
+pub mod aws;
 pub mod bounds;
 pub mod deletes;
 mod error;
@@ -8,7 +9,9 @@ mod job;
 pub mod monitor;
 pub mod parquet;
 mod passage;
+pub mod renewal;
 pub mod rpc;
+pub mod secrets;
 pub mod spelling;
 pub mod storage;
 pub mod telemetry;

@@ -30,6 +30,7 @@ impl Lane {
             let shared = guard.as_ref().and_then(Guard::table).filter(|_| request.chore().is_none());
             let mut runner = Runner::new(job, request, &*leader.tables, work, interrupted);
             runner.share(shared);
+            leader.storages.all().extend(runner.storage().map(|storage| (job, storage)));
             while let Some(effect) = queue.recv().await {
                 let event = if let Some(guard) = &mut guard
                     && let Err(error) = guard.before(&effect, runner.table_for(&effect).await).await
@@ -49,6 +50,7 @@ impl Lane {
                     guard.check().await;
                 }
             }
+            leader.storages.all().remove(&job);
         };
         tasks.spawn_on(run, runtime);
         Self { effects, interrupt }

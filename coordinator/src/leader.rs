@@ -23,6 +23,7 @@ use crate::lane::Lane;
 use crate::policy::Watcher;
 use crate::request::source_of;
 use crate::store::{self, ReportWriter, Term};
+use crate::vending::Storages;
 use crate::{Batch, Bounds, Effect, Recovered, Scheduler, Tables, WorkFolder};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -42,6 +43,7 @@ pub(crate) struct Leader {
     pub(crate) durable: Option<Durable>,
     /// Has no tables until it is run.
     pub(crate) watcher: Watcher,
+    pub(crate) storages: Storages,
     /// How many batches are stored, or `None` once no more will be.
     stored: watch::Sender<Option<u64>>,
     changed: Notify,
@@ -72,6 +74,7 @@ impl Leader {
             tables,
             durable,
             watcher: Watcher::default(),
+            storages: Storages::default(),
             stored: watch::Sender::new(Some(0)),
             changed: Notify::new(),
             has_task: Notify::new(),

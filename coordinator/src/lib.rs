@@ -22,6 +22,7 @@ mod scheduler;
 pub mod server;
 mod source;
 pub mod store;
+mod vending;
 
 pub use bounds::Bounds;
 pub use effect::{Effect, Event, Recalled};

@@ -1,6 +1,7 @@
 //! Table formats behind one trait: what files a table has, and how to swap some for others.
 
 mod bounds;
+pub mod check;
 mod delta;
 mod detect;
 mod discover;
@@ -21,10 +22,12 @@ mod value;
 
 use std::sync::Arc;
 
+pub use check::Footing;
 use detect::Format;
 pub use discover::{Discovered, Finder, folders};
 pub use filter::Filter;
 pub use history::{History, Write};
+pub use iceberg::storage_of;
 pub use parquet::SIBLING_SUFFIX as OUTPUT_SUFFIX;
 use sinter_common::storage::Storage;
 use sinter_common::{Error, Properties, Result};

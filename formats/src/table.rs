@@ -11,7 +11,7 @@ use sinter_proto::{FileSizes, Order};
 pub use sinter_proto::{Intake, Intent, Publishing, Retry, Skipped, Totals};
 use uuid::Uuid;
 
-use crate::{Filter, History, Upkeep};
+use crate::{Filter, Footing, History, Upkeep};
 
 /// One branch of a table.
 #[async_trait]
@@ -51,6 +51,17 @@ pub trait Table: Send + Sync {
     /// where they are. It is called only for a table whose surveys have an [`Intake`].
     async fn derive(&self) -> Result<Properties> {
         Ok(Properties::new())
+    }
+
+    /// Where [`crate::check`] may try its rights.
+    async fn footing(&self) -> Result<Footing> {
+        Ok(Footing::default())
+    }
+
+    /// Goes as far towards a commit as it can without changing the table, and says how far that was.
+    /// `None` if a commit is a conditional put.
+    async fn rehearse(&self) -> Result<Option<String>> {
+        Ok(None)
     }
 
     /// `None` for a table that has no storage to keep.

@@ -5,6 +5,8 @@ mod v1 {
     include!(concat!(env!("OUT_DIR"), "/sinter.v1.rs"));
 }
 
+mod secret;
+
 pub use v1::*;
 
 /// The newest [`Task::version`] that this build writes and understands.

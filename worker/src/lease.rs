@@ -4,9 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use sinter_common::rpc::{Client, LeaseVendor};
 use sinter_common::{Dispatcher, Error, ErrorKind, Result};
 use sinter_proto::completion::Result as Outcome;
-use sinter_proto::{Completion, Done, Drain, Failure, Heartbeat, Lease, LeaseRequest, TASK_VERSION};
+use sinter_proto::{
+    AccessRequest, Completion, Done, Drain, Failure, Heartbeat, Lease, LeaseRequest, TASK_VERSION,
+};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
@@ -24,6 +27,8 @@ pub struct Worker {
     identity: sinter_proto::Worker,
     drain: watch::Sender<Drain>,
     vitals: Arc<Vitals>,
+    /// `None` if the engine's storage is the table's own already.
+    cluster: Option<Arc<Client>>,
 }
 
 /// One attempt, as its heartbeats need it.
@@ -45,7 +50,22 @@ impl Worker {
             drain: Drain::None.into(),
         };
         let drain = watch::Sender::new(Drain::None);
-        Self { vitals: Arc::new(Vitals::new(engine.slots(), drain.subscribe())), engine, identity, drain }
+        let vitals = Arc::new(Vitals::new(engine.slots(), drain.subscribe()));
+        Self { vitals, engine, identity, drain, cluster: None }
+    }
+
+    /// Has each attempt ask the leader for its table's encryption and vended credentials.
+    #[must_use]
+    pub fn asking(self, cluster: Arc<Client>) -> Self {
+        Self { cluster: Some(cluster), ..self }
+    }
+
+    /// What is vended lives no longer than the attempt.
+    fn engine_for(&self, Lease { job, attempt, .. }: &Lease) -> Engine {
+        let Some(client) = self.cluster.clone() else { return self.engine.clone() };
+        let (job, attempt, worker) = (job.clone(), attempt.clone(), self.identity.id.clone());
+        let vendor = LeaseVendor { client, request: AccessRequest { job, attempt, worker, refused: None } };
+        self.engine.with_storage(self.engine.storage().vended_by(Arc::new(vendor)))
     }
 
     /// What its HTTP routes show.
@@ -172,7 +192,7 @@ impl Worker {
     /// Unless this returns a report, the attempt's files are deleted. That is safe because nothing
     /// can refer to files that were never reported.
     async fn rewrite(&self, held: &Held<'_>, task: sinter_proto::Task) -> Outcome {
-        let (engine, prefix) = (self.engine.clone(), held.lease.output_prefix.clone());
+        let (engine, prefix) = (self.engine_for(&held.lease), held.lease.output_prefix.clone());
         let mut run = tokio::spawn({
             let (engine, prefix, progress) = (engine.clone(), prefix.clone(), held.progress.clone());
             async move { engine.run(task, prefix, progress).await }

@@ -25,6 +25,7 @@ const EXAMPLES: &[(&str, &[&str])] = &[
             "compact lake.db.events --zorder-by user_id,ts --coordinator 127.0.0.1:7450",
         ],
     ),
+    ("check", &["check lake.db.events", "check lake.db.events --stage expire"]),
     ("compact-deletes", &["compact-deletes lake.db.orders"]),
     ("rewrite-manifests", &["rewrite-manifests lake.db.events"]),
     (

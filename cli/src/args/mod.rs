@@ -39,6 +39,8 @@ pub enum Command {
     },
     /// Say whether a table needs compaction and what it would gain, or rank a catalog's tables
     Inspect(Box<InspectArgs>),
+    /// Try reading, writing and committing without changing the table, and say what is missing
+    Check(CheckArgs),
     #[command(flatten)]
     Stage(StageCommand),
     /// Compact data and deletes, rewrite manifests and, where switched on, expire and remove orphans
@@ -126,6 +128,15 @@ pub struct InspectArgs {
     pub cluster: ClientArgs,
     #[command(flatten)]
     pub patience: Patience,
+}
+
+#[derive(Args)]
+pub struct CheckArgs {
+    #[command(flatten)]
+    pub table: TableArgs,
+    /// The stage whose credentials and needs are checked
+    #[arg(long, env = "SINTER_STAGE", default_value = "compact", value_parser = values::stages())]
+    pub stage: String,
 }
 
 #[derive(Args)]

@@ -47,3 +47,10 @@ pub fn host(text: &str) -> Result<String> {
         Error::usage(format!("`{text}` is not a host; write it like coordinator-1 or coordinator-1:7451"))
     })
 }
+
+pub fn stages() -> clap::builder::PossibleValuesParser {
+    ["compact", "compact-deletes"]
+        .into_iter()
+        .chain(sinter_proto::Chore::ALL.map(sinter_proto::Chore::name))
+        .into()
+}

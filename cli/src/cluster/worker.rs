@@ -1,5 +1,7 @@
 //! `sinter worker`.
 
+use std::sync::Arc;
+
 use sinter_common::{Error, Result, monitor};
 use sinter_proto::Drain;
 use sinter_worker::{Engine, Resources, Worker};
@@ -13,7 +15,7 @@ pub async fn run(args: &WorkerArgs, global: &Global) -> Result<()> {
     if !args.cluster.is_given() {
         return Err(Error::usage("a worker needs the coordinators' addresses; pass --coordinator HOST:PORT"));
     }
-    let (client, mut interrupts) = (args.cluster.client()?, Interrupts::listen()?);
+    let (client, mut interrupts) = (Arc::new(args.cluster.client()?), Interrupts::listen()?);
     let storage = Resolver::new(global, Config::load(global.config.as_deref())?)?.storage();
     let usual = args.spill.resources(args.threads.map(usize::from));
     let resources = Resources {
@@ -22,7 +24,8 @@ pub async fn run(args: &WorkerArgs, global: &Global) -> Result<()> {
         ..usual
     };
     crate::resident::watch(&resources);
-    let worker = Worker::new(Engine::new(storage, resources)?, &super::name_or_host(args.name.as_deref()));
+    let worker = Worker::new(Engine::new(storage, resources)?, &super::name_or_host(args.name.as_deref()))
+        .asking(client.clone());
 
     let watched = async {
         let Some(address) = args.http else { return std::future::pending().await };
@@ -43,6 +46,6 @@ pub async fn run(args: &WorkerArgs, global: &Global) -> Result<()> {
         biased;
         failed = watched => failed,
         never = stopped => never,
-        served = worker.serve(&client) => served,
+        served = worker.serve(&*client) => served,
     }
 }

@@ -1,6 +1,7 @@
 //! `sinter.toml`. A key that Sinter does not know is an error, never ignored.
 
 mod access;
+mod encryption;
 mod policies;
 pub mod pyiceberg;
 mod stages;
@@ -38,6 +39,7 @@ pub struct Given<T> {
 pub struct Config {
     pub catalogs: BTreeMap<String, Properties>,
     pub storage: Properties,
+    pub encryptions: encryption::Encryptions,
     /// `None` without the section.
     pub allow: Option<Allow>,
     pub policies: Policies,
@@ -173,6 +175,7 @@ impl Config {
             ("storage", [only]) if only == CONDITIONAL_PUTS => {
                 _ = self.storage.insert(only.clone(), value()?)
             }
+            ("storage", [tables, rest @ ..]) if tables == "tables" => self.encryptions.set(rest, value()?)?,
             ("storage", rest) => _ = self.storage.insert(key(rest, Section::Storage)?, value()?),
             ("compact", rest) => {
                 _ = self.compact.insert(key(rest, Section::Compact)?, Given { value: value()?, source })

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use sinter_common::aws::Identity;
 use sinter_common::storage::StorageSettings;
 use sinter_common::{Error, Properties, Result};
 use sinter_proto::Chore;
@@ -22,6 +23,19 @@ impl StageKeys {
     pub fn overlay(base: &mut Properties, own: &Properties) {
         if LOGINS.iter().any(|key| own.contains_key(*key)) {
             base.retain(|key, _| !LOGINS.contains(&&key[..]));
+        }
+        // Keys that were given for this stage are meant to be used.
+        let has_keys = [
+            "gcs.service-account-path",
+            "gcs.oauth2.token",
+            "adls.account-key",
+            "adls.sas-token",
+            "adls.client-id",
+        ];
+        if ["s3", "client"].iter().any(|prefix| Identity::is_chosen(own, prefix))
+            || has_keys.iter().any(|key| own.contains_key(*key))
+        {
+            base.insert("vended-credentials".to_owned(), "false".to_owned());
         }
         StorageSettings::overlay(base, own);
     }

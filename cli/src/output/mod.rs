@@ -1,6 +1,7 @@
 //! What the commands print: text for people, or one JSON document.
 
 mod bar;
+mod checks;
 mod cluster;
 mod inspection;
 pub mod json;
@@ -13,6 +14,7 @@ mod upkeep;
 use std::io::{self, Write};
 
 pub use bar::Bar;
+pub use checks::checks;
 use chrono::{DateTime, SecondsFormat};
 pub use maintenance::Maintenance;
 use sinter_common::storage::Location;

@@ -75,7 +75,7 @@ impl Connection {
         ControlClient::new(self.0).max_decoding_message_size(usize::MAX)
     }
 
-    fn work(self) -> WorkClient<InterceptedService<Channel, Headers>> {
+    pub(super) fn work(self) -> WorkClient<InterceptedService<Channel, Headers>> {
         WorkClient::new(self.0).max_decoding_message_size(usize::MAX)
     }
 }

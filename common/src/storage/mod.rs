@@ -1,31 +1,36 @@
 //! Files on local disk, S3, GCS and Azure, addressed by the names that tables hold.
 
 mod cleanup;
+mod cloud;
 mod disk;
 mod factory;
+mod failure;
 mod listing;
 mod location;
 mod publish;
 mod settings;
+mod vending;
 
 use std::collections::HashMap;
-use std::io;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
+pub use failure::failure;
 use futures::{StreamExt, TryStreamExt, stream};
 pub use listing::Listed;
 pub use location::Location;
 use location::Root;
 use object_store::buffered::BufWriter;
+use object_store::local::LocalFileSystem;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt};
-pub use settings::StorageSettings;
+pub use settings::{ENCRYPTION_KEYS, StorageSettings};
 use tokio::io::AsyncWriteExt;
+pub use vending::{Grants, Vendor};
 
 use crate::units::MIB;
-use crate::{Error, ErrorKind, Result, describe};
+use crate::{Error, ErrorKind, Result};
 
 /// Large reads are cut into requests of this size, each with a timeout of its own.
 const REQUEST_BYTES: u64 = 16 * MIB;
@@ -41,6 +46,8 @@ pub struct Storage {
     layer: Option<Layer>,
     /// The only folders that may be reached, if there is such a limit.
     allowed: Option<Arc<[Location]>>,
+    vending: Option<Arc<vending::Vending>>,
+    connections: factory::Connections,
     stores: Arc<Mutex<HashMap<Root, Arc<dyn ObjectStore>>>>,
 }
 
@@ -84,7 +91,10 @@ impl Storage {
         if let Some(store) = stores.get(&location.root) {
             return Ok((store.clone(), location));
         }
-        let mut store = factory::build(&location.root, &self.settings)?;
+        let mut store = match &location.root {
+            Root::Local => Arc::new(LocalFileSystem::new()) as Arc<dyn ObjectStore>,
+            root => Arc::new(cloud::Cloud::new(root.clone(), self)),
+        };
         if let Some(layer) = &self.layer {
             store = layer(store);
         }
@@ -237,59 +247,6 @@ async fn sync(url: &str, location: &Location) -> Result<()> {
         Some(path) => disk::sync(path).await.map_err(|cause| failure("sync", url, &cause)),
         None => Ok(()),
     }
-}
-
-/// Sorts a store's error by remedy.
-pub fn failure(verb: &str, url: &str, cause: &(dyn std::error::Error + 'static)) -> Error {
-    use io::ErrorKind as Io;
-    use object_store::Error as Store;
-
-    let doing = format!("cannot {verb} {url}");
-    let text = describe(cause);
-    let is_relative = !url.starts_with('/') && !url.contains(':');
-    let hint = if is_relative {
-        " under the current folder, so run Sinter where the table's writer ran"
-    } else {
-        ""
-    };
-    let missing = || Error::not_found(format!("{doing}: it does not exist{hint}"));
-    let denied = || {
-        Error::invalid(format!(
-            "{doing}: access was denied; check the storage credentials and their permissions"
-        ))
-    };
-    let mut link = Some(cause);
-    while let Some(error) = link {
-        link = error.source();
-        if let Some(error) = error.downcast_ref::<io::Error>() {
-            match error.kind() {
-                Io::NotFound if verb == "read" => return missing(),
-                Io::StorageFull | Io::QuotaExceeded | Io::FileTooLarge => {
-                    return Error::invalid(format!("{doing}: {error}; free some disk space and run again"));
-                }
-                Io::PermissionDenied | Io::ReadOnlyFilesystem | Io::NotADirectory
-                    if !text.contains("HTTP") =>
-                {
-                    return Error::invalid(format!("{doing}: {error}; check the path and its permissions"));
-                }
-                // `source` would skip the error that an `io::Error` wraps.
-                _ => link = error.get_ref().map(|inner| inner as _),
-            }
-        }
-        match error.downcast_ref::<Store>() {
-            Some(Store::NotFound { .. }) => return missing(),
-            Some(Store::PermissionDenied { .. } | Store::Unauthenticated { .. }) => return denied(),
-            _ => {}
-        }
-    }
-    // Listings report every status as a generic error.
-    if text.contains("403 Forbidden") || text.contains("401 Unauthorized") {
-        return denied();
-    }
-    if text.contains("404 Not Found") {
-        return Error::not_found(format!("{doing}: its bucket does not exist"));
-    }
-    Error::unavailable(format!("{doing}: {text}"))
 }
 
 #[cfg(test)]

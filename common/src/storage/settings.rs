@@ -1,15 +1,17 @@
 //! Storage settings under their Iceberg names, and the variables that stand in for them.
 
+use std::sync::LazyLock;
+
+use crate::aws::{IDENTITY_KEYS, Identity};
 use crate::{Error, Properties, Result};
 
 /// Each key, with the other keys and then the environment variables that it is read from.
 const KEYS: &[(&str, &[&str], &[&str])] = &[
     ("instance-credentials", &[], &["SINTER_INSTANCE_CREDENTIALS"]),
-    ("s3.access-key-id", &["client.access-key-id"], &["AWS_ACCESS_KEY_ID"]),
-    ("s3.secret-access-key", &["client.secret-access-key"], &["AWS_SECRET_ACCESS_KEY"]),
-    ("s3.session-token", &["client.session-token"], &["AWS_SESSION_TOKEN"]),
     ("s3.region", &["client.region"], &["AWS_REGION", "AWS_DEFAULT_REGION"]),
     ("s3.endpoint", &[], &["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"]),
+    ("s3.sse.type", &[], &[]),
+    ("s3.sse.key", &[], &[]),
     ("s3.force-virtual-addressing", &[], &[]),
     ("gcs.service-account-path", &[], &["GOOGLE_APPLICATION_CREDENTIALS"]),
     ("gcs.oauth2.token", &[], &[]),
@@ -23,49 +25,62 @@ const KEYS: &[(&str, &[&str], &[&str])] = &[
     ("adls.endpoint", &[], &[]),
 ];
 
-/// The parts of one AWS credential, which must come from one source.
-const AWS_KEY_PARTS: [&str; 3] = ["s3.access-key-id", "s3.secret-access-key", "s3.session-token"];
+/// The keys that choose an AWS identity for S3. [`Identity`] reads them, and their variables.
+static IDENTITY: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let own =
+        ["s3", "client"].into_iter().flat_map(|prefix| IDENTITY_KEYS.map(|key| format!("{prefix}.{key}")));
+    own.chain(["arn", "session-name", "external-id"].map(|key| format!("client.assume-role.{key}"))).collect()
+});
+
+const SECRETS: [&str; 4] = ["gcs.oauth2.token", "adls.account-key", "adls.sas-token", "adls.client-secret"];
+
+/// The keys that say how S3 is to encrypt new files.
+pub const ENCRYPTION_KEYS: [&str; 2] = ["s3.sse.type", "s3.sse.key"];
 
 /// Endpoints and credentials of the stores. It has no `Debug`, because it holds secrets.
-#[derive(Clone, Default)]
-pub struct StorageSettings(Properties);
+#[derive(Clone, Default, Eq, Hash, PartialEq)]
+pub struct StorageSettings(pub(super) Properties);
 
 impl StorageSettings {
     /// Every key that [`StorageSettings::resolve`] reads.
     pub fn keys() -> impl Iterator<Item = &'static str> {
-        KEYS.iter().flat_map(|(key, aliases, _)| std::iter::once(key).chain(*aliases).copied())
+        let plain = KEYS.iter().flat_map(|(key, aliases, _)| std::iter::once(key).chain(*aliases).copied());
+        plain.chain(IDENTITY.iter().map(String::as_str))
     }
 
     /// Takes the storage keys from `properties`, and those that it lacks from `environment`.
     pub fn resolve(properties: &Properties, environment: impl Fn(&str) -> Option<String>) -> Self {
-        let mut settings = Properties::new();
-        for (key, aliases, _) in KEYS {
-            if let Some(value) = std::iter::once(key).chain(*aliases).find_map(|key| properties.get(*key)) {
-                settings.insert((*key).to_owned(), value.clone());
-            }
+        let mut settings = properties.clone();
+        settings.retain(|key, _| IDENTITY.contains(key));
+        for (key, aliases, variables) in KEYS {
+            let given = std::iter::once(key).chain(*aliases).find_map(|key| properties.get(*key)).cloned();
+            let set =
+                || variables.iter().filter_map(|name| environment(name)).find(|value| !value.is_empty());
+            settings.extend(given.or_else(set).map(|value| ((*key).to_owned(), value)));
         }
-        let has_aws_key = settings.contains_key(AWS_KEY_PARTS[0]);
-        for (key, _, variables) in
-            KEYS.iter().filter(|(key, ..)| !(has_aws_key && AWS_KEY_PARTS.contains(key)))
-        {
-            if let Some(value) =
-                variables.iter().filter_map(|name| environment(name)).find(|value| !value.is_empty())
-            {
-                settings.entry((*key).to_owned()).or_insert(value);
-            }
-        }
+        SECRETS
+            .iter()
+            .filter_map(|key| settings.get(*key))
+            .for_each(|secret| crate::secrets::remember(secret));
         Self(settings)
     }
 
-    /// Adds `own` to `base`. If it has an AWS key, no part of another one is left.
+    /// Adds `own` to `base`. A credential or an encryption in it leaves no part of the one it replaces.
     pub fn overlay(base: &mut Properties, own: &Properties) {
-        let parts = KEYS.iter().filter(|(key, ..)| AWS_KEY_PARTS.contains(key));
-        let parts: Vec<_> =
-            parts.flat_map(|(key, aliases, _)| std::iter::once(key).chain(*aliases)).collect();
-        if parts.iter().any(|part| own.contains_key(**part)) {
-            base.retain(|key, _| !parts.contains(&&&key[..]));
+        if own.contains_key("s3.sse.type") {
+            base.remove("s3.sse.key");
         }
-        base.extend(own.clone());
+        Identity::overlay(base, own);
+    }
+
+    /// Whether the instance metadata service may be asked for credentials.
+    pub fn may_ask_instance(&self) -> Result<bool> {
+        self.flag("instance-credentials")
+    }
+
+    /// Who Sinter is to S3.
+    pub fn identity(&self) -> Result<Identity> {
+        Ok(Identity::new(&self.0, "s3", self.may_ask_instance()?))
     }
 
     /// The value of a key of [`StorageSettings::keys`].
@@ -79,12 +94,7 @@ impl StorageSettings {
 
     /// A value that goes into an HTTP header. Clients panic on one that cannot.
     pub fn header_value(&self, key: &str) -> Result<Option<&str>> {
-        match self.get(key).map(str::trim) {
-            Some(value) if !value.bytes().all(|byte| byte.is_ascii_graphic()) => Err(Error::usage(format!(
-                "`{key}` holds a space or another character that it cannot contain"
-            ))),
-            value => Ok(value),
-        }
+        self.get(key).map(|value| crate::aws::sendable(&format!("`{key}`"), value)).transpose()
     }
 
     pub(super) fn endpoint(&self, key: &str) -> Result<Option<&str>> {
@@ -101,11 +111,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_configured_key_is_not_mixed_with_a_token_from_the_environment() {
-        let properties = Properties::from([("client.access-key-id".to_owned(), "configured".to_owned())]);
+    fn a_key_in_either_spelling_wins_over_the_environment() {
+        let properties = Properties::from([("client.region".to_owned(), "configured".to_owned())]);
         let settings = StorageSettings::resolve(&properties, |name| Some(name.to_owned()));
-        assert_eq!(settings.get("s3.access-key-id"), Some("configured"));
-        assert_eq!(settings.get("s3.session-token"), None);
-        assert_eq!(settings.get("s3.region"), Some("AWS_REGION"));
+        assert_eq!(settings.get("s3.region"), Some("configured"));
+        assert_eq!(settings.get("s3.endpoint"), Some("AWS_ENDPOINT_URL_S3"));
     }
 }

@@ -24,5 +24,6 @@ mod window;
 
 pub use config::Policies;
 pub(crate) use guard::Guard;
+pub use pattern::Pattern;
 pub(crate) use stages::Terms;
 pub(crate) use watcher::{Setup, Watcher};

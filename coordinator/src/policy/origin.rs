@@ -9,13 +9,14 @@ use tokio::sync::OnceCell;
 
 use super::Setup;
 use super::pattern::{Pattern, glob};
-use crate::{Source, Target};
+use crate::{Source, Tables, Target};
 
 /// A place in which tables are found. They share its clients.
 pub(super) struct Origin {
     pub(super) pattern: Pattern,
     /// Any table in it, for its settings and storage.
     target: Result<Target>,
+    tables: Arc<dyn Tables>,
     finder: OnceCell<Finder>,
 }
 
@@ -36,7 +37,7 @@ impl Origin {
         let target = setup.tables.find(&name).and_then(|source| {
             source.target().cloned().ok_or_else(|| Error::invalid("its tables cannot be listed"))
         });
-        Self { pattern, target, finder: OnceCell::new() }
+        Self { pattern, target, tables: setup.tables.clone(), finder: OnceCell::new() }
     }
 
     fn target(&self, name: &TableName) -> Result<Target> {
@@ -80,9 +81,14 @@ impl Origin {
     }
 
     pub(super) async fn open(&self, name: &TableName) -> Result<Arc<dyn Table>> {
+        let (own, shared) = (self.tables.find(name)?, self.target(name)?);
+        // It may have an encryption of its own.
+        if own.target().is_some_and(|own| own.storage.settings() != shared.storage.settings()) {
+            return own.open().await;
+        }
         match self.finder.get() {
             Some(finder) => Ok(finder.open(&name.namespace, &name.name)),
-            None => self.target(name)?.open().await,
+            None => shared.open().await,
         }
     }
 }

@@ -7,8 +7,10 @@ use sinter_common::{Error, Result};
 use sinter_formats::OUTPUT_SUFFIX;
 use sinter_proto::TableName;
 
+/// Names some tables, as `[tables."PATTERN"]` does.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub(super) enum Pattern {
+#[allow(missing_docs, reason = "the variants tell their fields")]
+pub enum Pattern {
     /// `rest` is matched against the namespace and the table, with dots between.
     Name { catalog: String, rest: String },
     /// `root` has no `*`, and each level is the name of one folder.
@@ -81,8 +83,8 @@ impl Pattern {
         }
     }
 
-    /// Like [`Pattern::matches`], however a person spelled the table's place. It looks at the local disk.
-    pub(super) fn matches_place(&self, name: &TableName) -> bool {
+    /// Whether it names the table, however a person spelled its place. It looks at the local disk.
+    pub fn matches_place(&self, name: &TableName) -> bool {
         let plain = |text: &str| Some(Location::parse(text).ok()?.resolved().to_string());
         let (Self::Path { root, levels }, false) = (self, name.location.is_empty()) else {
             return self.matches(name);

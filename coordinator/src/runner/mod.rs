@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use sinter_common::storage::Storage;
 use sinter_common::{Error, ErrorKind, Group, GroupId, JobId, Result, Rewrite};
 use sinter_formats::{
     Claim, CommitOutcome, Conflict, Head, Intake, Intent, Preparation, Prepared, Proposal, Settlement, Table,
@@ -83,6 +84,10 @@ impl Runner {
     pub(crate) async fn table_for(&mut self, effect: &Effect) -> Option<Arc<dyn Table>> {
         let is_chore = matches!(effect, Effect::Plan) && self.request.chore().is_some();
         if is_chore { self.table().await.ok() } else { self.open_table() }
+    }
+
+    pub(crate) fn storage(&self) -> Option<Storage> {
+        Some(self.source.as_ref().ok()?.target()?.storage.clone())
     }
 
     pub(crate) fn open_table(&self) -> Option<Arc<dyn Table>> {

@@ -72,6 +72,15 @@ impl Scheduler {
         }
     }
 
+    /// Refuses all but the worker that is making this attempt.
+    pub(crate) fn check_holder(&self, job: JobId, attempt: AttemptId, worker: &str) -> Result<()> {
+        match self.active.get(&job) {
+            Some(Stage::Running { job, .. }) if job.worker_of(attempt) == Some(worker) => Ok(()),
+            Some(Stage::Resuming(..)) => Err(resuming()),
+            _ => Err(Error::invalid("the worker holds no such lease, so it is given no access to the table")),
+        }
+    }
+
     /// Ends an attempt. A report that [`Scheduler::wants_report`] must be in `file`.
     pub fn complete(&mut self, now_ms: u64, completion: Completion, file: &str) -> Result<()> {
         let result = completion.result.ok_or_else(|| Error::usage("the attempt's end has no result"))?;

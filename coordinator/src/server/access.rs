@@ -4,6 +4,7 @@ use sinter_common::rpc::PROTOCOL_KEY;
 use sinter_common::{Error, Result};
 use sinter_proto::PROTOCOL_VERSION;
 use subtle::ConstantTimeEq;
+use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
 use tonic::{Request, Status};
 
 const SHORTEST_SECRET: usize = 16;
@@ -92,6 +93,14 @@ impl Access {
             .map(|token| token.name.clone())
             .or_else(subject)
             .unwrap_or_else(|| "anonymous".into())
+    }
+
+    /// Vended keys travel only over TLS, and to no stranger on another machine.
+    pub(super) fn may_have_keys<T>(&self, request: &Request<T>) -> bool {
+        let is_known = self.token_of(request).is_some()
+            || request.peer_certs().is_some()
+            || request.remote_addr().is_some_and(|peer| peer.ip().is_loopback());
+        is_known && request.extensions().get::<TlsConnectInfo<TcpConnectInfo>>().is_some()
     }
 
     /// A caller that states no version of the protocol is taken to speak this one.

@@ -8,9 +8,10 @@ use sinter_common::{Dispatcher, Error, ErrorKind, Result};
 use sinter_proto::control_server::Control;
 use sinter_proto::work_server::Work;
 use sinter_proto::{
-    Completion, Done, Drain, DrainRequest, Heartbeat, HeartbeatReply, InspectRequest, Inspections, JobList,
-    JobQuery, JobRequest, JobStatus, LeaseReply, LeaseRequest, ListRequest, PauseRequest, Preview, TableList,
-    TableName, TableStatus, Worker, WorkerList, WorkerStatus,
+    AccessRequest, Completion, Done, Drain, DrainRequest, Heartbeat, HeartbeatReply, InspectRequest,
+    Inspections, JobList, JobQuery, JobRequest, JobStatus, LeaseReply, LeaseRequest, ListRequest,
+    PauseRequest, Preview, StorageAccess, TableList, TableName, TableStatus, Worker, WorkerList,
+    WorkerStatus,
 };
 use tonic::{Code, Request, Response, Status};
 
@@ -46,6 +47,12 @@ impl Work for Service {
 
     async fn leave(&self, request: Request<Worker>) -> Reply<Done> {
         Ok(self.0.leave(request.into_inner()).await.map(|()| Done {})?.into())
+    }
+
+    async fn access(&self, request: Request<AccessRequest>) -> Reply<StorageAccess> {
+        let (leader, with_keys) = (self.0.leader()?, self.0.site.access().may_have_keys(&request));
+        let ask = async move { leader.access(request.into_inner(), with_keys).await };
+        Ok(self.0.heavy.spawn(ask).await.map_err(Error::invalid)??.into())
     }
 }
 

@@ -134,6 +134,12 @@ impl Table for DeltaTable {
         self.0.landed.clear();
     }
 
+    async fn footing(&self) -> Result<crate::Footing> {
+        let mut footing = crate::Footing::new(&self.0.root, &self.0.root);
+        footing.probes.push(format!("{}/.sinter-check-{}.tmp", self.0.log.folder, uuid::Uuid::new_v4()));
+        Ok(footing)
+    }
+
     fn upkeep(&self) -> Option<&dyn Upkeep> {
         Some(self)
     }

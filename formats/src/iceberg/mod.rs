@@ -20,7 +20,7 @@ mod upkeep;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
-pub use catalog::CATALOG_KEYS;
+pub use catalog::{CATALOG_KEYS, storage_of};
 use catalog::{Catalog, Loaded};
 pub(crate) use catalog::{Lister, is_metadata_file};
 use head::IcebergHead;
@@ -31,7 +31,7 @@ use snapshot::ManifestCache;
 pub use snapshot::manifest_reads;
 
 use crate::landed::Landed;
-use crate::{Address, Head, Intent, Prepared, Settlement, Table, Upkeep, settings};
+use crate::{Address, Footing, Head, Intent, Prepared, Settlement, Table, Upkeep, settings};
 
 /// One branch of a table. Clones share the catalog and the manifests already read.
 #[derive(Clone)]
@@ -133,6 +133,20 @@ impl Table for IcebergTable {
     async fn forget(&self) {
         self.0.manifests.clear();
         self.0.landed.clear();
+    }
+
+    async fn footing(&self) -> Result<Footing> {
+        let (metadata, id) = (self.load().await?.metadata, uuid::Uuid::new_v4());
+        // Table buckets allow only Iceberg's own kinds of name in `metadata`.
+        let manifest = format!("{}/{id}-m0.avro", properties::metadata_folder(&metadata));
+        let mut footing =
+            Footing::new(&metadata.location, properties::data_path(&metadata).value.trim_end_matches('/'));
+        footing.probes.push(manifest);
+        Ok(footing)
+    }
+
+    async fn rehearse(&self) -> Result<Option<String>> {
+        self.0.catalog.rehearse(&self.load().await?).await
     }
 
     fn upkeep(&self) -> Option<&dyn Upkeep> {

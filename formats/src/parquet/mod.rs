@@ -113,6 +113,10 @@ impl Table for Folder {
         Ok(format!("{newest} {:x}", files.iter().map(hash).fold(0, u64::wrapping_add)))
     }
 
+    async fn footing(&self) -> Result<crate::Footing> {
+        Ok(crate::Footing::new(&self.0.place.source, &self.0.place.output))
+    }
+
     fn upkeep(&self) -> Option<&dyn Upkeep> {
         Some(self)
     }

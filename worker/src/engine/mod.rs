@@ -91,6 +91,11 @@ impl Engine {
         &self.storage
     }
 
+    /// The same threads and memory, with another storage.
+    pub(crate) fn with_storage(&self, storage: Storage) -> Self {
+        Self { storage, ..self.clone() }
+    }
+
     /// Rewrites a task's inputs into proved files under `output_prefix`. After an error, files may
     /// be left there, but nothing is still writing.
     pub async fn run(&self, task: Task, output_prefix: String, progress: Arc<Progress>) -> Result<Report> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use sinter_common::storage::Storage;
 use sinter_common::{Properties, Result};
 
+use super::rest::TableVendor;
 use super::{Connected, Loaded};
 use crate::iceberg::IcebergTable;
 use crate::{Address, Discovered, Table};
@@ -26,15 +27,21 @@ impl Lister {
     ) -> Result<Vec<Discovered>> {
         match &self.connected {
             Connected::Rest(server) => server.list(may_hold).await,
-            Connected::Sql(database) => database.list().await,
+            Connected::Pointers(pointers) => pointers.list(may_hold).await,
         }
     }
 
     pub(in crate::iceberg) async fn load(&self, table: &Discovered) -> Result<Loaded> {
-        self.connected.table(&table.namespace, &table.table).load().await
+        self.connected.table(&table.namespace, &table.table, &self.storage).load().await
     }
 
     pub(crate) fn open(&self, address: &Address, namespace: &[String], table: &str) -> Arc<dyn Table> {
-        Arc::new(IcebergTable::new(address, &self.storage, None, self.connected.table(namespace, table)))
+        let storage = match &self.connected {
+            Connected::Rest(server) => {
+                self.storage.vended_by(Arc::new(TableVendor::on(server, namespace, table)))
+            }
+            Connected::Pointers(_) => self.storage.clone(),
+        };
+        Arc::new(IcebergTable::new(address, &storage, None, self.connected.table(namespace, table, &storage)))
     }
 }

@@ -1,8 +1,12 @@
 //! Where a table's current metadata is recorded, and how that record is swapped.
 
 mod filesystem;
+mod glue;
+mod hive;
+mod http;
 mod list;
 mod next;
+mod pointer;
 mod rest;
 mod sql;
 
@@ -12,10 +16,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 pub(crate) use filesystem::is_metadata_file;
 pub(crate) use list::Lister;
+use pointer::{Name, Pointed, Pointers};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use sinter_common::storage::Storage;
-use sinter_common::{Error, Properties, Result};
+use sinter_common::{Error, Properties, Result, secrets};
 use uuid::Uuid;
 
 use super::model::Metadata;
@@ -39,6 +44,28 @@ pub const CATALOG_KEYS: &[&str] = &[
     "rest.access-key-id",
     "rest.secret-access-key",
     "rest.session-token",
+    "rest.profile-name",
+    "rest.role-arn",
+    "rest.role-session-name",
+    "rest.role-external-id",
+    "vended-credentials",
+    "ugi",
+    "hive.lock-enabled",
+    "hive.lock-timeout",
+    "hive.lock-heartbeat",
+    "hive.kerberos-authentication",
+    "glue.id",
+    "glue.region",
+    "glue.endpoint",
+    "glue.skip-archive",
+    "glue.max-retries",
+    "glue.access-key-id",
+    "glue.secret-access-key",
+    "glue.session-token",
+    "glue.profile-name",
+    "glue.role-arn",
+    "glue.role-session-name",
+    "glue.role-external-id",
     "jdbc.user",
     "jdbc.password",
 ];
@@ -126,6 +153,12 @@ pub(super) trait Catalog: Send + Sync {
     /// Applies `edit` if `base` is still current. It may be called again with the same arguments.
     async fn commit(&self, base: &Loaded, edit: Edit<'_>) -> CommitOutcome;
 
+    /// Goes as far towards a commit as it can without changing the table, and says how far that was.
+    /// `None` if a commit is a conditional put.
+    async fn rehearse(&self, _loaded: &Loaded) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// A file that [`Catalog::commit`] writes before it swaps, and so leaves behind when it fails.
     fn staged_file(&self, _base: &Loaded, _edit: Edit<'_>) -> Option<String> {
         None
@@ -139,20 +172,33 @@ pub(super) async fn connect(address: &Address, storage: &Storage) -> Result<Box<
         }
         Address::Catalog { catalog, properties, namespace, table } => (catalog, properties, namespace, table),
     };
-    Ok(Connected::to(catalog, properties, storage).await?.table(namespace, table))
+    Ok(Connected::to(catalog, properties, storage).await?.table(namespace, table, storage))
+}
+
+/// The storage of one table: `own`, under whatever its catalog vends. It contacts nobody yet.
+pub fn storage_of(address: &Address, own: Storage) -> Result<Storage> {
+    Ok(match address {
+        Address::Catalog { properties, namespace, table, .. } if kind(properties) == "rest" => own.vended_by(
+            Arc::new(rest::TableVendor::unconnected(properties, own.settings(), namespace, table)?),
+        ),
+        _ => own,
+    })
 }
 
 /// A catalog, whose tables share its client.
 enum Connected {
     Rest(Arc<rest::Server>),
-    Sql(Arc<sql::Database>),
+    Pointers(Arc<dyn Pointers>),
 }
 
 impl Connected {
-    fn table(&self, namespace: &[String], table: &str) -> Box<dyn Catalog> {
+    fn table(&self, namespace: &[String], table: &str, storage: &Storage) -> Box<dyn Catalog> {
         match self {
             Self::Rest(server) => Box::new(rest::Rest::new(server.clone(), namespace, table)),
-            Self::Sql(database) => Box::new(sql::Sql::new(database.clone(), namespace, table)),
+            Self::Pointers(pointers) => {
+                let name = Name { namespace: namespace.join("."), table: table.to_owned() };
+                Box::new(Pointed { pointers: pointers.clone(), storage: storage.clone(), name })
+            }
         }
     }
 
@@ -160,19 +206,20 @@ impl Connected {
         let no_uri =
             || Error::usage(format!("the catalog `{catalog}` has no `uri`; set it, or pass --catalog-uri"));
         let uri = properties.get("uri").map(|uri| uri.trim()).ok_or_else(no_uri);
+        properties.get("jdbc.password").into_iter().for_each(|password| secrets::remember(password));
         match &kind(properties)[..] {
-            "rest" => Ok(Self::Rest(Arc::new(rest::Server::connect(uri?, properties, storage).await?))),
-            "sql" | "jdbc" => {
-                Ok(Self::Sql(Arc::new(sql::Database::new(uri?, properties, storage, catalog)?)))
-            }
+            "rest" => Ok(Self::Rest(Arc::new(rest::Server::connect(uri?, properties, storage.settings()).await?))),
+            "sql" | "jdbc" => Ok(Self::Pointers(Arc::new(sql::Database::new(uri?, properties, catalog)?))),
+            "hive" => Ok(Self::Pointers(Arc::new(hive::Metastore::new(uri?, properties)?))),
+            "glue" => Ok(Self::Pointers(Arc::new(glue::Glue::new(properties, storage.settings()).await?))),
             "hadoop" => Err(Error::usage(format!(
                 "the catalog `{catalog}` keeps file-system tables; give the table's folder instead"
             ))),
             "" => Err(uri.err().unwrap_or(Error::usage(format!(
-                "cannot tell the kind of catalog `{catalog}` from its `uri`; set `type` to rest or sql"
+                "cannot tell the kind of catalog `{catalog}` from its `uri`; set `type` to rest, sql, hive or glue"
             )))),
             other => Err(Error::usage(format!(
-                "the catalog `{catalog}` is of type `{other}`, and Sinter supports rest and sql"
+                "the catalog `{catalog}` is of type `{other}`, and Sinter supports rest, sql, hive and glue"
             ))),
         }
     }

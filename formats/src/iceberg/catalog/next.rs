@@ -5,7 +5,7 @@ use std::io::Write;
 use bytes::Bytes;
 use serde_json::{Value as Json, json};
 use sinter_common::storage::Storage;
-use sinter_common::{Error, Result, flag};
+use sinter_common::{Error, Properties, Result, flag};
 
 use super::{Edit, Expiry, Loaded, Update};
 use crate::iceberg::model::{MAIN, Metadata, STATISTICS};
@@ -14,6 +14,8 @@ use crate::iceberg::properties::number;
 pub(super) struct NextMetadata {
     /// The same for the same base and update, so that a repeated write knows its own file.
     pub(super) content: Bytes,
+    /// What Java copies from the metadata into a Hive table's parameters, of those that commits change.
+    pub(super) facts: Properties,
     /// Files that fell off the metadata log, if the table asks for them to be deleted.
     obsolete: Vec<String>,
 }
@@ -71,6 +73,29 @@ fn expire(json: &mut Json, metadata: &Metadata, expiry: &Expiry) {
     json["last-updated-ms"] = expiry.at_ms.max(metadata.number("last-updated-ms")).into();
 }
 
+fn facts(json: &Json) -> Properties {
+    let snapshots = json["snapshots"].as_array().map_or(&[][..], Vec::as_slice);
+    let current =
+        snapshots.iter().find(|one| one["snapshot-id"] == json["current-snapshot-id"]).unwrap_or(&Json::Null);
+    let mut summary = current["summary"].clone();
+    summary.as_object_mut().map(|summary| summary.shift_remove("operation"));
+    let facts = [
+        ("snapshot-count", &snapshots.len().into()),
+        ("current-snapshot-id", &current["snapshot-id"]),
+        ("current-snapshot-timestamp-ms", &current["timestamp-ms"]),
+        ("current-snapshot-summary", &summary),
+        ("numFiles", &summary["total-data-files"]),
+        ("numRows", &summary["total-records"]),
+        ("totalSize", &summary["total-files-size"]),
+    ];
+    let text = |value: &Json| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    facts
+        .into_iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(key, value)| (key.to_owned(), text(value)))
+        .collect()
+}
+
 impl NextMetadata {
     pub(super) fn new(base: &Loaded, edit: Edit<'_>) -> Result<Self> {
         let (metadata, mut json) = (&base.metadata, base.metadata.json.clone());
@@ -101,7 +126,7 @@ impl NextMetadata {
             let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
             content = encoder.write_all(&content).and_then(|()| encoder.finish()).map_err(Error::invalid)?;
         }
-        Ok(Self { content: content.into(), obsolete })
+        Ok(Self { content: content.into(), facts: facts(&json), obsolete })
     }
 
     /// Call it once the commit has landed.

@@ -4,16 +4,15 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use sinter_common::storage::Storage;
-use sinter_common::{Error, Properties, Result, describe};
+use sinter_common::{Error, Properties, Result, describe, secrets};
 use sqlx::postgres::{PgConnectOptions, PgConnection};
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions, Connection, Row};
 use tokio::sync::Semaphore;
+use uuid::Uuid;
 
-use super::next::{NextMetadata, extension};
-use super::{Catalog, Edit, Expiry, Loaded, Update, read_metadata, without_secrets};
-use crate::iceberg::properties::metadata_folder;
+use super::pointer::{MayHold, Name, Pointers, Swap};
+use super::without_secrets;
 use crate::{CommitOutcome, Discovered};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -25,15 +24,8 @@ const LIST: &str = "SELECT * FROM iceberg_tables WHERE catalog_name = $1";
 const SWAP: &str = "UPDATE iceberg_tables SET metadata_location = $1, previous_metadata_location = $2 \
                     WHERE catalog_name = $3 AND table_namespace = $4 AND table_name = $5 AND metadata_location = $2";
 
-pub(super) struct Sql {
-    database: Arc<Database>,
-    namespace: String,
-    table: String,
-}
-
 /// One catalog in a database.
 pub(super) struct Database {
-    storage: Storage,
     options: Options,
     /// The database, for messages.
     shown: String,
@@ -120,6 +112,7 @@ fn database(uri: &str, properties: &Properties) -> Result<(Options, String)> {
         }
         Some("postgresql" | "postgres") => {
             let url = url::Url::parse(&format!("postgresql:{rest}")).map_err(|_| unusable())?;
+            url.password().into_iter().for_each(secrets::remember);
             let mut options =
                 PgConnectOptions::from_url(&url).map_err(|_| unusable())?.application_name("sinter");
             if let Some((_, schema)) = url.query_pairs().find(|(key, _)| key == "currentSchema") {
@@ -140,34 +133,10 @@ fn database(uri: &str, properties: &Properties) -> Result<(Options, String)> {
 }
 
 impl Database {
-    pub(super) fn new(uri: &str, properties: &Properties, storage: &Storage, catalog: &str) -> Result<Self> {
+    pub(super) fn new(uri: &str, properties: &Properties, catalog: &str) -> Result<Self> {
         let (options, shown) = database(uri, properties)?;
         let connections = Semaphore::new(MOST_CONNECTIONS);
-        Ok(Self {
-            storage: storage.clone(),
-            options,
-            shown,
-            catalog: catalog.to_owned(),
-            connections,
-            idle: Idle::default(),
-        })
-    }
-
-    pub(super) async fn list(&self) -> Result<Vec<Discovered>> {
-        let tables = with_connection!(self, |connection| async {
-            let rows = sqlx::query(LIST).bind(&self.catalog).fetch_all(&mut connection).await?;
-            let mut tables = Vec::new();
-            for row in rows.iter().filter(|row| !matches!(row.try_get("iceberg_type"), Ok("VIEW"))) {
-                let namespace: &str = row.try_get("table_namespace")?;
-                tables.push(Discovered {
-                    namespace: namespace.split('.').map(str::to_owned).collect(),
-                    table: row.try_get("table_name")?,
-                    version: row.try_get("metadata_location")?,
-                });
-            }
-            Ok(tables)
-        });
-        tables.flatten().map_err(|cause| self.failure(&cause))
+        Ok(Self { options, shown, catalog: catalog.to_owned(), connections, idle: Idle::default() })
     }
 
     fn failure(&self, cause: &sqlx::Error) -> Error {
@@ -189,85 +158,90 @@ impl Database {
             Error::invalid(message).remedy("check its `uri` and credentials")
         }
     }
-}
 
-impl Sql {
-    pub(super) fn new(database: Arc<Database>, namespace: &[String], table: &str) -> Self {
-        Self { database, namespace: namespace.join("."), table: table.to_owned() }
-    }
-
-    fn next_file(base: &Loaded, edit: Edit<'_>) -> String {
-        let name = base.version.as_deref().and_then(|path| path.rsplit('/').next());
-        let number =
-            name.and_then(|name| name.split_once('-')?.0.parse::<u64>().ok()).map_or(0, |number| number + 1);
-        let (Edit::Add(Update { commit, .. }) | Edit::Expire(Expiry { commit, .. })) = edit;
-        format!("{}/{number:05}-{commit}{}", metadata_folder(&base.metadata), extension(&base.metadata))
+    /// The errors are those of `with_connection`.
+    async fn update(&self, name: &Name, from: &str, to: &str) -> sqlx::Result<sqlx::Result<u64>> {
+        with_connection!(self, |connection| async {
+            let swap = sqlx::query(SWAP)
+                .bind(to)
+                .bind(from)
+                .bind(&self.catalog)
+                .bind(&name.namespace)
+                .bind(&name.table);
+            swap.execute(&mut connection).await.map(|done| done.rows_affected())
+        })
     }
 }
 
 #[async_trait]
-impl Catalog for Sql {
-    async fn load(&self) -> Result<Loaded> {
-        read_metadata(&self.database.storage, self.version().await?).await
-    }
-
-    async fn version(&self) -> Result<String> {
-        let rows = with_connection!(self.database, |connection| async {
-            let find = sqlx::query(FIND).bind(&self.namespace).bind(&self.table);
+impl Pointers for Database {
+    async fn find(&self, name: &Name) -> Result<String> {
+        let rows = with_connection!(self, |connection| async {
+            let find = sqlx::query(FIND).bind(&name.namespace).bind(&name.table);
             let rows = find.fetch_all(&mut connection).await?;
             // The older layout has no such column, and holds only tables.
             let tables = rows.iter().filter(|row| !matches!(row.try_get("iceberg_type"), Ok("VIEW")));
             tables.map(|row| Ok((row.try_get("catalog_name")?, row.try_get("metadata_location")?))).collect()
         });
-        let rows: Vec<(String, Option<String>)> =
-            rows.flatten().map_err(|cause| self.database.failure(&cause))?;
-        if let Some((_, Some(path))) = rows.iter().find(|(catalog, _)| *catalog == self.database.catalog) {
+        let rows: Vec<(String, Option<String>)> = rows.flatten().map_err(|cause| self.failure(&cause))?;
+        if let Some((_, Some(path))) = rows.iter().find(|(catalog, _)| *catalog == self.catalog) {
             return Ok(path.clone());
         }
-        let missing = Error::not_found(format!(
-            "the catalog `{}` has no table {}.{}",
-            self.database.catalog, self.namespace, self.table
-        ));
-        Err(match rows.iter().find(|(catalog, _)| *catalog != self.database.catalog) {
+        let missing = Error::not_found(format!("the catalog `{}` has no table {name}", self.catalog));
+        Err(match rows.iter().find(|(catalog, _)| *catalog != self.catalog) {
             Some((other, _)) => missing
                 .remedy(format!("its database has one under the catalog name `{other}`, so use that name")),
             None => missing.remedy("check the name, and that it is not a view"),
         })
     }
 
-    async fn commit(&self, base: &Loaded, edit: Edit<'_>) -> CommitOutcome {
-        let path = Self::next_file(base, edit);
-        let write = async {
-            let next = NextMetadata::new(base, edit)?;
-            self.database.storage.put(&path, next.content.clone()).await.map(|()| next)
-        };
-        let next = match write.await {
-            Ok(next) => next,
-            Err(error) => return CommitOutcome::Rejected(error),
-        };
-        let swapped = with_connection!(self.database, |connection| async {
-            let swap = sqlx::query(SWAP)
-                .bind(&path)
-                .bind(&base.version)
-                .bind(&self.database.catalog)
-                .bind(&self.namespace)
-                .bind(&self.table);
-            swap.execute(&mut connection).await.map(|done| done.rows_affected())
-        });
-        match swapped.map(|statement| statement.map_err(|cause| self.database.failure(&cause))) {
+    async fn swap(self: Arc<Self>, Swap { name, from, to, .. }: Swap) -> CommitOutcome {
+        match self
+            .update(&name, &from, &to)
+            .await
+            .map(|statement| statement.map_err(|cause| self.failure(&cause)))
+        {
             Ok(Ok(0)) => CommitOutcome::Lost,
-            Ok(Ok(_)) => {
-                next.delete_obsolete(&self.database.storage).await;
-                CommitOutcome::Committed
-            }
+            Ok(Ok(_)) => CommitOutcome::Committed,
             Ok(Err(error)) if error.is_retryable() => CommitOutcome::Unknown(error),
             Ok(Err(error)) => CommitOutcome::Rejected(error),
-            Err(cause) => CommitOutcome::Rejected(self.database.failure(&cause)),
+            Err(cause) => CommitOutcome::Rejected(self.failure(&cause)),
         }
     }
 
-    fn staged_file(&self, base: &Loaded, edit: Edit<'_>) -> Option<String> {
-        Some(Self::next_file(base, edit))
+    async fn rehearse(&self, name: &Name, _: &Properties) -> Result<String> {
+        let nowhere = Uuid::new_v4().to_string();
+        let grant = match self.options {
+            Options::Sqlite(_) => "make the database's file and its folder writable",
+            Options::Postgres(_) => "run `GRANT UPDATE ON iceberg_tables TO <user>`",
+        };
+        self.update(name, &nowhere, &nowhere).await.flatten().map_err(|cause| {
+            match cause.as_database_error() {
+                Some(refusal) => {
+                    Error::invalid(format!("the catalog at {} refused: {}", self.shown, refusal.message()))
+                        .remedy(grant)
+                }
+                None => self.failure(&cause),
+            }
+        })?;
+        Ok("the database took an UPDATE that matches no row".to_owned())
+    }
+
+    async fn list(&self, _: MayHold<'_>) -> Result<Vec<Discovered>> {
+        let tables = with_connection!(self, |connection| async {
+            let rows = sqlx::query(LIST).bind(&self.catalog).fetch_all(&mut connection).await?;
+            let mut tables = Vec::new();
+            for row in rows.iter().filter(|row| !matches!(row.try_get("iceberg_type"), Ok("VIEW"))) {
+                let namespace: &str = row.try_get("table_namespace")?;
+                tables.push(Discovered {
+                    namespace: namespace.split('.').map(str::to_owned).collect(),
+                    table: row.try_get("table_name")?,
+                    version: row.try_get("metadata_location")?,
+                });
+            }
+            Ok(tables)
+        });
+        tables.flatten().map_err(|cause| self.failure(&cause))
     }
 }
 

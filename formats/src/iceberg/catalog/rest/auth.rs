@@ -1,18 +1,18 @@
 //! Authentication to a REST catalog: a bearer token, OAuth2 client credentials, and SigV4.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use object_store::aws::{AwsAuthorizer, AwsCredential};
-use object_store::client::HttpRequestBody;
 use reqwest::Request;
 use reqwest::header::{AUTHORIZATION, HeaderValue};
+use sinter_common::aws::{self, Aws, Identity};
 use sinter_common::storage::StorageSettings;
-use sinter_common::{Error, Properties, Result, flag};
-use tokio::sync::Mutex;
+use sinter_common::{Error, Properties, Result, flag, secrets};
+use tokio::sync::{Mutex, OnceCell};
 use url::Url;
 
-use super::client::{Unanswered, exchange};
 use super::endpoint;
+use crate::iceberg::catalog::http::{Unanswered, exchange};
 
 /// A token is replaced when this share of its life has passed.
 const REFRESH_AT: f64 = 0.9;
@@ -34,13 +34,14 @@ struct OAuth {
 }
 
 struct Signer {
-    credential: AwsCredential,
+    aws: Arc<Aws>,
     service: String,
-    region: String,
+    region: OnceCell<String>,
 }
 
 impl Token {
     fn new(token: &str, refresh_at: Option<Instant>) -> Result<Self> {
+        secrets::remember(token);
         let header = HeaderValue::try_from(format!("Bearer {}", token.trim()));
         let mut header = header
             .map_err(|_| Error::usage("the catalog's token holds a character that it cannot contain"))?;
@@ -62,7 +63,12 @@ impl Auth {
         })
     }
 
-    pub(super) async fn authorize(&self, http: &reqwest::Client, request: &mut Request) -> Result<()> {
+    /// Returns the serial of the keys that signed it, if any did.
+    pub(super) async fn authorize(
+        &self,
+        http: &reqwest::Client,
+        request: &mut Request,
+    ) -> Result<Option<u64>> {
         let mut token = self.token.lock().await;
         let is_fresh =
             token.as_ref().is_some_and(|token| token.refresh_at.is_none_or(|time| Instant::now() < time));
@@ -74,7 +80,18 @@ impl Auth {
             let name = if self.signer.is_some() { "original-authorization" } else { AUTHORIZATION.as_str() };
             request.headers_mut().insert(name, token.header.clone());
         }
-        self.signer.as_ref().map_or(Ok(()), |signer| signer.sign(request))
+        match &self.signer {
+            Some(signer) => signer.sign(request).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// Says whether there are other keys than those that the catalog refused.
+    pub(super) async fn renew_keys(&self, refused: Option<u64>) -> Result<bool> {
+        match self.signer.as_ref().zip(refused) {
+            Some((signer, refused)) => signer.aws.renew(refused).await,
+            None => Ok(false),
+        }
     }
 
     /// Drops a token that the catalog refused, and says whether a new one can be had.
@@ -96,6 +113,7 @@ impl OAuth {
         };
         let (id, secret) =
             credential.split_once(':').map_or((None, credential), |(id, secret)| (Some(id), secret));
+        secrets::remember(secret);
         let property = |key| properties.get(key).map(String::as_str);
         let fields = [
             ("grant_type", Some("client_credentials")),
@@ -135,41 +153,27 @@ impl OAuth {
 impl Signer {
     /// The catalog's own keys, or else those for S3.
     fn new(properties: &Properties, storage: &StorageSettings) -> Result<Self> {
-        let has_own_key = properties.contains_key("rest.access-key-id");
-        let part = |name: &str| match has_own_key {
-            true => properties.get(&format!("rest.{name}")).map(|value| value.trim().to_owned()),
-            false => storage.get(&format!("s3.{name}")).map(|value| value.trim().to_owned()),
+        let identity = match Identity::is_chosen(properties, "rest") {
+            true => Identity::new(properties, "rest", storage.may_ask_instance()?),
+            false => storage.identity()?,
         };
-        let (key_id, secret_key) = part("access-key-id").zip(part("secret-access-key")).ok_or_else(|| {
-            Error::invalid("no credentials to sign the catalog's requests with; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
-        })?;
-        let property = |key| properties.get(key).map(String::as_str);
-        let signer = Self {
-            credential: AwsCredential { key_id, secret_key, token: part("session-token") },
-            service: property("rest.signing-name").unwrap_or("execute-api").to_owned(),
-            region: property("rest.signing-region")
-                .or(storage.get("s3.region"))
-                .unwrap_or("us-east-1")
-                .to_owned(),
-        };
-        let sent = [&signer.credential.key_id, &signer.service, &signer.region]
-            .into_iter()
-            .chain(&signer.credential.token);
-        if !sent.flat_map(|value| value.bytes()).all(|byte| byte.is_ascii_graphic()) {
-            return Err(Error::usage(
-                "a SigV4 setting of the catalog holds a character that it cannot contain",
-            ));
-        }
-        Ok(signer)
+        Ok(Self {
+            aws: Aws::of(identity),
+            service: properties.get("rest.signing-name").map_or("execute-api", String::as_str).to_owned(),
+            region: OnceCell::new_with(
+                properties
+                    .get("rest.signing-region")
+                    .cloned()
+                    .or(storage.get("s3.region").map(str::to_owned)),
+            ),
+        })
     }
 
-    fn sign(&self, request: &mut Request) -> Result<()> {
-        let body = request.body().and_then(|body| body.as_bytes()).unwrap_or_default().to_vec();
-        let builder = http::Request::builder().method(request.method()).uri(request.url().as_str());
-        let mut signed = builder.body(HttpRequestBody::from(body)).map_err(Error::usage)?;
-        *signed.headers_mut() = std::mem::take(request.headers_mut());
-        AwsAuthorizer::new(&self.credential, &self.service, &self.region).authorize(&mut signed, None);
-        *request.headers_mut() = std::mem::take(signed.headers_mut());
-        Ok(())
+    async fn sign(&self, request: &mut Request) -> Result<u64> {
+        let keys =
+            self.aws.keys().await.map_err(|error| error.context("cannot sign the catalog's requests"))?;
+        let region =
+            self.region.get_or_init(async || self.aws.region().await.unwrap_or("us-east-1".to_owned())).await;
+        aws::sign(request, &keys.value, &self.service, region).map(|()| keys.serial)
     }
 }

@@ -6,14 +6,12 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Method, Request, StatusCode};
 use serde_json::Value as Json;
 use sinter_common::storage::StorageSettings;
-use sinter_common::{Error, Properties, Result, describe};
+use sinter_common::{Error, Properties, Result, secrets};
 use url::Url;
 
 use super::auth::Auth;
-use crate::iceberg::catalog::without_secrets;
+use crate::iceberg::catalog::http::{self, Reply, Unanswered, exchange};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 const READ_TRIES: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 /// Iceberg's own status for a token that has expired.
@@ -25,30 +23,12 @@ pub(super) struct Client {
     auth: Auth,
 }
 
-pub(super) struct Reply {
-    pub(super) status: StatusCode,
-    /// Null unless it was JSON.
-    pub(super) body: Json,
-}
-
-pub(super) enum Unanswered {
-    NotSent(Error),
-    MaybeSent(Error),
-}
-
-impl Unanswered {
-    pub(super) fn into_error(self) -> Error {
-        let (Self::NotSent(error) | Self::MaybeSent(error)) = self;
-        error
-    }
-}
-
 impl Reply {
     fn is_unauthenticated(&self) -> bool {
         self.status == StatusCode::UNAUTHORIZED || self.status == AUTHENTICATION_TIMEOUT
     }
 
-    fn may_pass(&self) -> bool {
+    pub(super) fn may_pass(&self) -> bool {
         self.status.is_server_error()
             || matches!(self.status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT)
     }
@@ -61,10 +41,8 @@ impl Reply {
             &self.body["error"],
             &self.body["message"],
         ];
-        let first_line = details.into_iter().find_map(Json::as_str).and_then(|detail| detail.lines().next());
-        let detail = first_line
-            .map(|line| format!(": {}", line.chars().take(300).collect::<String>()))
-            .unwrap_or_default();
+        let detail = details.into_iter().find_map(Json::as_str).filter(|detail| !detail.is_empty());
+        let detail = detail.map(|detail| format!(": {}", secrets::quote(detail))).unwrap_or_default();
         let message = format!("the catalog would not {doing} (HTTP {}){detail}", self.status.as_u16());
         match self.status {
             _ if self.may_pass() => Error::unavailable(message),
@@ -76,53 +54,34 @@ impl Reply {
     }
 }
 
-/// Sends a request once.
-pub(super) async fn exchange(http: &reqwest::Client, request: Request) -> Result<Reply, Unanswered> {
-    let shown = without_secrets(request.url());
-    let answer = async {
-        let response = http.execute(request).await?;
-        let status = response.status();
-        Ok(Reply { status, body: serde_json::from_slice(&response.bytes().await?).unwrap_or_default() })
-    };
-    answer.await.map_err(|cause: reqwest::Error| {
-        let was_sent = !cause.is_connect();
-        let error = Error::unavailable(format!(
-            "cannot reach the catalog at {shown}: {}",
-            describe(&cause.without_url())
-        ));
-        if was_sent {
-            Unanswered::MaybeSent(error)
-        } else {
-            Unanswered::NotSent(error.remedy("check its `uri`, and that it is running"))
-        }
-    })
-}
-
 impl Client {
     pub(super) fn new(uri: &str, properties: &Properties, storage: &StorageSettings) -> Result<Self> {
         let mut headers = HeaderMap::new();
         for (name, value) in
             properties.iter().filter_map(|(key, value)| Some((key.strip_prefix("header.")?, value)))
         {
+            if ["auth", "key", "secret", "token"].iter().any(|word| name.to_ascii_lowercase().contains(word))
+            {
+                value.split_whitespace().for_each(secrets::remember);
+            }
             let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
             headers.extend([header.ok_or_else(|| {
                 Error::usage(format!("the catalog's `header.{name}` is not a valid HTTP header"))
             })?]);
         }
-        let http = reqwest::Client::builder()
-            .user_agent(concat!("sinter/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(REQUEST_TIMEOUT)
-            .redirect(reqwest::redirect::Policy::none())
-            .build()
-            .map_err(|cause| Error::invalid(format!("cannot set up HTTP: {}", describe(&cause))))?;
-        Ok(Self { http, headers, auth: Auth::new(uri, properties, storage)? })
+        Ok(Self { http: http::client()?, headers, auth: Auth::new(uri, properties, storage)? })
     }
 
     pub(super) async fn get(&self, url: &Url) -> Result<Reply> {
+        self.get_with(url, &HeaderMap::new()).await
+    }
+
+    /// `headers` give way to those of the settings.
+    pub(super) async fn get_with(&self, url: &Url, headers: &HeaderMap) -> Result<Reply> {
         let mut tries = 1;
         loop {
-            let result = self.send(Method::GET, url, Vec::new()).await.map_err(Unanswered::into_error);
+            let result =
+                self.send(Method::GET, url, headers, Vec::new()).await.map_err(Unanswered::into_error);
             if tries == READ_TRIES || !result.as_ref().map_or_else(Error::is_retryable, Reply::may_pass) {
                 return result;
             }
@@ -132,21 +91,32 @@ impl Client {
     }
 
     pub(super) async fn post(&self, url: &Url, body: &Json) -> Result<Reply, Unanswered> {
-        self.send(Method::POST, url, body.to_string().into_bytes()).await
+        self.send(Method::POST, url, &HeaderMap::new(), body.to_string().into_bytes()).await
     }
 
-    async fn send(&self, method: Method, url: &Url, body: Vec<u8>) -> Result<Reply, Unanswered> {
+    async fn send(
+        &self,
+        method: Method,
+        url: &Url,
+        headers: &HeaderMap,
+        body: Vec<u8>,
+    ) -> Result<Reply, Unanswered> {
         let once = || async {
             let mut request = Request::new(method.clone(), url.clone());
-            *request.headers_mut() = self.headers.clone();
+            *request.headers_mut() = headers.clone();
+            request.headers_mut().extend(self.headers.clone());
             if !body.is_empty() {
                 request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
                 *request.body_mut() = Some(body.clone().into());
             }
-            self.auth.authorize(&self.http, &mut request).await.map_err(Unanswered::NotSent)?;
-            exchange(&self.http, request).await
+            let keys = self.auth.authorize(&self.http, &mut request).await.map_err(Unanswered::NotSent)?;
+            exchange(&self.http, request).await.map(|reply| (reply, keys))
         };
-        let reply = once().await?;
-        if reply.is_unauthenticated() && self.auth.forget_token().await { once().await } else { Ok(reply) }
+        let (reply, keys) = once().await?;
+        let has_new_token = reply.is_unauthenticated() && self.auth.forget_token().await;
+        // AWS answers keys that have expired with 403.
+        let is_refused = reply.is_unauthenticated() || reply.status == StatusCode::FORBIDDEN;
+        let has_new_keys = is_refused && self.auth.renew_keys(keys).await.map_err(Unanswered::NotSent)?;
+        Ok(if has_new_token || has_new_keys { once().await?.0 } else { reply })
     }
 }

@@ -3,17 +3,20 @@
 mod auth;
 mod client;
 mod list;
+mod vend;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use client::{Client, Reply, Unanswered};
+use client::Client;
 use reqwest::StatusCode;
 use serde_json::{Value as Json, json};
-use sinter_common::storage::Storage;
+use sinter_common::storage::StorageSettings;
 use sinter_common::{Error, Properties, Result};
 use url::Url;
+pub(super) use vend::TableVendor;
 
+use super::http::{Reply, Unanswered, strings};
 use super::{Catalog, Edit, Expiry, Loaded, Update};
 use crate::CommitOutcome;
 use crate::iceberg::model::{Metadata, STATISTICS};
@@ -25,6 +28,10 @@ pub(super) struct Server {
     root: Url,
     /// Between the levels of a namespace, ready for a URL.
     separator: String,
+    /// Whether credentials are asked for.
+    vends: bool,
+    /// What its configuration says of storage, for all its tables.
+    storage: Properties,
 }
 
 pub(super) struct Rest {
@@ -43,20 +50,17 @@ fn endpoint<'a>(uri: &str, segments: impl IntoIterator<Item = &'a str>) -> Resul
     Ok(url)
 }
 
-fn strings(json: &Json) -> impl Iterator<Item = (String, String)> {
-    json.as_object()
-        .into_iter()
-        .flatten()
-        .filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned())))
-}
-
 fn escape(name: &str) -> String {
     form_urlencoded::byte_serialize(name.as_bytes()).collect::<String>().replace('+', "%20")
 }
 
 impl Server {
-    pub(super) async fn connect(uri: &str, properties: &Properties, storage: &Storage) -> Result<Self> {
-        let client = Client::new(uri, properties, storage.settings())?;
+    pub(super) async fn connect(
+        uri: &str,
+        properties: &Properties,
+        storage: &StorageSettings,
+    ) -> Result<Self> {
+        let client = Client::new(uri, properties, storage)?;
         let mut config_url = endpoint(uri, ["config"])?;
         if let Some(warehouse) = properties.get("warehouse") {
             config_url.query_pairs_mut().append_pair("warehouse", warehouse);
@@ -78,7 +82,11 @@ impl Server {
             root.set_path(&format!("{}/{prefix}", root.path()));
         }
         let separator = merged.get("namespace-separator").map_or("%1F", String::as_str).to_owned();
-        Ok(Self { client, root, separator })
+        let defaults = strings(&reply.body["defaults"]).filter(|(key, _)| !properties.contains_key(key));
+        let mut storage: Properties = defaults.chain(strings(&reply.body["overrides"])).collect();
+        storage
+            .retain(|key, _| key.starts_with("s3.sse.") || key.ends_with(".region") || key == "s3.endpoint");
+        Ok(Self { client, root, separator, storage, vends: vend::is_wanted(properties)? })
     }
 
     fn url(&self, rest: &str) -> Url {
@@ -170,6 +178,20 @@ impl Catalog for Rest {
             Ok(reply) => self.outcome(&reply, edit).await,
             Err(Unanswered::NotSent(error)) => CommitOutcome::Rejected(error),
             Err(Unanswered::MaybeSent(error)) => CommitOutcome::Unknown(error),
+        }
+    }
+
+    async fn rehearse(&self, _: &Loaded) -> Result<Option<String>> {
+        let request = json!({"requirements": [{"type": "assert-table-uuid", "uuid": uuid::Uuid::new_v4()}], "updates": []});
+        let reply =
+            self.server.client.post(&self.table_url, &request).await.map_err(Unanswered::into_error)?;
+        match reply.status {
+            status if status.is_success() || status == StatusCode::CONFLICT => {
+                Ok(Some("the catalog let in a commit without updates; it may judge each kind apart".to_owned()))
+            }
+            StatusCode::FORBIDDEN => Err(Error::invalid(format!("the catalog would not commit to {} (HTTP 403)", self.name))
+                .remedy("grant its principal the right to write the table's data, such as TABLE_WRITE_DATA in Polaris")),
+            _ => Err(reply.refusal(&format!("commit to {}", self.name))),
         }
     }
 }

@@ -1,0 +1,232 @@
+//! Finds credentials in the order of the AWS CLI.
+//!
+//! The crate's own default chain is not used, because it asks the instance metadata service for
+//! credentials and for a region, and that is for the user to switch on.
+
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use aws_config::ecs::EcsCredentialsProvider;
+use aws_config::imds::credentials::ImdsCredentialsProvider;
+use aws_config::profile::{ProfileFileCredentialsProvider, ProfileSet};
+use aws_config::provider_config::ProviderConfig;
+use aws_config::sts::AssumeRoleProvider;
+use aws_config::web_identity_token::WebIdentityTokenCredentialsProvider;
+use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::error::CredentialsError;
+use aws_credential_types::provider::{self, ProvideCredentials, future};
+use aws_runtime::env_config::EnvConfigValue;
+use aws_runtime::env_config::file::EnvConfigFiles;
+use aws_types::os_shim_internal::{Env, Fs};
+use object_store::aws::AwsCredential;
+
+use super::{Identity, credential, http};
+use crate::renewal::Issued;
+use crate::{Error, ErrorKind, Result, describe};
+
+/// A `credential_process` may wait for input that never comes.
+const PATIENCE: Duration = Duration::from_secs(120);
+const SWITCH: &str = "pass `--storage-property instance-credentials=true` to use this machine's own identity";
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+async fn profiles(identity: &Identity) -> Result<ProfileSet> {
+    let selected = identity.profile.clone().map(Into::into);
+    aws_config::profile::load(&Fs::real(), &Env::real(), &EnvConfigFiles::default(), selected).await.map_err(
+        |cause| {
+            Error::invalid(format!("cannot read the AWS profiles: {}; correct that file", describe(&cause)))
+        },
+    )
+}
+
+pub(super) async fn region(identity: &Identity) -> Option<String> {
+    match identity
+        .region
+        .clone()
+        .or_else(|| variable("AWS_REGION"))
+        .or_else(|| variable("AWS_DEFAULT_REGION"))
+    {
+        Some(region) => Some(region),
+        None => Some(profiles(identity).await.ok()?.get("region")?.to_owned()),
+    }
+}
+
+pub(super) async fn endpoint(identity: &Identity, service: &str) -> Option<String> {
+    let (profiles, variables) = (profiles(identity).await.ok(), Env::real());
+    let setting = EnvConfigValue::new().env("AWS_ENDPOINT_URL").profile("endpoint_url").service_id(service);
+    let (url, _) = setting.load(&variables, profiles.as_ref())?;
+    Some(url.into_owned()).filter(|url| !url.is_empty())
+}
+
+pub(super) async fn issue(identity: &Identity) -> Result<Issued<Arc<AwsCredential>>> {
+    let find = async {
+        let found = base(identity).await?;
+        match &identity.role {
+            Some(role) => assume(identity, role, found).await,
+            None => Ok(found),
+        }
+    };
+    let late = |_| Error::unavailable("no AWS credentials came in 2 minutes; check any `credential_process`");
+    let found = tokio::time::timeout(PATIENCE, find).await.map_err(late)??;
+    let ends_ms =
+        found.expiry().map(|time| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64);
+    Ok(Issued::new(
+        credential(found.access_key_id(), found.secret_access_key(), found.session_token())?,
+        ends_ms,
+    ))
+}
+
+async fn sts_region(identity: &Identity) -> Region {
+    Region::new(region(identity).await.unwrap_or_else(|| "us-east-1".to_owned()))
+}
+
+/// Keys that are given as they are.
+fn given(identity: &Identity) -> Result<Option<Credentials>> {
+    let Identity { key_id, secret, token, profile, prefix, .. } = identity.clone();
+    let (key_id, secret, token) = match (key_id, profile) {
+        (None, Some(_)) => return Ok(None),
+        (None, None) => (
+            variable("AWS_ACCESS_KEY_ID"),
+            secret.or_else(|| variable("AWS_SECRET_ACCESS_KEY")),
+            token.or_else(|| variable("AWS_SESSION_TOKEN")),
+        ),
+        (key_id, _) => (key_id, secret, token),
+    };
+    let Some(key_id) = key_id else { return Ok(None) };
+    let secret = secret.ok_or_else(|| {
+        Error::invalid(format!(
+            "an AWS key is given without its secret; set `{prefix}.secret-access-key` beside \
+             `{prefix}.access-key-id`, or AWS_SECRET_ACCESS_KEY beside AWS_ACCESS_KEY_ID"
+        ))
+    })?;
+    let keys = credential(&key_id, &secret, token.as_deref())?;
+    Ok(Some(Credentials::new(&keys.key_id, &keys.secret_key, keys.token.clone(), None, "settings")))
+}
+
+async fn base(identity: &Identity) -> Result<Credentials> {
+    if let Some(keys) = given(identity)? {
+        return Ok(keys);
+    }
+    let config = ProviderConfig::without_region()
+        .with_region(Some(sts_region(identity).await))
+        .with_behavior_version(Some(BehaviorVersion::latest()))
+        .with_http_client(http::client());
+    let profiles = profiles(identity).await?;
+    let (name, is_named) =
+        (profiles.selected_profile(), identity.profile.is_some() || variable("AWS_PROFILE").is_some());
+    if is_named && profiles.get_profile(name).is_none() {
+        return Err(Error::invalid(format!(
+            "there is no AWS profile `{name}`; check the name against `aws configure list-profiles`"
+        )));
+    }
+    let web_identity = async || {
+        if identity.profile.is_some() || variable("AWS_WEB_IDENTITY_TOKEN_FILE").is_none() {
+            return Ok(None);
+        }
+        let provider = WebIdentityTokenCredentialsProvider::builder().configure(&config).build();
+        let remedy = "check AWS_WEB_IDENTITY_TOKEN_FILE, AWS_ROLE_ARN and the role's trust policy";
+        found(provider.provide_credentials().await, "the web identity", remedy)
+    };
+    // The CLI prefers only a profile's role to a web identity.
+    if profiles.get("role_arn").is_none()
+        && let Some(keys) = web_identity().await?
+    {
+        return Ok(keys);
+    }
+    if let Some(keys) = from_profile(identity, &config, &profiles).await? {
+        return Ok(keys);
+    }
+    let container = EcsCredentialsProvider::builder().configure(&config).build().credentials().await;
+    if let Some(keys) = found(container, "the container's endpoint", "check the AWS_CONTAINER_* variables")? {
+        return Ok(keys);
+    }
+    let prefix = identity.prefix;
+    let ways = format!(
+        "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, AWS_PROFILE, or `{prefix}.access-key-id` and \
+         `{prefix}.secret-access-key`"
+    );
+    if !identity.may_ask_instance {
+        return Err(Error::invalid(format!("no credentials for AWS; {ways}, or {SWITCH}")));
+    }
+    let instance = ImdsCredentialsProvider::builder().configure(&config).build().provide_credentials().await;
+    instance.map_err(|cause| failure(&cause, "this machine's own identity", &ways))
+}
+
+async fn from_profile(
+    identity: &Identity,
+    config: &ProviderConfig,
+    profiles: &ProfileSet,
+) -> Result<Option<Credentials>> {
+    const SOURCES: [&str; 5] =
+        ["aws_access_key_id", "credential_process", "role_arn", "sso_account_id", "sso_role_name"];
+    if !SOURCES.iter().any(|key| profiles.get(key).is_some()) {
+        return Ok(None);
+    }
+    let name = profiles.selected_profile();
+    let mut builder = ProfileFileCredentialsProvider::builder().configure(config).profile_name(name);
+    if !identity.may_ask_instance {
+        builder = builder.with_custom_provider("Ec2InstanceMetadata", SwitchedOff);
+    }
+    let remedy = match profiles.get("sso_account_id") {
+        Some(_) => format!("run `aws sso login --profile {name}`"),
+        None => format!("try it with `aws sts get-caller-identity --profile {name}`"),
+    };
+    let keys = builder.build().provide_credentials().await;
+    keys.map(Some).map_err(|cause| failure(&cause, &format!("the profile `{name}`"), &remedy))
+}
+
+async fn assume(identity: &Identity, role: &str, with: Credentials) -> Result<Credentials> {
+    let mut config = SdkConfig::builder()
+        .behavior_version(BehaviorVersion::latest())
+        .region(sts_region(identity).await)
+        .time_source(aws_smithy_async::time::SystemTimeSource::new())
+        .sleep_impl(aws_smithy_async::rt::sleep::TokioSleep::new())
+        .retry_config(aws_config::retry::RetryConfig::standard())
+        .http_client(http::client());
+    config.set_endpoint_url(endpoint(identity, "sts").await);
+    let session = identity.session_name.as_deref().unwrap_or("sinter");
+    let mut builder = AssumeRoleProvider::builder(role).session_name(session).configure(&config.build());
+    if let Some(id) = &identity.external_id {
+        builder = builder.external_id(id);
+    }
+    let keys = builder.build_from_provider(with).await.provide_credentials().await;
+    let remedy = "allow `sts:AssumeRole` on it, and check its trust policy";
+    keys.map_err(|cause| failure(&cause, &format!("the role {role}"), remedy))
+}
+
+/// A source that is set up and fails is an error, since the next one would be another identity.
+fn found(answer: provider::Result, source: &str, remedy: &str) -> Result<Option<Credentials>> {
+    match answer {
+        Err(CredentialsError::CredentialsNotLoaded(_)) => Ok(None),
+        answer => answer.map(Some).map_err(|cause| failure(&cause, source, remedy)),
+    }
+}
+
+fn failure(cause: &CredentialsError, source: &str, remedy: &str) -> Error {
+    let text = describe(std::error::Error::source(cause).unwrap_or(cause));
+    // The crate tells a network's fault from a refusal only in words.
+    let may_pass =
+        ["dispatch failure", "timed out", "timeout", "Throttling", "TooManyRequests", "ServiceUnavailable"];
+    let kind = if may_pass.iter().any(|word| text.contains(word)) {
+        ErrorKind::Unavailable
+    } else {
+        ErrorKind::Invalid
+    };
+    Error::new(kind, format!("cannot get AWS credentials from {source}: {text}; {remedy}"))
+}
+
+#[derive(Debug)]
+struct SwitchedOff;
+
+impl ProvideCredentials for SwitchedOff {
+    fn provide_credentials<'a>(&'a self) -> future::ProvideCredentials<'a>
+    where
+        Self: 'a,
+    {
+        let reason = format!("it asks for instance credentials, which are switched off; {SWITCH}");
+        future::ProvideCredentials::ready(Err(CredentialsError::invalid_configuration(reason)))
+    }
+}

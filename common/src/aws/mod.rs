@@ -1,0 +1,88 @@
+//! Who Sinter is to AWS, and the signing of requests to services other than S3.
+
+mod chain;
+mod http;
+mod identity;
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+
+pub use identity::{IDENTITY_KEYS, Identity};
+use object_store::aws::{AwsAuthorizer, AwsCredential};
+use object_store::client::HttpRequestBody;
+
+use crate::renewal::{Issued, Renewed};
+use crate::{Error, Result};
+
+/// The credentials of one identity, kept fresh.
+pub struct Aws {
+    identity: Identity,
+    keys: Renewed<Arc<AwsCredential>>,
+}
+
+impl Aws {
+    /// One for the whole process, so that a thousand tables cause one login. It contacts nobody yet.
+    pub fn of(identity: Identity) -> Arc<Self> {
+        static ALL: LazyLock<Mutex<HashMap<Identity, Arc<Aws>>>> = LazyLock::new(Mutex::default);
+        let mut all = ALL.lock().unwrap_or_else(PoisonError::into_inner);
+        all.entry(identity.clone())
+            .or_insert_with(|| Arc::new(Self { identity, keys: Renewed::default() }))
+            .clone()
+    }
+
+    /// Keys for the next request.
+    pub async fn keys(&self) -> Result<Arc<Issued<Arc<AwsCredential>>>> {
+        self.get(None).await
+    }
+
+    /// Takes the serial of keys that a service refused, and says whether there are others now.
+    pub async fn renew(&self, refused: u64) -> Result<bool> {
+        let used = self.keys().await?;
+        Ok(used.serial != refused || self.get(Some(refused)).await?.value != used.value)
+    }
+
+    async fn get(&self, refused: Option<u64>) -> Result<Arc<Issued<Arc<AwsCredential>>>> {
+        self.keys.get(refused, async { Box::pin(chain::issue(&self.identity)).await }).await
+    }
+
+    /// The region of its settings, or else of its profile.
+    pub async fn region(&self) -> Option<String> {
+        chain::region(&self.identity).await
+    }
+
+    /// Where the variables or its profile send the requests for a service.
+    pub async fn endpoint(&self, service: &str) -> Option<String> {
+        chain::endpoint(&self.identity, service).await
+    }
+}
+
+/// Refuses a value that cannot go into an HTTP header, on which the signer would panic.
+pub(crate) fn sendable<'a>(what: &str, value: &'a str) -> Result<&'a str> {
+    match value.trim() {
+        value if value.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(value),
+        _ => Err(Error::usage(format!("{what} holds a space or another character that it cannot contain"))),
+    }
+}
+
+/// Keys that are fit to be sent, and that no message will show.
+pub(crate) fn credential(id: &str, secret: &str, token: Option<&str>) -> Result<Arc<AwsCredential>> {
+    let token = token.filter(|token| !token.trim().is_empty());
+    token.into_iter().chain([secret]).for_each(crate::secrets::remember);
+    Ok(Arc::new(AwsCredential {
+        key_id: sendable("the `access-key-id`", id)?.to_owned(),
+        secret_key: secret.trim().to_owned(),
+        token: token.map(|token| sendable("the `session-token`", token)).transpose()?.map(str::to_owned),
+    }))
+}
+
+/// Adds a Signature Version 4.
+pub fn sign(request: &mut reqwest::Request, keys: &AwsCredential, service: &str, region: &str) -> Result<()> {
+    let (service, region) = (sendable("the signing name", service)?, sendable("the region", region)?);
+    let body = request.body().and_then(|body| body.as_bytes()).unwrap_or_default().to_vec();
+    let builder = ::http::Request::builder().method(request.method()).uri(request.url().as_str());
+    let mut signed = builder.body(HttpRequestBody::from(body)).map_err(Error::usage)?;
+    *signed.headers_mut() = std::mem::take(request.headers_mut());
+    AwsAuthorizer::new(keys, service, region).authorize(&mut signed, None);
+    *request.headers_mut() = std::mem::take(signed.headers_mut());
+    Ok(())
+}

@@ -1,0 +1,165 @@
+//! Credentials that lapse: when they are replaced, and what is used meanwhile.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::{Result, now_ms};
+
+/// They are replaced at half their life, but no earlier than this before their end. It is also how
+/// long those without an end are kept.
+const MARGIN_MS: i64 = 300_000;
+/// An issuer may give the same ones again, with ever less time left.
+const SOONEST_MS: i64 = 200;
+/// After a failure of the issuer, and between renewals that refusals cause.
+const PAUSE_MS: i64 = 5000;
+
+/// Credentials with their times.
+pub struct Issued<T> {
+    /// The credentials.
+    pub value: T,
+    /// When they lapse, if that is known.
+    pub ends_ms: Option<i64>,
+    /// When to ask for new ones.
+    pub renew_ms: i64,
+    /// Tells them from the issuer's earlier ones.
+    pub serial: u64,
+}
+
+impl<T> Issued<T> {
+    /// Issued just now.
+    pub fn new(value: T, ends_ms: Option<i64>) -> Self {
+        Self { value, ends_ms, renew_ms: renewal_time(now_ms(), ends_ms), serial: fastrand::u64(1..) }
+    }
+}
+
+fn renewal_time(now_ms: i64, ends_ms: Option<i64>) -> i64 {
+    let wait = |ends_ms: i64| {
+        let life = ends_ms.saturating_sub(now_ms);
+        (life / 2).max(life.saturating_sub(MARGIN_MS)).max(SOONEST_MS)
+    };
+    now_ms.saturating_add(ends_ms.map_or(MARGIN_MS, wait))
+}
+
+/// The credentials in use.
+pub struct Renewed<T> {
+    held: Mutex<Option<Held<T>>>,
+    renewing: tokio::sync::Mutex<()>,
+}
+
+struct Held<T> {
+    issued: Arc<Issued<T>>,
+    renew_ms: i64,
+    /// Until then, a refusal is taken to be about permissions, which new credentials would not change.
+    trusted_until_ms: i64,
+}
+
+impl<T> Default for Renewed<T> {
+    fn default() -> Self {
+        Self { held: Mutex::default(), renewing: tokio::sync::Mutex::default() }
+    }
+}
+
+impl<T> Renewed<T> {
+    fn with<R>(&self, look: impl FnOnce(&mut Option<Held<T>>) -> R) -> R {
+        look(&mut self.held.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// The last that were issued, however old.
+    pub fn last(&self) -> Option<Arc<Issued<T>>> {
+        self.with(|held| held.as_ref().map(|held| held.issued.clone()))
+    }
+
+    /// Those that can still be used, and whether it is time for new ones.
+    fn usable(&self, refused: Option<u64>) -> Option<(Arc<Issued<T>>, bool)> {
+        self.with(|held| {
+            let (held, now_ms) = (held.as_ref()?, now_ms());
+            let is_refused = refused == Some(held.issued.serial) && now_ms >= held.trusted_until_ms;
+            let has_lapsed =
+                held.issued.ends_ms.is_some_and(|ends_ms| now_ms >= ends_ms.max(held.issued.renew_ms));
+            (!is_refused && !has_lapsed).then(|| (held.issued.clone(), now_ms >= held.renew_ms))
+        })
+    }
+
+    /// Runs `issue` if new ones are due, or if `refused` is the serial of those in use. While the old
+    /// ones last, only one caller waits for the issuer, and its failure is only logged.
+    pub async fn get(
+        &self,
+        refused: Option<u64>,
+        issue: impl Future<Output = Result<Issued<T>>>,
+    ) -> Result<Arc<Issued<T>>> {
+        let _turn = match self.usable(refused) {
+            Some((issued, is_due)) => match is_due.then(|| self.renewing.try_lock()) {
+                Some(Ok(turn)) => turn,
+                _ => return Ok(issued),
+            },
+            None => self.renewing.lock().await,
+        };
+        if let Some((issued, false)) = self.usable(refused) {
+            return Ok(issued);
+        }
+        match issue.await.map(Arc::new) {
+            Ok(issued) => {
+                let trusted_until_ms = refused.map_or(0, |_| now_ms() + PAUSE_MS);
+                let new = Held { issued: issued.clone(), renew_ms: issued.renew_ms, trusted_until_ms };
+                self.with(|held| *held = Some(new));
+                Ok(issued)
+            }
+            Err(cause) => {
+                let Some((issued, _)) = self.usable(refused) else { return Err(cause) };
+                tracing::warn!(%cause, "cannot renew credentials; the old ones are still in use");
+                self.with(|held| held.iter_mut().for_each(|held| held.renew_ms = now_ms() + PAUSE_MS));
+                Ok(issued)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::Error;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(9), ..ProptestConfig::default() })]
+
+        #[test]
+        fn renewal_comes_before_the_end_and_never_at_once(life in prop_oneof![any::<i64>(), 0..4 * MARGIN_MS]) {
+            let wait = renewal_time(1000, Some(life.saturating_add(1000))) - 1000;
+            prop_assert!(wait >= SOONEST_MS && (wait < life || life <= SOONEST_MS));
+        }
+    }
+
+    async fn get(
+        renewed: &Renewed<u8>,
+        refused: Option<u64>,
+        next: Option<u8>,
+        times: [i64; 2],
+    ) -> Option<u8> {
+        let [renew_ms, ends_ms] = times.map(|time| now_ms() + time);
+        let issued = |value: u8| Issued { value, ends_ms: Some(ends_ms), renew_ms, serial: value.into() };
+        let issue = async { next.map(issued).ok_or_else(|| Error::unavailable("down")) };
+        renewed.get(refused, issue).await.ok().map(|issued| issued.value)
+    }
+
+    const FRESH: [i64; 2] = [MARGIN_MS, MARGIN_MS];
+
+    #[tokio::test]
+    async fn old_ones_bridge_a_failure_only_while_they_last() {
+        for (ends_ms, expected) in [(MARGIN_MS, Some(1)), (-1, None)] {
+            let renewed = Renewed::default();
+            get(&renewed, None, Some(1), [-1, ends_ms]).await;
+            assert_eq!(get(&renewed, None, None, FRESH).await, expected);
+        }
+    }
+
+    #[tokio::test]
+    async fn many_refusals_cause_one_renewal() {
+        let renewed = Renewed::default();
+        for (refused, next, expected) in
+            [(None, 1, 1), (None, 2, 1), (Some(1), 3, 3), (Some(1), 4, 3), (Some(3), 5, 3)]
+        {
+            assert_eq!(get(&renewed, refused, Some(next), FRESH).await, Some(expected));
+        }
+    }
+}

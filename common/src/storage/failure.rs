@@ -1,0 +1,78 @@
+//! What a store's error means to the user.
+
+use std::io;
+
+use crate::{Error, describe};
+
+/// Sorts a store's error by remedy.
+pub fn failure(verb: &str, url: &str, cause: &(dyn std::error::Error + 'static)) -> Error {
+    use io::ErrorKind as Io;
+    use object_store::Error as Store;
+
+    let doing = format!("cannot {verb} {url}");
+    let text = without_echo(describe(cause));
+    let is_relative = !url.starts_with('/') && !url.contains(':');
+    let hint = if is_relative {
+        " under the current folder, so run Sinter where the table's writer ran"
+    } else {
+        ""
+    };
+    let missing = || Error::not_found(format!("{doing}: it does not exist{hint}"));
+    let denied = || {
+        Error::invalid(format!(
+            "{doing}: access was denied; check the storage credentials and their permissions"
+        ))
+    };
+    let mut link = Some(cause);
+    while let Some(error) = link {
+        link = error.source();
+        if let Some(own) = error.downcast_ref::<Error>() {
+            return own.clone().context(doing);
+        }
+        if let Some(error) = error.downcast_ref::<io::Error>() {
+            match error.kind() {
+                Io::NotFound if verb == "read" => return missing(),
+                Io::StorageFull | Io::QuotaExceeded | Io::FileTooLarge => {
+                    return Error::invalid(format!("{doing}: {error}; free some disk space and run again"));
+                }
+                Io::PermissionDenied | Io::ReadOnlyFilesystem | Io::NotADirectory
+                    if !text.contains("HTTP") =>
+                {
+                    return Error::invalid(format!("{doing}: {error}; check the path and its permissions"));
+                }
+                // `source` would skip the error that an `io::Error` wraps.
+                _ => link = error.get_ref().map(|inner| inner as _),
+            }
+        }
+        match error.downcast_ref::<Store>() {
+            Some(Store::NotFound { .. }) => return missing(),
+            Some(Store::PermissionDenied { .. } | Store::Unauthenticated { .. }) => return denied(),
+            _ => {}
+        }
+    }
+    // Listings report every status as a generic error.
+    if text.contains("403 Forbidden") || text.contains("401 Unauthorized") {
+        return denied();
+    }
+    if ["ExpiredToken", "InvalidToken", "TokenRefreshRequired"].iter().any(|code| text.contains(code)) {
+        return Error::invalid(format!(
+            "{doing}: the storage credentials have expired or are not valid; renew them"
+        ));
+    }
+    if text.contains("400 Bad Request") && text.to_ascii_lowercase().contains("kms") {
+        return Error::invalid(format!("{doing}: {text}; check `s3.sse.key`, and that the key is enabled"));
+    }
+    if text.contains("404 Not Found") {
+        return Error::not_found(format!("{doing}: its bucket does not exist"));
+    }
+    Error::unavailable(format!("{doing}: {text}"))
+}
+
+/// The rest of an error's XML may repeat the request, with its token.
+fn without_echo(text: String) -> String {
+    let Some((start, xml)) = text.split_once("<?xml").or_else(|| text.split_once("<Error>")) else {
+        return text;
+    };
+    let element = |name: &str| Some(xml.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
+    format!("{start}{}", Vec::from_iter(["Code", "Message"].into_iter().filter_map(element)).join(": "))
+}

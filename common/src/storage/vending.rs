@@ -1,0 +1,266 @@
+//! Credentials and settings that somebody else gives for one table: its catalog, or a coordinator.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use object_store::aws::AwsCredential;
+use object_store::azure::AzureCredential;
+use object_store::gcp::GcpCredential;
+use percent_encoding::percent_decode_str;
+use sinter_proto::{StorageAccess, StorageGrant};
+
+use super::location::Root;
+use super::settings::ENCRYPTION_KEYS;
+use super::{Location, Storage, StorageSettings};
+use crate::renewal::{Issued, Renewed};
+use crate::{Error, ErrorKind, Properties, Result, aws, now_ms, secrets};
+
+/// All that a vendor may set besides keys. It cannot choose among this machine's identities or files.
+const PLAIN: [&str; 6] =
+    ["s3.endpoint", "s3.region", "s3.sse.type", "s3.sse.key", "gcs.service.host", "adls.endpoint"];
+/// A vendor may know a store by an address that only it can reach, so one's own wins.
+const ENDPOINTS: [&str; 3] = ["s3.endpoint", "gcs.service.host", "adls.endpoint"];
+const S3_KEYS: [&str; 3] = ["s3.access-key-id", "s3.secret-access-key", "s3.session-token"];
+const GCS_TOKEN: &str = "gcs.oauth2.token";
+/// The account or its host name follows.
+const SAS_TOKEN: &str = "adls.sas-token";
+
+/// Gives a table's credentials.
+#[async_trait]
+pub trait Vendor: Send + Sync {
+    /// `last` is what it gave before, and `is_refused` says that a store did not take that.
+    async fn vend(&self, last: Option<&Issued<Grants>>, is_refused: bool) -> Result<Issued<Grants>>;
+}
+
+/// Settings by the prefix of the files that they are for. It has no `Debug`, because it holds secrets.
+#[derive(Clone, Default)]
+pub struct Grants {
+    /// Shortest first.
+    by_prefix: Vec<(String, Properties)>,
+    /// There are keys, but the way to the vendor is not fit to carry them.
+    pub(super) is_withheld: bool,
+}
+
+fn is_key(name: &str) -> bool {
+    S3_KEYS.contains(&name) || name == GCS_TOKEN || name.split('.').take(2).eq(SAS_TOKEN.split('.'))
+}
+
+fn covers(prefix: &str, file: &Location) -> bool {
+    match Location::parse(prefix).ok().filter(|_| prefix.contains("://")) {
+        Some(folder) if prefix.ends_with('/') => file.is_within(&folder),
+        Some(start) => file.to_string().starts_with(&start.to_string()),
+        // It names no more than a scheme, and the names of the keys tell their store too.
+        None => true,
+    }
+}
+
+impl Grants {
+    /// Keeps what Sinter can use of settings under Iceberg's names. A longer prefix wins.
+    pub fn issue(given: impl IntoIterator<Item = (String, Properties)>) -> Issued<Self> {
+        let (mut by_prefix, mut ends) = (Vec::from_iter(given), Vec::new());
+        for (_, settings) in &mut by_prefix {
+            let times = settings.iter().filter(|(key, _)| key.contains("token-expires-at"));
+            ends.extend(times.filter_map(|(_, time)| time.trim().parse::<i64>().ok()));
+            if let Some(region) = settings.remove("client.region") {
+                settings.entry("s3.region".to_owned()).or_insert(region);
+            }
+            settings.retain(|key, _| is_key(key) || PLAIN.contains(&&key[..]));
+            let secret = settings.iter().filter(|(key, _)| is_key(key) && *key != S3_KEYS[0]);
+            secret.for_each(|(_, value)| secrets::remember(value));
+        }
+        by_prefix.retain(|(_, settings)| !settings.is_empty());
+        by_prefix.sort_by_key(|(prefix, _)| prefix.len());
+        Issued::new(Self { by_prefix, is_withheld: false }, ends.into_iter().min())
+    }
+
+    /// As a coordinator sent them.
+    pub fn received(access: StorageAccess) -> Issued<Self> {
+        let Issued { value, .. } =
+            Self::issue(access.grants.into_iter().map(|grant| (grant.prefix, grant.settings)));
+        let time = |from_now: i64| now_ms().saturating_add(from_now);
+        Issued {
+            value: Self { is_withheld: access.is_withheld, ..value },
+            ends_ms: access.ends_in_ms.map(time),
+            renew_ms: time(access.renew_in_ms.max(200)),
+            serial: access.serial,
+        }
+    }
+
+    /// Whether they hold any credentials.
+    pub fn has_keys(&self) -> bool {
+        self.by_prefix.iter().any(|(_, settings)| settings.keys().any(|key| is_key(key)))
+    }
+
+    /// Whether they change nothing.
+    pub fn is_empty(&self) -> bool {
+        self.by_prefix.is_empty() && !self.is_withheld
+    }
+
+    fn covering(&self, file: &Location) -> impl DoubleEndedIterator<Item = &(String, Properties)> {
+        self.by_prefix.iter().filter(move |(prefix, _)| covers(prefix, file))
+    }
+
+    /// The settings for a file, without vended keys.
+    pub(super) fn settings(&self, own: &StorageSettings, file: &Location) -> StorageSettings {
+        let mut settings = own.clone();
+        for (_, given) in self.covering(file) {
+            let mut plain = given.clone();
+            plain.retain(|key, _| !is_key(key) && !(ENDPOINTS.contains(&&key[..]) && own.get(key).is_some()));
+            StorageSettings::overlay(&mut settings.0, &plain);
+        }
+        settings
+    }
+
+    /// The prefix and the settings of the grant that has keys for a file.
+    pub(super) fn keys(&self, file: &Location) -> Option<&(String, Properties)> {
+        self.covering(file).rfind(|(_, settings)| match &file.root {
+            Root::S3 { .. } => settings.contains_key(S3_KEYS[0]),
+            Root::Gcs { .. } => settings.contains_key(GCS_TOKEN),
+            Root::Azure { account, .. } => sas_token(settings, account.as_deref()).is_some(),
+            Root::Local => false,
+        })
+    }
+}
+
+fn sas_token<'a>(settings: &'a Properties, account: Option<&str>) -> Option<&'a String> {
+    let is_for_account = |key: &&String| match key.strip_prefix(SAS_TOKEN) {
+        Some(host) => host.is_empty() || account.is_none() || host.split('.').nth(1) == account,
+        None => false,
+    };
+    settings.get(settings.keys().find(is_for_account)?)
+}
+
+/// A vendor, and what it last gave.
+pub(super) struct Vending {
+    vendor: Arc<dyn Vendor>,
+    grants: Renewed<Grants>,
+}
+
+impl Vending {
+    pub(super) fn new(vendor: Arc<dyn Vendor>) -> Self {
+        Self { vendor, grants: Renewed::default() }
+    }
+
+    pub(super) async fn grants(&self, refused: Option<u64>) -> Result<Arc<Issued<Grants>>> {
+        let vend = async { self.vendor.vend(self.grants.last().as_deref(), refused.is_some()).await };
+        // To whoever uses the storage, `NotFound` would mean that a file is not there.
+        let sorted =
+            |error: Error| if error.kind() == ErrorKind::NotFound { Error::invalid(error) } else { error };
+        self.grants.get(refused, vend).await.map_err(sorted)
+    }
+
+    /// The newest keys for a file.
+    pub(super) async fn keys<C: Vended>(&self, file: &Location) -> Result<Arc<C>> {
+        let grants = self.grants(None).await?;
+        let keys = grants.value.keys(file).and_then(|(_, settings)| C::of(settings, &file.root));
+        keys.ok_or_else(|| {
+            Error::invalid(format!("the catalog vends no whole credentials for {file}; check its set-up"))
+        })?
+    }
+}
+
+/// One cloud's form of credentials.
+pub(super) trait Vended: std::fmt::Debug + Send + Sync + 'static {
+    fn of(settings: &Properties, root: &Root) -> Option<Result<Arc<Self>>>;
+}
+
+impl Vended for AwsCredential {
+    fn of(settings: &Properties, _: &Root) -> Option<Result<Arc<Self>>> {
+        let [id, secret, token] = S3_KEYS.map(|key| settings.get(key).map(String::as_str));
+        Some(aws::credential(id?, secret?, token))
+    }
+}
+
+impl Vended for GcpCredential {
+    fn of(settings: &Properties, _: &Root) -> Option<Result<Arc<Self>>> {
+        let token = aws::sendable("the vended token", settings.get(GCS_TOKEN)?);
+        Some(token.map(|token| Arc::new(Self { bearer: token.to_owned() })))
+    }
+}
+
+impl Vended for AzureCredential {
+    fn of(settings: &Properties, root: &Root) -> Option<Result<Arc<Self>>> {
+        let Root::Azure { account, .. } = root else { return None };
+        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let pairs = sas_token(settings, account.as_deref())?.trim().trim_start_matches('?').split('&');
+        let pairs =
+            pairs.filter_map(|pair| pair.split_once('=')).map(|(key, value)| (decode(key), decode(value)));
+        Some(Ok(Arc::new(Self::SASToken(pairs.collect()))))
+    }
+}
+
+impl Storage {
+    /// The same storage and connections, but what `vendor` gives wins over its own credentials.
+    #[must_use]
+    pub fn vended_by(&self, vendor: Arc<dyn Vendor>) -> Self {
+        Self { vending: Some(Arc::new(Vending::new(vendor))), stores: Arc::default(), ..self.clone() }
+    }
+
+    /// Whether files are reached with vended credentials.
+    pub async fn is_vended(&self, url: &str) -> Result<bool> {
+        let (Some(vending), file) = (&self.vending, self.locate(url)?) else { return Ok(false) };
+        Ok(file.root != Root::Local && vending.grants(None).await?.value.keys(&file).is_some())
+    }
+
+    /// What a worker needs to work on the table: its encryption, and what is vended for it. This
+    /// process's own credentials are never part of it.
+    pub async fn access(&self, refused: Option<u64>, with_keys: bool) -> Result<StorageAccess> {
+        let issued = match &self.vending {
+            Some(vending) => vending.grants(refused).await?,
+            None => Arc::new(Grants::issue([])),
+        };
+        let mut own = self.settings.0.clone();
+        own.retain(|key, _| ENCRYPTION_KEYS.contains(&&key[..]));
+        let grants = [(String::new(), own)].into_iter().chain(issued.value.by_prefix.clone());
+        let grant = |(prefix, mut settings): (String, Properties)| {
+            settings.retain(|key, _| with_keys || !is_key(key));
+            StorageGrant { prefix, settings }
+        };
+        Ok(StorageAccess {
+            grants: grants.map(grant).filter(|grant| !grant.settings.is_empty()).collect(),
+            serial: issued.serial,
+            renew_in_ms: issued.renew_ms.saturating_sub(now_ms()),
+            ends_in_ms: issued.ends_ms.filter(|_| with_keys).map(|time| time.saturating_sub(now_ms())),
+            is_withheld: !with_keys && issued.value.has_keys(),
+            failure: None,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn grants(given: &[(&str, &[(&str, &str)])]) -> Issued<Grants> {
+        let pair = |(key, value): &(&str, &str)| ((*key).to_owned(), (*value).to_owned());
+        Grants::issue(
+            given.iter().map(|(prefix, pairs)| ((*prefix).to_owned(), pairs.iter().map(pair).collect())),
+        )
+    }
+
+    #[test]
+    fn the_longest_prefix_with_keys_for_the_store_wins() {
+        let key = [("s3.access-key-id", "id")];
+        let sas =
+            [("adls.sas-token.a.dfs.core.windows.net", "sig=a%2Bb"), ("adls.sas-token-expires-at-ms.a", "7")];
+        let issued = grants(&[("s3a://b/t/", &key), ("s3", &key), ("s3://b/t/data", &key), ("", &sas)]);
+        let prefix =
+            |url: &str| issued.value.keys(&Location::parse(url).unwrap()).map(|(prefix, _)| &prefix[..]);
+        assert_eq!(
+            ["s3://b/t", "s3://b/t/data/f", "s3://b/t2/f"].map(prefix),
+            ["s3a://b/t/", "s3://b/t/data", "s3"].map(Some)
+        );
+        let azure = ["abfss://c@a.dfs.core.windows.net/f", "abfss://c@ab.dfs.core.windows.net/f", "gs://b/f"];
+        assert_eq!((azure.map(prefix), issued.ends_ms), ([Some(""), None, None], Some(7)));
+
+        let file = Location::parse(azure[0]).unwrap();
+        let token = AzureCredential::of(&issued.value.keys(&file).unwrap().1, &file.root).unwrap().unwrap();
+        assert_eq!(*token, AzureCredential::SASToken(vec![("sig".to_owned(), "a+b".to_owned())]));
+    }
+
+    #[test]
+    fn a_vendor_cannot_choose_an_identity_of_this_machine() {
+        let keys = ["instance-credentials", "s3.profile-name", "s3.role-arn", "gcs.service-account-path"];
+        assert!(grants(&[("", &keys.map(|key| (key, "true")))]).value.is_empty());
+    }
+}

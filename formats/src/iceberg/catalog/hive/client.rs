@@ -1,0 +1,191 @@
+//! Calls to a metastore, over connections that are kept.
+
+use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use sinter_common::{Error, Properties, Result, flag, secrets};
+use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::thrift::{self, Value};
+
+const DEFAULT_PORT: u16 = 9083;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+/// Each takes one of the server's threads.
+const MOST_CONNECTIONS: usize = 8;
+const TRIES: u32 = 3;
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+/// The kind of a `TApplicationException`.
+const UNKNOWN_METHOD: i64 = 1;
+
+type Connection = BufReader<TcpStream>;
+
+pub(super) struct Client {
+    /// Each is `host:port`.
+    servers: Vec<String>,
+    /// The one that last took a connection.
+    turn: AtomicUsize,
+    /// The user, and then the groups.
+    ugi: Vec<String>,
+    places: Semaphore,
+    idle: Mutex<Vec<Connection>>,
+}
+
+pub(super) enum Fault {
+    NotSent(Error),
+    MaybeSent(Error),
+    /// With its place among the exceptions that the method declares.
+    Thrown(i16, String),
+    UnknownMethod,
+}
+
+impl Fault {
+    pub(super) fn into_error(self, doing: &str) -> Error {
+        match self {
+            Self::NotSent(error) | Self::MaybeSent(error) => error,
+            Self::UnknownMethod => {
+                Error::invalid(format!("the metastore has no call to {doing}; Sinter needs Hive 2 or later"))
+            }
+            Self::Thrown(_, said) => {
+                let message = format!("the metastore would not {doing}: {}", secrets::quote(&said));
+                match ["permission denied", "accesscontrol", "not authorized"]
+                    .iter()
+                    .any(|text| said.to_lowercase().contains(text))
+                {
+                    true => {
+                        Error::invalid(message).remedy("set `ugi` to a user who may read and alter the table")
+                    }
+                    false => Error::unavailable(message),
+                }
+            }
+        }
+    }
+}
+
+async fn exchange(
+    connection: &mut Connection,
+    method: &str,
+    arguments: &Value,
+) -> io::Result<Result<Value, Value>> {
+    let call = async {
+        connection.write_all(&thrift::call(method, arguments)).await?;
+        thrift::reply(connection, method).await
+    };
+    timeout(CALL_TIMEOUT, call).await?
+}
+
+impl Client {
+    pub(super) fn new(uris: &str, properties: &Properties) -> Result<Self> {
+        if flag(properties, "hive.kerberos-authentication").map_err(Error::usage)? == Some(true) {
+            return Err(Error::usage(
+                "Kerberos is not supported; reach the tables through a metastore without SASL, or through an Iceberg \
+                 REST catalog in front of this one",
+            ));
+        }
+        let server = |uri: &str| {
+            let url = url::Url::parse(uri.trim()).ok().filter(|url| url.scheme() == "thrift")?;
+            Some(format!("{}:{}", url.host_str()?, url.port().unwrap_or(DEFAULT_PORT)))
+        };
+        let servers = uris.split(',').map(server).collect::<Option<_>>();
+        let ugi = properties.get("ugi").into_iter().flat_map(|ugi| ugi.split([':', ',']));
+        Ok(Self {
+            servers: servers.ok_or_else(|| {
+                Error::usage("the catalog's `uri` is unusable; write it like thrift://host:9083")
+            })?,
+            turn: AtomicUsize::default(),
+            ugi: ugi.map(|name| name.trim().to_owned()).collect(),
+            places: Semaphore::new(MOST_CONNECTIONS),
+            idle: Mutex::default(),
+        })
+    }
+
+    pub(super) fn user(&self) -> &str {
+        self.ugi.first().map_or("sinter", String::as_str)
+    }
+
+    fn idle(&self) -> std::sync::MutexGuard<'_, Vec<Connection>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn connect_to(&self, server: &str) -> io::Result<Connection> {
+        let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(server)).await??;
+        stream.set_nodelay(true)?;
+        let mut connection = BufReader::new(stream);
+        if let Some((user, groups)) = self.ugi.split_first() {
+            let names =
+                Value::record([(1, user[..].into()), (2, Value::texts(groups.iter().map(String::as_str)))]);
+            // As in Hive's own client, a server that turns it down is used all the same.
+            let _ = exchange(&mut connection, "set_ugi", &names).await?;
+        }
+        Ok(connection)
+    }
+
+    async fn connect(&self) -> Result<Connection> {
+        let (first, mut causes) = (self.turn.load(Ordering::Relaxed), Vec::new());
+        for index in (0..self.servers.len()).map(|step| (first + step) % self.servers.len()) {
+            match self.connect_to(&self.servers[index]).await {
+                Ok(connection) => {
+                    self.turn.store(index, Ordering::Relaxed);
+                    return Ok(connection);
+                }
+                Err(cause) => causes.push(format!("{}: {cause}", self.servers[index])),
+            }
+        }
+        Err(Error::unavailable(format!("cannot reach the metastore at {}", causes.join(", or ")))
+            .remedy("check its `uri`, and that it is running"))
+    }
+
+    /// Sends it once. A method that returns nothing gives an empty record.
+    pub(super) async fn send(&self, method: &str, arguments: &Value) -> Result<Value, Fault> {
+        let (_place, kept) = (self.places.acquire().await, self.idle().pop());
+        let mut connection = match kept {
+            Some(connection) => connection,
+            None => self.connect().await.map_err(Fault::NotSent)?,
+        };
+        let answer = exchange(&mut connection, method, arguments).await.map_err(|cause| {
+            // The others have most likely died too, and another server may be well.
+            self.idle().clear();
+            let server = &self.servers[self.turn.fetch_add(1, Ordering::Relaxed) % self.servers.len()];
+            Fault::MaybeSent(Error::unavailable(format!("the metastore at {server} did not answer {method}: {cause}")).remedy(
+                "check its `uri`, and that it speaks plain Thrift: Kerberos, SASL, TLS and HTTP are not supported",
+            ))
+        })?;
+        let said = |exception: &Value| {
+            exception.field(1).and_then(Value::text).unwrap_or("no reason given").to_owned()
+        };
+        match answer {
+            Ok(Value::Struct(mut fields)) => {
+                self.idle().push(connection);
+                match fields.pop_first() {
+                    Some((0, result)) => Ok(result),
+                    Some((place, exception)) => Err(Fault::Thrown(place, said(&exception))),
+                    None => Ok(Value::record([])),
+                }
+            }
+            Err(exception) if exception.field(2).and_then(Value::number) == Some(UNKNOWN_METHOD) => {
+                self.idle().push(connection);
+                Err(Fault::UnknownMethod)
+            }
+            Ok(other) | Err(other) => Err(Fault::MaybeSent(Error::unavailable(format!(
+                "the metastore failed in {method}: {}",
+                secrets::quote(&said(&other))
+            )))),
+        }
+    }
+
+    /// For a call that does no harm when it is made twice.
+    pub(super) async fn ask(&self, method: &str, arguments: &Value) -> Result<Value, Fault> {
+        for pause in (0..TRIES - 1).map(|tries| FIRST_PAUSE * tries) {
+            match self.send(method, arguments).await {
+                Err(Fault::NotSent(_) | Fault::MaybeSent(_)) => tokio::time::sleep(pause).await,
+                answer => return answer,
+            }
+        }
+        self.send(method, arguments).await
+    }
+}
