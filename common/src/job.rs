@@ -4,7 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use sinter_proto::{Completion, Heartbeat, HeartbeatReply, LeaseReply, LeaseRequest, Output, Task, Worker};
+use sinter_proto::{
+    AccessRequest, Completion, Heartbeat, HeartbeatReply, LeaseReply, LeaseRequest, Output, StorageAccess,
+    Task, Worker,
+};
 use uuid::Uuid;
 
 use crate::{Error, Passage, Result};
@@ -109,4 +112,7 @@ pub trait Dispatcher: Send + Sync {
 
     /// Hands back whatever the worker still holds.
     async fn leave(&self, worker: Worker) -> Result<()>;
+
+    /// How to reach the table of a running attempt.
+    async fn access(&self, request: AccessRequest) -> Result<StorageAccess>;
 }

@@ -10,8 +10,8 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use sinter_common::monitor::Metrics;
 use sinter_common::{AttemptId, Dispatcher, Error, ErrorKind, JobId, Result};
 use sinter_proto::{
-    Completion, Drain, Failure, Heartbeat, HeartbeatReply, JobRequest, JobStatus, LeaseReply, LeaseRequest,
-    TASK_VERSION, Worker, WorkerStatus, completion,
+    AccessRequest, Completion, Drain, Failure, Heartbeat, HeartbeatReply, JobRequest, JobStatus, LeaseReply,
+    LeaseRequest, StorageAccess, TASK_VERSION, Worker, WorkerStatus, completion,
 };
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
@@ -331,5 +331,9 @@ impl Dispatcher for Leader {
         self.peek(|scheduler, now_ms| scheduler.leave(now_ms, &worker));
         self.stir(Scheduler::has_fresh_task);
         self.sync().await
+    }
+
+    async fn access(&self, request: AccessRequest) -> Result<StorageAccess> {
+        self.storage_access(request, true).await
     }
 }

@@ -20,7 +20,11 @@ impl Storages {
 }
 
 impl Leader {
-    pub(crate) async fn access(&self, request: AccessRequest, with_keys: bool) -> Result<StorageAccess> {
+    pub(crate) async fn storage_access(
+        &self,
+        request: AccessRequest,
+        with_keys: bool,
+    ) -> Result<StorageAccess> {
         let (job, attempt) = (request.job.parse()?, request.attempt.parse()?);
         self.peek(|scheduler, _| scheduler.check_holder(job, attempt, &request.worker))?;
         let storage = self.storages.all().get(&job).cloned().unwrap_or_default();

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use sinter_common::rpc::{Client, LeaseVendor};
 use sinter_common::{Dispatcher, Error, ErrorKind, Result};
 use sinter_proto::completion::Result as Outcome;
 use sinter_proto::{
@@ -14,6 +13,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
+use crate::access::LeaseVendor;
 use crate::vitals::Vitals;
 use crate::{Engine, Progress};
 
@@ -28,7 +28,7 @@ pub struct Worker {
     drain: watch::Sender<Drain>,
     vitals: Arc<Vitals>,
     /// `None` if the engine's storage is the table's own already.
-    cluster: Option<Arc<Client>>,
+    cluster: Option<Arc<dyn Dispatcher>>,
 }
 
 /// One attempt, as its heartbeats need it.
@@ -56,15 +56,15 @@ impl Worker {
 
     /// Has each attempt ask the leader for its table's encryption and vended credentials.
     #[must_use]
-    pub fn asking(self, cluster: Arc<Client>) -> Self {
+    pub fn asking(self, cluster: Arc<dyn Dispatcher>) -> Self {
         Self { cluster: Some(cluster), ..self }
     }
 
     /// What is vended lives no longer than the attempt.
     fn engine_for(&self, Lease { job, attempt, .. }: &Lease) -> Engine {
-        let Some(client) = self.cluster.clone() else { return self.engine.clone() };
+        let Some(leader) = self.cluster.clone() else { return self.engine.clone() };
         let (job, attempt, worker) = (job.clone(), attempt.clone(), self.identity.id.clone());
-        let vendor = LeaseVendor { client, request: AccessRequest { job, attempt, worker, refused: None } };
+        let vendor = LeaseVendor { leader, request: AccessRequest { job, attempt, worker, refused: None } };
         self.engine.with_storage(self.engine.storage().vended_by(Arc::new(vendor)))
     }
 

@@ -2,6 +2,7 @@
 //!
 //! A worker knows no catalog, manifest or log. Its task says everything.
 
+mod access;
 mod engine;
 mod lease;
 mod vitals;

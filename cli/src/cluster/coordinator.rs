@@ -38,6 +38,8 @@ pub async fn run(args: &CoordinatorArgs, global: &Global) -> Result<()> {
     };
     let workers: Vec<_> = (1..=args.local_workers).map(worker).collect::<Result<_>>()?;
     let beside = async |dispatcher: Arc<dyn Dispatcher>| {
+        let workers =
+            Vec::from_iter(workers.into_iter().map(|worker: Worker| worker.asking(dispatcher.clone())));
         let stop = async {
             interrupts.next().await;
             workers.iter().for_each(|worker| worker.drain(Drain::HandBack));

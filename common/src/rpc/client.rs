@@ -7,7 +7,8 @@ use async_trait::async_trait;
 use sinter_proto::control_client::ControlClient;
 use sinter_proto::work_client::WorkClient;
 use sinter_proto::{
-    Completion, Heartbeat, HeartbeatReply, LeaseReply, LeaseRequest, PROTOCOL_VERSION, Worker,
+    AccessRequest, Completion, Heartbeat, HeartbeatReply, LeaseReply, LeaseRequest, PROTOCOL_VERSION,
+    StorageAccess, Worker,
 };
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
@@ -75,7 +76,7 @@ impl Connection {
         ControlClient::new(self.0).max_decoding_message_size(usize::MAX)
     }
 
-    pub(super) fn work(self) -> WorkClient<InterceptedService<Channel, Headers>> {
+    fn work(self) -> WorkClient<InterceptedService<Channel, Headers>> {
         WorkClient::new(self.0).max_decoding_message_size(usize::MAX)
     }
 }
@@ -198,5 +199,9 @@ impl Dispatcher for Client {
 
     async fn leave(&self, worker: Worker) -> Result<()> {
         self.call(|to| async { to.work().leave(worker.clone()).await }).await.map(drop)
+    }
+
+    async fn access(&self, request: AccessRequest) -> Result<StorageAccess> {
+        self.call(|to| async { to.work().access(request.clone()).await }).await
     }
 }

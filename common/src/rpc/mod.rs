@@ -1,10 +1,8 @@
 //! What both ends of a gRPC connection share: errors, TLS files, and the client.
 
-mod access;
 mod client;
 mod tls;
 
-pub use access::LeaseVendor;
 pub use client::{Client, ClientSettings, Connection};
 pub use tls::{TlsFiles, url_of};
 use tonic::{Code, Status};

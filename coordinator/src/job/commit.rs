@@ -144,6 +144,10 @@ impl Job {
                 let cause = cause.remedy("the history that would tell has since been removed");
                 self.end(in_doubt(intent.snapshot, &cause));
             }
+            // As when the table has been dropped. Once may be a race with a writer that deletes old metadata.
+            Err(error) if !error.is_retryable() && error == cause => {
+                self.end(in_doubt(intent.snapshot, &error))
+            }
             Err(error) => self.settle(intent, looks, error),
         }
     }

@@ -51,7 +51,7 @@ impl Work for Service {
 
     async fn access(&self, request: Request<AccessRequest>) -> Reply<StorageAccess> {
         let (leader, with_keys) = (self.0.leader()?, self.0.site.access().may_have_keys(&request));
-        let ask = async move { leader.access(request.into_inner(), with_keys).await };
+        let ask = async move { leader.storage_access(request.into_inner(), with_keys).await };
         Ok(self.0.heavy.spawn(ask).await.map_err(Error::invalid)??.into())
     }
 }

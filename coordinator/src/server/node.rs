@@ -9,8 +9,8 @@ use sinter_common::monitor::{Metrics, Monitored};
 use sinter_common::storage::Storage;
 use sinter_common::{Dispatcher, Error, ErrorKind, Result};
 use sinter_proto::{
-    Completion, Heartbeat, HeartbeatReply, LeaderRecord, LeaseReply, LeaseRequest, Worker, control_server,
-    work_server,
+    AccessRequest, Completion, Heartbeat, HeartbeatReply, LeaderRecord, LeaseReply, LeaseRequest,
+    StorageAccess, Worker, control_server, work_server,
 };
 use tokio::runtime::Handle;
 use tokio::sync::watch;
@@ -202,5 +202,10 @@ impl Dispatcher for Node {
 
     async fn leave(&self, worker: Worker) -> Result<()> {
         self.leader()?.leave(worker).await
+    }
+
+    /// For workers in this process, to which keys need not travel.
+    async fn access(&self, request: AccessRequest) -> Result<StorageAccess> {
+        self.leader()?.access(request).await
     }
 }

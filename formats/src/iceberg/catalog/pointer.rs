@@ -68,6 +68,11 @@ pub(super) fn pointer_in(parameters: &Properties, name: &Name, location: Option<
     })
 }
 
+/// Namespaces that are closed to these credentials are passed over, but must not look like an empty catalog.
+pub(super) fn unless_all_closed(tables: Vec<Discovered>, closed: Option<Error>) -> Result<Vec<Discovered>> {
+    closed.filter(|_| tables.is_empty()).map_or(Ok(tables), Err)
+}
+
 pub(super) struct Pointed {
     pub(super) pointers: Arc<dyn Pointers>,
     pub(super) storage: Storage,

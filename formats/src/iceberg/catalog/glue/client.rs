@@ -21,11 +21,12 @@ const RETRIES_AFTER_FAULTS: u32 = 3;
 const THROTTLED: [&str; 4] =
     ["ThrottlingException", "Throttling", "TooManyRequestsException", "RequestLimitExceeded"];
 /// They come with the status 400, though the fault is the service's.
-const FAULTS: [&str; 4] = [
+const FAULTS: [&str; 5] = [
     "InternalServiceException",
     "OperationTimeoutException",
     "FederationSourceRetryableException",
     "RequestTimeout",
+    "ResourceNotReadyException",
 ];
 const BAD_KEYS: [&str; 5] = [
     "ExpiredTokenException",

@@ -12,7 +12,9 @@ use sinter_common::storage::StorageSettings;
 use sinter_common::{Error, Properties, Result, flag};
 
 use super::http::strings;
-use super::pointer::{LOCATION, MayHold, Name, PREVIOUS_LOCATION, Pointers, Swap, pointer_in};
+use super::pointer::{
+    LOCATION, MayHold, Name, PREVIOUS_LOCATION, Pointers, Swap, pointer_in, unless_all_closed,
+};
 use crate::{CommitOutcome, Discovered};
 
 /// The most that Glue gives.
@@ -21,7 +23,7 @@ const MISSING: &str = "EntityNotFoundException";
 const DENIED: &str = "AccessDeniedException";
 const CHANGED: &str = "ConcurrentModificationException";
 /// What `TableInput` takes. An update erases each that it leaves out, and refuses any other.
-const INPUT: [&str; 14] = [
+const INPUT: [&str; 15] = [
     "Name",
     "Description",
     "Owner",
@@ -35,6 +37,7 @@ const INPUT: [&str; 14] = [
     "TableType",
     "Parameters",
     "TargetTable",
+    "FederatedTable",
     "ViewDefinition",
 ];
 
@@ -164,7 +167,7 @@ impl Pointers for Glue {
     async fn list(&self, may_hold: MayHold<'_>) -> Result<Vec<Discovered>> {
         let name = |item: &Json| Some(item["Name"].as_str()?.to_owned());
         let databases = self.pages(("GetDatabases", "DatabaseList"), json!({}), name).await;
-        let mut tables = Vec::new();
+        let (mut tables, mut closed) = (Vec::new(), None);
         for database in databases.map_err(|refusal| refusal.error)? {
             let found = |item: &Json| {
                 let name = Name { namespace: database.clone(), table: name(item)? };
@@ -174,14 +177,13 @@ impl Pointers for Glue {
             if may_hold(std::slice::from_ref(&database)) {
                 match self.pages(("GetTables", "TableList"), json!({"DatabaseName": database}), found).await {
                     Ok(found) => tables.extend(found),
-                    // It has gone, or is closed to these credentials.
-                    Err(Refusal { code, error, .. }) if code == MISSING || code == DENIED => {
-                        tracing::debug!("{error}")
-                    }
+                    // It has been dropped meanwhile.
+                    Err(Refusal { code, .. }) if code == MISSING => {}
+                    Err(Refusal { code, error, .. }) if code == DENIED => closed = Some(error),
                     Err(refusal) => return Err(refusal.error),
                 }
             }
         }
-        Ok(tables)
+        unless_all_closed(tables, closed)
     }
 }

@@ -13,12 +13,15 @@ use lock::{Lock, Locking};
 use sinter_common::{Error, Properties, Result};
 use thrift::Value;
 
-use super::pointer::{LOCATION, MayHold, Name, PREVIOUS_LOCATION, Pointers, Swap, pointer_in};
+use super::pointer::{
+    LOCATION, MayHold, Name, PREVIOUS_LOCATION, Pointers, Swap, pointer_in, unless_all_closed,
+};
 use crate::{CommitOutcome, Discovered};
 
 const PARAMETERS: i16 = 9;
 /// Of tables that are fetched in one call.
 const BATCH: usize = 100;
+const INSERT_ONLY_TABLES: [i32; 1] = [2];
 const SENDINGS: u32 = 3;
 const BETWEEN_SENDINGS: Duration = Duration::from_millis(250);
 /// What the oldest schemas hold in a parameter.
@@ -74,16 +77,20 @@ impl Metastore {
 
     /// Hive 2.3 added a form of each call that takes a request, and Hive 4 dropped the older one. The
     /// request has the older form's arguments, and its answer has the result as its first field.
-    async fn fetch(&self, method: &str, arguments: Value) -> Result<Value, Fault> {
-        match self.client.ask(&format!("{method}_req"), &Value::record([(1, arguments.clone())])).await {
-            Err(Fault::UnknownMethod) => self.client.ask(method, &arguments).await,
+    async fn fetch(&self, method: &str, database: &str, tables: Value) -> Result<Value, Fault> {
+        // Without this, one insert-only table makes the metastore refuse its whole batch.
+        let capabilities = Value::record([(1, Value::numbers(INSERT_ONLY_TABLES))]);
+        let request = Value::record([(1, database.into()), (2, tables.clone()), (3, capabilities)]);
+        match self.client.ask(&format!("{method}_req"), &Value::record([(1, request)])).await {
+            Err(Fault::UnknownMethod) => {
+                self.client.ask(method, &Value::record([(1, database.into()), (2, tables)])).await
+            }
             answer => Ok(answer?.field(1).cloned().unwrap_or(Value::record([]))),
         }
     }
 
     async fn table(&self, name: &Name) -> Result<Value> {
-        let names = Value::record([(1, name.namespace[..].into()), (2, name.table[..].into())]);
-        self.fetch("get_table", names).await.map_err(|fault| match fault {
+        self.fetch("get_table", &name.namespace, name.table[..].into()).await.map_err(|fault| match fault {
             Fault::Thrown(2, _) => {
                 Error::not_found(format!("the metastore has no table {name}; check the name"))
             }
@@ -125,8 +132,8 @@ impl Metastore {
         }
     }
 
-    /// A doubt is ended while the lock is held if it can be, since an old metastore would apply a late
-    /// alteration over the next writer's commit.
+    /// The lock is kept for a while after a lost answer, since an old metastore would apply a late
+    /// alteration over the next writer's commit. That narrows the danger, and cannot end it.
     async fn insist(&self, swap: &Swap, lock: Option<&Lock<'_>>) -> CommitOutcome {
         let mut outcome = self.alter(swap, lock).await.unwrap_or_else(CommitOutcome::Rejected);
         for _ in 1..SENDINGS {
@@ -157,17 +164,18 @@ impl Metastore {
         let (names, mut tables) =
             (self.client.ask("get_all_tables", &Value::record([(1, database.into())])).await?, Vec::new());
         for batch in names.items().chunks(BATCH) {
-            let arguments = Value::record([
-                (1, database.into()),
-                (2, Value::texts(batch.iter().filter_map(Value::text))),
-            ]);
+            let names = Value::texts(batch.iter().filter_map(Value::text));
             let found = |table: &Value| {
                 let name = Name { namespace: database.to_owned(), table: table.field(1)?.text()?.to_owned() };
                 let version = Some(pointer(table, &name).ok()?);
                 Some(Discovered { namespace: vec![name.namespace], table: name.table, version })
             };
             tables.extend(
-                self.fetch("get_table_objects_by_name", arguments).await?.items().iter().filter_map(found),
+                self.fetch("get_table_objects_by_name", database, names)
+                    .await?
+                    .items()
+                    .iter()
+                    .filter_map(found),
             );
         }
         Ok(tables)
@@ -201,6 +209,7 @@ impl Pointers for Metastore {
         let databases = self.client.ask("get_all_databases", &Value::record([])).await;
         let (databases, mut tables) =
             (databases.map_err(|fault| fault.into_error("list its databases"))?, Vec::new());
+        let mut closed = None;
         for database in databases.items().iter().filter_map(Value::text) {
             if may_hold(&[database.to_owned()]) {
                 match self.tables_in(database).await {
@@ -209,11 +218,11 @@ impl Pointers for Metastore {
                     Err(Fault::Thrown(3, _)) => {}
                     Err(fault) => match fault.into_error(&format!("list {database}")) {
                         error if error.is_retryable() => return Err(error),
-                        closed => tracing::debug!("{closed}"),
+                        error => closed = Some(error),
                     },
                 }
             }
         }
-        Ok(tables)
+        unless_all_closed(tables, closed)
     }
 }

@@ -73,6 +73,10 @@ impl Value {
         Self::Many(LIST, STRING, items.into_iter().map(Self::from).collect())
     }
 
+    pub(super) fn numbers(items: impl IntoIterator<Item = i32>) -> Self {
+        Self::Many(LIST, I32, items.into_iter().map(Self::from).collect())
+    }
+
     pub(super) fn map<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         Self::Map(
             [STRING; 2],

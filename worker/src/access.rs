@@ -1,0 +1,42 @@
+//! A worker's way to the credentials and the encryption of the table that it has a lease on.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use sinter_common::renewal::Issued;
+use sinter_common::storage::{Grants, Vendor};
+use sinter_common::{Dispatcher, Error, Result, now_ms};
+use sinter_proto::AccessRequest;
+
+/// How long an attempt that cannot go on without an answer waits for a leader.
+const PATIENCE: Duration = Duration::from_secs(600);
+const BETWEEN_TRIES: Duration = Duration::from_millis(250);
+
+/// Asks the leader, on the strength of one lease.
+pub(crate) struct LeaseVendor {
+    pub(crate) leader: Arc<dyn Dispatcher>,
+    pub(crate) request: AccessRequest,
+}
+
+#[async_trait]
+impl Vendor for LeaseVendor {
+    async fn vend(&self, last: Option<&Issued<Grants>>, is_refused: bool) -> Result<Issued<Grants>> {
+        let refused = last.filter(|_| is_refused).map(|last| last.serial);
+        let (request, started) = (AccessRequest { refused, ..self.request.clone() }, Instant::now());
+        let can_go_on = !is_refused && last.is_some_and(|last| last.ends_ms.is_none_or(|end| now_ms() < end));
+        let mut access = loop {
+            match self.leader.access(request.clone()).await {
+                Err(error) if error.is_retryable() && !can_go_on && started.elapsed() < PATIENCE => {
+                    tokio::time::sleep(BETWEEN_TRIES).await
+                }
+                answer => break answer?,
+            }
+        };
+        match access.failure.take() {
+            Some(failure) if failure.retryable => Err(Error::unavailable(failure.message)),
+            Some(failure) => Err(Error::invalid(failure.message)),
+            None => Ok(Grants::received(access)),
+        }
+    }
+}
