@@ -53,6 +53,7 @@ class Cluster:
             "SINTER_WORK_DIR": str(sinter.home.with_name("work")),
         }
         self.worker_settings = {"SINTER_SLOTS": "4", "SINTER_THREADS": "1"}
+        self.workers_have_keys = True
         # No log may hold these.
         self.secrets = [SECRET_KEY]
 
@@ -96,7 +97,8 @@ class Cluster:
         return self.add_coordinator("--listen", coordinator.address())
 
     def add_worker(self, *flags: object, store: Gate | None = None, **variables: str) -> Node:
-        settings = S3((store or self.worker_store).endpoint).variables | {
+        s3 = S3((store or self.worker_store).endpoint)
+        settings = (s3.variables if self.workers_have_keys else s3.keyless_variables) | {
             "SINTER_COORDINATOR": self.addresses,
             "SINTER_HTTP": "127.0.0.1:0",
             **self.worker_settings,

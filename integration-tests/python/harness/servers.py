@@ -27,6 +27,8 @@ ACCESS_KEY = "test-access-key"
 SECRET_KEY = "test-secret-key"
 REGION = "us-east-1"
 BUCKET = "lake"
+# The only key of MinIO's own KMS.
+KMS_KEY = "lake-key"
 POSTGRES_PASSWORD = "test-p@ss/word"
 
 
@@ -52,9 +54,13 @@ class S3:
             "AWS_REGION": REGION,
         }
 
-    def client(self) -> Any:
+    @property
+    def keyless_variables(self) -> dict[str, str]:
+        return {"AWS_ENDPOINT_URL": self.endpoint, "AWS_REGION": REGION}
+
+    def client(self, service: str = "s3") -> Any:
         return boto3.client(
-            "s3",
+            service,
             endpoint_url=self.endpoint,
             aws_access_key_id=ACCESS_KEY,
             aws_secret_access_key=SECRET_KEY,
@@ -157,6 +163,7 @@ def minio(folder: Path) -> Iterator[S3]:
     environment = {
         "HOME": str(folder),
         "MINIO_BROWSER": "off",
+        "MINIO_KMS_SECRET_KEY": f"{KMS_KEY}:{base64.b64encode(bytes(32)).decode()}",
         "MINIO_ROOT_PASSWORD": SECRET_KEY,
         "MINIO_ROOT_USER": ACCESS_KEY,
         "MINIO_UPDATE": "off",
