@@ -1,0 +1,82 @@
+"""Tests share MinIO and a SQL catalog. Sinter starts with the store's address and no keys."""
+
+from collections.abc import Iterator
+
+import pytest
+from pyiceberg.catalog.sql import SqlCatalog
+
+from harness import servers
+from harness.aws_keys import Mint
+from harness.aws_services import AwsHome, AwsServices
+from harness.aws_store import WatchedStore
+from harness.cluster_table import ClusterTable
+from harness.rest_front import served
+from harness.servers import BUCKET, S3
+from harness.sinter import Sinter
+from harness.vending_catalog import VendingCatalog
+
+
+@pytest.fixture(scope="session")
+def postgres() -> Iterator[servers.Postgres]:
+    with servers.postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def catalog(minio: S3, tmp_path_factory: pytest.TempPathFactory) -> SqlCatalog:
+    uri = f"sqlite:///{tmp_path_factory.mktemp('catalog')}/catalog.db"
+    return SqlCatalog("lake", uri=uri, warehouse=f"s3://{BUCKET}/guarded", **minio.properties)
+
+
+@pytest.fixture
+def table(catalog: SqlCatalog, minio: S3) -> ClusterTable:
+    """With one group, so that a job reads, writes and commits in that order."""
+    return ClusterTable(catalog, minio, "a")
+
+
+@pytest.fixture(scope="session")
+def shared_table(catalog: SqlCatalog, minio: S3) -> ClusterTable:
+    """For tests that change nothing."""
+    return ClusterTable(catalog, minio, "a")
+
+
+@pytest.fixture
+def store(minio: S3) -> Iterator[WatchedStore]:
+    with WatchedStore(minio) as running:
+        yield running
+
+
+@pytest.fixture
+def mint(store: WatchedStore) -> Mint:
+    return store.mint
+
+
+@pytest.fixture
+def sinter(sinter: Sinter, store: WatchedStore, catalog: SqlCatalog) -> Sinter:
+    sinter.variables = store.s3.keyless_variables
+    sinter.variables["SINTER_CATALOG_URI"] = catalog.properties["uri"]
+    # The instance's service is switched off. Were it asked all the same, the store would see that.
+    sinter.variables["AWS_EC2_METADATA_SERVICE_ENDPOINT"] = store.s3.endpoint
+    return sinter
+
+
+@pytest.fixture
+def aws(sinter: Sinter, mint: Mint) -> Iterator[AwsServices]:
+    services = AwsServices(mint)
+    with served(services.respond) as services.uri:
+        sinter.variables |= services.variables
+        yield services
+
+
+@pytest.fixture
+def home(sinter: Sinter) -> AwsHome:
+    return AwsHome(sinter.home)
+
+
+@pytest.fixture
+def vending(sinter: Sinter, catalog: SqlCatalog, mint: Mint) -> Iterator[VendingCatalog]:
+    """Sinter then reaches the catalog through it."""
+    front = VendingCatalog(catalog, mint)
+    with served(front.respond) as front.uri:
+        sinter.variables["SINTER_CATALOG_URI"] = front.uri
+        yield front

@@ -1,0 +1,89 @@
+"""Temporary keys, from AWS or from a catalog, are replaced while a job runs."""
+
+import pytest
+
+from harness.aws_services import EXTERNAL_ID, ROLE, TOKENS
+from harness.aws_store import DATA_READ, DATA_WRITE, EXPIRED, MANIFEST_WRITE, REVOKED
+from harness.aws_tables import section
+from harness.servers import ACCESS_KEY
+from harness.vending_leaks import check_silent
+
+
+@pytest.fixture
+def cut_off(request, source, sinter, aws, store):
+    """Gives Sinter a source of keys. Once this is called, the source refuses."""
+    if source == "catalog":
+        vending = request.getfixturevalue("vending")
+        return lambda: vending.refusals.update(vend=403)
+    if source == "container":
+        sinter.variables |= aws.container_variables
+    else:
+        sinter.variables |= store.s3.variables
+        role = {"s3.role-arn": ROLE, "s3.role-external-id": EXTERNAL_ID}
+        (sinter.home / "sinter.toml").write_text(section("storage", role))
+    return lambda: setattr(aws, "is_refusing", True)
+
+
+@pytest.fixture
+def compact(sinter, mint):
+    def compact(table):
+        finished = sinter.compact(table.name, "-vv")
+        check_silent(finished, [*mint.secrets, *TOKENS])
+        return finished
+
+    return compact
+
+
+@pytest.mark.usefixtures("cut_off")
+@pytest.mark.parametrize(
+    ("source", "moment", "refusal"),
+    [
+        ("container", DATA_WRITE, EXPIRED),
+        ("role", MANIFEST_WRITE, EXPIRED),
+        ("catalog", DATA_WRITE, REVOKED),
+    ],
+    ids=["container", "role", "catalog"],
+)
+def test_keys_are_renewed_before_their_end_and_after_a_refusal(
+    compact, table, store, mint, moment, refusal
+):
+    mint.seconds = 3
+    store.before(DATA_READ, lambda: mint.outlive(0.5))
+    store.before(moment, lambda: store.refuse_issued(refusal))
+
+    table.check_committed_once(compact(table))
+
+    assert store.seen(DATA_WRITE)[0].key in mint.lasting()
+    assert store.refused(moment)
+
+
+@pytest.mark.parametrize("source", ["container", "role", "catalog"])
+def test_keys_that_cannot_be_renewed_fail_the_job(compact, shared_table, store, cut_off):
+    store.before(DATA_READ, lambda: (store.refuse_issued(), cut_off()))
+
+    assert "credentials" in compact(shared_table).error()
+
+    assert ACCESS_KEY not in store.signers()
+    shared_table.check_left_alone()
+
+
+def test_fixed_keys_that_expire_fail_the_job(sinter, compact, shared_table, store, mint):
+    sinter.variables |= mint.issue(shared_table.location).variables
+    store.before(DATA_WRITE, store.refuse_issued)
+
+    assert "expired" in compact(shared_table).error().lower()
+
+    shared_table.check_left_alone()
+
+
+def test_a_denial_that_new_keys_do_not_cure_is_not_tried_for_ever(
+    sinter, compact, shared_table, aws, store, mint, monkeypatch
+):
+    sinter.variables |= aws.container_variables
+    issue = mint.issue
+    monkeypatch.setattr(mint, "issue", lambda prefix: issue(f"{prefix}nothing/"))
+
+    assert "metadata.json" in compact(shared_table).error()
+
+    assert [request.key for request in store.seen()] == mint.ids()
+    assert len(mint.ids()) == 2
