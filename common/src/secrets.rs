@@ -5,27 +5,40 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// A shorter one would match ordinary words.
 const SHORTEST: usize = 8;
-/// Temporary ones keep coming, so the least recent are dropped.
-const MOST: usize = 4096;
+/// Temporary ones keep coming, so the least recent of those are dropped.
+const MOST_TEMPORARY: usize = 4096;
 
-fn known() -> MutexGuard<'static, VecDeque<String>> {
-    static KNOWN: Mutex<VecDeque<String>> = Mutex::new(VecDeque::new());
+/// The lasting ones, and the temporary ones.
+fn known() -> MutexGuard<'static, [VecDeque<String>; 2]> {
+    static KNOWN: Mutex<[VecDeque<String>; 2]> = Mutex::new([VecDeque::new(), VecDeque::new()]);
     KNOWN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn add(known: &mut VecDeque<String>, secret: &str) {
+    let secret = secret.trim();
+    let in_form: String = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
+    for spelling in [secret.to_owned(), in_form].into_iter().filter(|_| secret.len() >= SHORTEST) {
+        known.retain(|other| *other != spelling);
+        known.push_front(spelling);
+    }
 }
 
 /// From now on, no [`crate::Error`] of this process shows it.
 pub fn remember(secret: &str) {
-    let (secret, mut known) = (secret.trim(), known());
-    if secret.len() >= SHORTEST {
-        known.retain(|other| other != secret);
-        known.push_front(secret.to_owned());
-        known.truncate(MOST);
-    }
+    add(&mut known()[0], secret);
+}
+
+/// Like [`remember`], for one that will be replaced.
+pub fn remember_for_now(secret: &str) {
+    let temporary = &mut known()[1];
+    add(temporary, secret);
+    temporary.truncate(MOST_TEMPORARY);
 }
 
 /// The text with a mark in the place of each remembered secret.
 pub fn scrub(text: String) -> String {
-    let mut found: Vec<_> = known().iter().filter(|secret| text.contains(&secret[..])).cloned().collect();
+    let mut found: Vec<_> =
+        known().iter().flatten().filter(|secret| text.contains(&secret[..])).cloned().collect();
     // One may be part of another.
     found.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     found.iter().fold(text, |text, secret| text.replace(secret, "[secret]"))

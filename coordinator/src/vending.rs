@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use sinter_common::storage::Storage;
-use sinter_common::{JobId, Result};
+use sinter_common::{Error, JobId, Result};
 use sinter_proto::{AccessRequest, Failure, StorageAccess};
 
 use crate::leader::Leader;
@@ -27,7 +27,8 @@ impl Leader {
     ) -> Result<StorageAccess> {
         let (job, attempt) = (request.job.parse()?, request.attempt.parse()?);
         self.peek(|scheduler, _| scheduler.check_holder(job, attempt, &request.worker))?;
-        let storage = self.storages.all().get(&job).cloned().unwrap_or_default();
+        let storage = self.storages.all().get(&job).cloned();
+        let storage = storage.ok_or_else(|| Error::invalid("the leader cannot reach the job's table"))?;
         Ok(storage.access(request.refused, with_keys).await.unwrap_or_else(|error| {
             let failure =
                 Failure { message: error.to_string(), retryable: error.is_retryable(), is_proof: false };

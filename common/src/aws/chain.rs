@@ -102,6 +102,7 @@ fn given(identity: &Identity) -> Result<Option<Credentials>> {
              `{prefix}.access-key-id`, or AWS_SECRET_ACCESS_KEY beside AWS_ACCESS_KEY_ID"
         ))
     })?;
+    token.iter().chain([&secret]).for_each(|secret| crate::secrets::remember(secret));
     let keys = credential(&key_id, &secret, token.as_deref())?;
     Ok(Some(Credentials::new(&keys.key_id, &keys.secret_key, keys.token.clone(), None, "settings")))
 }
@@ -160,8 +161,19 @@ async fn from_profile(
     config: &ProviderConfig,
     profiles: &ProfileSet,
 ) -> Result<Option<Credentials>> {
-    const SOURCES: [&str; 5] =
-        ["aws_access_key_id", "credential_process", "role_arn", "sso_account_id", "sso_role_name"];
+    // With any of these it is meant to give credentials, even if it is incomplete.
+    const SOURCES: [&str; 10] = [
+        "aws_access_key_id",
+        "aws_secret_access_key",
+        "credential_process",
+        "credential_source",
+        "login_session",
+        "role_arn",
+        "source_profile",
+        "sso_account_id",
+        "sso_session",
+        "web_identity_token_file",
+    ];
     if !SOURCES.iter().any(|key| profiles.get(key).is_some()) {
         return Ok(None);
     }

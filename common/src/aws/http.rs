@@ -9,6 +9,8 @@ use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_types::body::SdkBody;
 
+use crate::secrets::remember_for_now;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -19,8 +21,28 @@ pub(super) fn client() -> SharedHttpClient {
     http_client_fn(|_, _| SharedHttpConnector::new(Connector))
 }
 
+/// MinIO's STS gives the assumed user an empty ARN, which the crate refuses.
+fn without_nameless_user(mut body: String) -> String {
+    const END: &str = "</AssumedRoleUser>";
+    if let Some((start, end)) =
+        body.find("<AssumedRoleUser><Arn></Arn>").zip(body.find(END)).filter(|(start, end)| start < end)
+    {
+        body.replace_range(start..end + END.len(), "");
+    }
+    body
+}
+
 async fn send(request: HttpRequest) -> Result<HttpResponse, Box<dyn std::error::Error + Send + Sync>> {
     let request = request.try_into_http1x()?.map(|body| body.bytes().unwrap_or_default().to_vec());
+    let tokens =
+        ["authorization", "x-amz-sso_bearer_token"].map(|name| request.headers().get(name)?.to_str().ok());
+    let form = url::form_urlencoded::parse(request.body()).filter(|(key, _)| key == "WebIdentityToken");
+    tokens
+        .into_iter()
+        .flatten()
+        .map(Into::into)
+        .chain(form.map(|(_, token)| token))
+        .for_each(|token| remember_for_now(&token));
     // Logins are rare, so no connection is kept.
     let mut builder = reqwest::Client::builder()
         .connect_timeout(CONNECT_TIMEOUT)
@@ -33,7 +55,8 @@ async fn send(request: HttpRequest) -> Result<HttpResponse, Box<dyn std::error::
     let response = builder.build()?.execute(request.try_into()?).await?;
     let mut answer = http::Response::new(SdkBody::empty());
     (*answer.status_mut(), *answer.headers_mut()) = (response.status(), response.headers().clone());
-    *answer.body_mut() = response.bytes().await?.into();
+    *answer.body_mut() = without_nameless_user(response.text().await?).into();
+    answer.headers_mut().remove("content-length");
     Ok(answer.try_into()?)
 }
 

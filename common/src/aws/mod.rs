@@ -67,7 +67,7 @@ pub(crate) fn sendable<'a>(what: &str, value: &'a str) -> Result<&'a str> {
 /// Keys that are fit to be sent, and that no message will show.
 pub(crate) fn credential(id: &str, secret: &str, token: Option<&str>) -> Result<Arc<AwsCredential>> {
     let token = token.filter(|token| !token.trim().is_empty());
-    token.into_iter().chain([secret]).for_each(crate::secrets::remember);
+    token.into_iter().chain([secret]).for_each(crate::secrets::remember_for_now);
     Ok(Arc::new(AwsCredential {
         key_id: sendable("the `access-key-id`", id)?.to_owned(),
         secret_key: secret.trim().to_owned(),

@@ -32,9 +32,11 @@ struct Inner {
     settings: Arc<StorageSettings>,
     vending: Option<Arc<Vending>>,
     connections: Connections,
-    /// By their settings, and the prefix of their vended keys.
-    clients: Mutex<HashMap<(StorageSettings, Option<String>), Arc<dyn ObjectStore>>>,
+    clients: Mutex<HashMap<ClientName, Arc<dyn ObjectStore>>>,
 }
+
+/// Its settings, and the prefix of its vended keys.
+type ClientName = (StorageSettings, Option<String>);
 
 /// The client for a file, with the source and the serial of the keys that it will use.
 #[derive(Clone)]
@@ -72,7 +74,8 @@ impl Route {
     async fn interruption(&self, error: StoreError) -> StoreError {
         match self.renews_after(&error).await {
             Ok(true) => {
-                wrap(Error::unavailable("the store refused credentials that have since been renewed"))
+                let cause = super::failure("go on with", "a request", &error);
+                wrap(Error::unavailable(cause).context("the credentials have been renewed since"))
             }
             Ok(false) => error,
             Err(error) => error,
@@ -88,22 +91,14 @@ impl Cloud {
 
     async fn find_route(&self, key: &Path) -> Result<Route> {
         let (inner, file) = (&*self.0, Location { root: self.0.root.clone(), key: key.clone() });
-        let (mut settings, mut vended, mut is_withheld) = ((*inner.settings).clone(), None, false);
+        let (mut settings, mut vended, mut excuse) = ((*inner.settings).clone(), None, None);
         if let Some(vending) = &inner.vending {
             let issued = vending.grants(None).await?;
-            (settings, is_withheld) = (issued.value.settings(&settings, &file), issued.value.is_withheld);
+            (settings, excuse) = (issued.value.settings(&settings, &file), issued.value.excuse());
             vended =
                 issued.value.keys(&file).map(|(prefix, _)| (vending.clone(), prefix.clone(), issued.serial));
         }
-        let explain = |error: Error| {
-            match is_withheld {
-            true => error.remedy(
-                "the catalog vends credentials, but they go only to workers that log in over TLS, so start the \
-                 coordinator with --tls-cert and --tls-key, and a worker token",
-            ),
-            false => error,
-        }
-        };
+        let explain = |error: Error| excuse.iter().fold(error, Error::remedy);
         let (keys, prefix, serial) = match (vended, &inner.root) {
             (Some((vending, prefix, serial)), _) => (Keys::Vended(vending, file), Some(prefix), serial),
             (None, Root::S3 { .. }) => {

@@ -19,10 +19,21 @@ pub fn failure(verb: &str, url: &str, cause: &(dyn std::error::Error + 'static))
     };
     let missing = || Error::not_found(format!("{doing}: it does not exist{hint}"));
     let denied = || {
+        // Amazon names the missing action, or the policy that forbids it.
+        let said = text.split_once("AccessDenied: ").map(|(_, said)| said.replace("; ", ", "));
+        let said = said.filter(|said| !said.starts_with("Access Denied")).map(|said| format!(" ({said})"));
         Error::invalid(format!(
-            "{doing}: access was denied; check the storage credentials and their permissions"
+            "{doing}: access was denied{}; check the storage credentials and their permissions",
+            said.unwrap_or_default()
         ))
     };
+    let is_about_key = |code: &str| text.to_ascii_lowercase().contains(&format!(" {code}"));
+    if !text.contains("403 Forbidden")
+        && ["kms.", "kms:"].into_iter().any(is_about_key)
+        && text.contains("status code: 4")
+    {
+        return Error::invalid(format!("{doing}: {text}; check `s3.sse.key`, and that the key is enabled"));
+    }
     let mut link = Some(cause);
     while let Some(error) = link {
         link = error.source();
@@ -50,17 +61,14 @@ pub fn failure(verb: &str, url: &str, cause: &(dyn std::error::Error + 'static))
             _ => {}
         }
     }
-    // Listings report every status as a generic error.
-    if text.contains("403 Forbidden") || text.contains("401 Unauthorized") {
+    // Listings report every status as a generic error, and a deletion in bulk has a code for each file.
+    if ["403 Forbidden", "401 Unauthorized", "AccessDenied"].iter().any(|sign| text.contains(sign)) {
         return denied();
     }
     if ["ExpiredToken", "InvalidToken", "TokenRefreshRequired"].iter().any(|code| text.contains(code)) {
         return Error::invalid(format!(
             "{doing}: the storage credentials have expired or are not valid; renew them"
         ));
-    }
-    if text.contains("400 Bad Request") && text.to_ascii_lowercase().contains("kms") {
-        return Error::invalid(format!("{doing}: {text}; check `s3.sse.key`, and that the key is enabled"));
     }
     if text.contains("404 Not Found") {
         return Error::not_found(format!("{doing}: its bucket does not exist"));

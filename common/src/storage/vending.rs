@@ -38,7 +38,9 @@ pub struct Grants {
     /// Shortest first.
     by_prefix: Vec<(String, Properties)>,
     /// There are keys, but the way to the vendor is not fit to carry them.
-    pub(super) is_withheld: bool,
+    is_withheld: bool,
+    /// Why there are no keys, if the catalog said.
+    pub refusal: Option<String>,
 }
 
 fn is_key(name: &str) -> bool {
@@ -66,11 +68,11 @@ impl Grants {
             }
             settings.retain(|key, _| is_key(key) || PLAIN.contains(&&key[..]));
             let secret = settings.iter().filter(|(key, _)| is_key(key) && *key != S3_KEYS[0]);
-            secret.for_each(|(_, value)| secrets::remember(value));
+            secret.for_each(|(_, value)| secrets::remember_for_now(value));
         }
         by_prefix.retain(|(_, settings)| !settings.is_empty());
         by_prefix.sort_by_key(|(prefix, _)| prefix.len());
-        Issued::new(Self { by_prefix, is_withheld: false }, ends.into_iter().min())
+        Issued::new(Self { by_prefix, ..Self::default() }, ends.into_iter().min())
     }
 
     /// As a coordinator sent them.
@@ -79,7 +81,7 @@ impl Grants {
             Self::issue(access.grants.into_iter().map(|grant| (grant.prefix, grant.settings)));
         let time = |from_now: i64| now_ms().saturating_add(from_now);
         Issued {
-            value: Self { is_withheld: access.is_withheld, ..value },
+            value: Self { is_withheld: access.is_withheld, refusal: access.refusal, ..value },
             ends_ms: access.ends_in_ms.map(time),
             renew_ms: time(access.renew_in_ms.max(200)),
             serial: access.serial,
@@ -91,9 +93,11 @@ impl Grants {
         self.by_prefix.iter().any(|(_, settings)| settings.keys().any(|key| is_key(key)))
     }
 
-    /// Whether they change nothing.
-    pub fn is_empty(&self) -> bool {
-        self.by_prefix.is_empty() && !self.is_withheld
+    /// What to add to the error when Sinter has no keys of its own either.
+    pub(super) fn excuse(&self) -> Option<String> {
+        let withheld = "the catalog vends credentials, but they go only to workers that log in over TLS, so start the \
+                        coordinator with --tls-cert and --tls-key, and a worker token";
+        self.is_withheld.then(|| withheld.to_owned()).or_else(|| self.refusal.clone())
     }
 
     fn covering(&self, file: &Location) -> impl DoubleEndedIterator<Item = &(String, Properties)> {
@@ -105,7 +109,7 @@ impl Grants {
         let mut settings = own.clone();
         for (_, given) in self.covering(file) {
             let mut plain = given.clone();
-            plain.retain(|key, _| !is_key(key) && !(ENDPOINTS.contains(&&key[..]) && own.get(key).is_some()));
+            plain.retain(|key, _| !(is_key(key) || ENDPOINTS.contains(&&key[..]) && own.get(key).is_some()));
             StorageSettings::overlay(&mut settings.0, &plain);
         }
         settings
@@ -223,6 +227,7 @@ impl Storage {
             ends_in_ms: issued.ends_ms.filter(|_| with_keys).map(|time| time.saturating_sub(now_ms())),
             is_withheld: !with_keys && issued.value.has_keys(),
             failure: None,
+            refusal: issued.value.refusal.clone(),
         })
     }
 }
@@ -261,6 +266,6 @@ mod tests {
     #[test]
     fn a_vendor_cannot_choose_an_identity_of_this_machine() {
         let keys = ["instance-credentials", "s3.profile-name", "s3.role-arn", "gcs.service-account-path"];
-        assert!(grants(&[("", &keys.map(|key| (key, "true")))]).value.is_empty());
+        assert!(grants(&[("", &keys.map(|key| (key, "true")))]).value.by_prefix.is_empty());
     }
 }

@@ -116,6 +116,9 @@ impl Checker<'_> {
             Ok(_) => self.set("list", Verdict::Ok, format!("listed {folder}"), None),
             Err(error) => self.deny("list", Verdict::Failed, error, Right::List, &folder).await,
         }
+        if head.is_none() && matches!(address, Address::Path { .. }) {
+            return None;
+        }
         // An owner's `sinter.enabled=false` forbids even a probe, and a lock.
         if let Err(error) = crate::settings::check_enabled(&table.properties().await.unwrap_or_default()) {
             self.fail("commit", Verdict::Failed, &error);

@@ -112,7 +112,9 @@ fn database(uri: &str, properties: &Properties) -> Result<(Options, String)> {
         }
         Some("postgresql" | "postgres") => {
             let url = url::Url::parse(&format!("postgresql:{rest}")).map_err(|_| unusable())?;
-            url.password().into_iter().for_each(secrets::remember);
+            let in_query =
+                url.query_pairs().filter(|(key, _)| key == "password").map(|(_, password)| password);
+            in_query.chain(url.password().map(Into::into)).for_each(|password| secrets::remember(&password));
             let mut options =
                 PgConnectOptions::from_url(&url).map_err(|_| unusable())?.application_name("sinter");
             if let Some((_, schema)) = url.query_pairs().find(|(key, _)| key == "currentSchema") {
@@ -154,6 +156,9 @@ impl Database {
         let message = format!("the catalog at {} refused: {}", self.shown, refusal.message());
         if will_pass {
             Error::unavailable(message)
+        } else if code == "42501" {
+            Error::invalid(message)
+                .remedy("run `GRANT SELECT ON iceberg_tables TO <user>`, and grant UPDATE for commits")
         } else {
             Error::invalid(message).remedy("check its `uri` and credentials")
         }

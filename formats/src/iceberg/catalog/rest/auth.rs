@@ -41,7 +41,7 @@ struct Signer {
 
 impl Token {
     fn new(token: &str, refresh_at: Option<Instant>) -> Result<Self> {
-        secrets::remember(token);
+        secrets::remember_for_now(token);
         let header = HeaderValue::try_from(format!("Bearer {}", token.trim()));
         let mut header = header
             .map_err(|_| Error::usage("the catalog's token holds a character that it cannot contain"))?;
@@ -52,6 +52,7 @@ impl Token {
 
 impl Auth {
     pub(super) fn new(uri: &str, properties: &Properties, storage: &StorageSettings) -> Result<Self> {
+        properties.get("token").into_iter().for_each(|token| secrets::remember(token));
         let is_signed = flag(properties, "rest.sigv4-enabled").map_err(Error::usage)? == Some(true);
         Ok(Self {
             token: Mutex::new(properties.get("token").map(|token| Token::new(token, None)).transpose()?),

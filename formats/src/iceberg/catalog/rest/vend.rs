@@ -1,6 +1,6 @@
 //! Asks a REST catalog for the credentials and the storage settings of one table.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
@@ -23,12 +23,20 @@ pub(in crate::iceberg::catalog) struct TableVendor {
     settings: (Properties, StorageSettings),
     namespace: Vec<String>,
     table: String,
+    /// Of the first answer, so that a job is not given the keys of a later table of that name.
+    uuid: OnceLock<String>,
 }
 
 impl TableVendor {
     pub(in crate::iceberg::catalog) fn on(server: &Arc<Server>, namespace: &[String], table: &str) -> Self {
         let (server, settings) = (OnceCell::from(server.clone()), Default::default());
-        Self { server, settings, namespace: namespace.to_vec(), table: table.to_owned() }
+        Self {
+            server,
+            settings,
+            namespace: namespace.to_vec(),
+            table: table.to_owned(),
+            uuid: OnceLock::new(),
+        }
     }
 
     pub(in crate::iceberg::catalog) fn unconnected(
@@ -39,7 +47,13 @@ impl TableVendor {
     ) -> Result<Self> {
         is_wanted(properties)?;
         let settings = (properties.clone(), storage.clone());
-        Ok(Self { server: OnceCell::new(), settings, namespace: namespace.to_vec(), table: table.to_owned() })
+        Ok(Self {
+            server: OnceCell::new(),
+            settings,
+            namespace: namespace.to_vec(),
+            table: table.to_owned(),
+            uuid: OnceLock::new(),
+        })
     }
 
     async fn connect(&self) -> Result<Arc<Server>> {
@@ -64,15 +78,25 @@ impl Vendor for TableVendor {
 
         let had_keys = last.is_some_and(|last| last.value.has_keys());
         let is_turned_down = |status: reqwest::StatusCode| status.is_client_error() && !had_keys;
+        let mut refusal = None;
         // Some catalogs refuse the whole load where they will not vend.
         if server.vends && is_turned_down(reply.status) && !reply.may_pass() {
-            tracing::info!("{}", reply.refusal(&format!("vend credentials for {name}")));
+            refusal = Some(reply.refusal(&format!("vend credentials for {name}")).to_string());
+            tracing::info!(refusal, "no credentials were vended");
             reply = server.client.get(&table_url).await?;
         }
         // What is left of a table that has been dropped is still cleaned up, with Sinter's own keys.
         let is_gone = reply.status == reqwest::StatusCode::NOT_FOUND && last.is_none();
         if !(is_gone || reply.status.is_success() && reply.body.is_object()) {
             return Err(reply.refusal(&format!("vend credentials for {name}")));
+        }
+
+        if let Some(uuid) = reply.body["metadata"]["table-uuid"].as_str()
+            && uuid != self.uuid.get_or_init(|| uuid.to_owned())
+        {
+            return Err(Error::invalid(format!(
+                "{name} was dropped and created again during the job; run it again"
+            )));
         }
 
         let mut config: Properties =
@@ -82,6 +106,8 @@ impl Vendor for TableVendor {
         let scoped = scoped
             .filter_map(|one| Some((one["prefix"].as_str()?.to_owned(), strings(&one["config"]).collect())));
         config.retain(|key, _| server.vends || ENCRYPTION_KEYS.contains(&&key[..]));
-        Ok(Grants::issue([(String::new(), config)].into_iter().chain(scoped)))
+        let mut issued = Grants::issue([(String::new(), config)].into_iter().chain(scoped));
+        issued.value.refusal = refusal;
+        Ok(issued)
     }
 }
