@@ -23,7 +23,7 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "PYICEBERG_
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 # In a parallel run, one process takes all tests that use such a fixture, so that it starts once.
-COSTLY_FIXTURES = ("spark", "seaweedfs", "postgres", "members")
+COSTLY_FIXTURES = ("spark", "seaweedfs", "postgres", "members", "metastore", "glue")
 
 
 def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:

@@ -1,0 +1,164 @@
+"""What Sinter must do with every kind of catalog. The tables are on MinIO."""
+
+import uuid
+from contextlib import contextmanager
+
+import pytest
+from pyiceberg.catalog.sql import SqlCatalog
+
+from harness import catalog_kinds as kinds
+from harness.gate import Gate
+from harness.rest_front import served
+from harness.rule_gate import ExpiringStore
+from harness.servers import BUCKET
+from harness.sinter import compact_arguments, finish
+from harness.small_table import SmallTable, reach
+from harness.wire_gate import PostgresGate
+
+
+def using(server, name):
+    """A fixture that is asked for by name is not seen when tests are dealt to processes."""
+    return pytest.param(name, marks=pytest.mark.xdist_group(f"{server}-0"))
+
+
+# Those without a costly server go with Glue, so that no third process starts MinIO for them.
+KINDS = [
+    using("glue", "sqlite"),
+    using("glue", "postgres"),
+    using("glue", "rest"),
+    using("metastore", "hive"),
+    using("metastore", "hive-lock-free"),
+    using("glue", "glue"),
+]
+
+
+@pytest.fixture
+def store(minio):
+    with ExpiringStore(minio.endpoint) as gate:
+        yield gate
+
+
+@pytest.fixture(params=KINDS)
+def kind(request, minio, store, sqlite_uri):
+    fixture = request.getfixturevalue
+    properties = minio.properties | {"warehouse": f"s3://{BUCKET}/catalogs"}
+    match request.param:
+        case "sqlite":
+            catalog = SqlCatalog("lake", uri=sqlite_uri, **properties)
+            yield kinds.Sqlite(catalog, store, {"uri": sqlite_uri})
+        case "postgres":
+            catalog = SqlCatalog("lake", uri=fixture("postgres").uri("postgres"), **properties)
+            with PostgresGate(fixture("postgres").port) as gate:
+                yield kinds.Postgres(catalog, store, gate)
+            catalog.close()
+        case "rest":
+            server = kinds.RestServer(SqlCatalog("lake", uri=sqlite_uri, **properties))
+            with served(server.respond, quiet=True) as address, Gate(address) as gate:
+                yield kinds.Rest(server, store, gate)
+        case "glue":
+            yield kinds.Glue(fixture("glue").catalog(**properties), store, fixture("glue_gate"))
+        case _:
+            catalog = fixture("metastore").catalog(**properties)
+            yield kinds.Hive(catalog, store, fixture("thrift_gate"), request.param == "hive")
+
+
+@pytest.fixture
+def table(kind):
+    return SmallTable(kind.catalog, location=f"s3://{BUCKET}/catalogs/{uuid.uuid4()}")
+
+
+@pytest.fixture
+def compact(kind, table, sinter):
+    """Runs a compaction, and the block while that waits at `hold`."""
+
+    @contextmanager
+    def stopped_at(hold):
+        with sinter.start(*compact_arguments(table.name, *kind.flags)) as process:
+            reach(hold, process)
+            yield process
+
+    return stopped_at
+
+
+def test_a_lost_race(kind, table, compact):
+    with compact(hold := kind.hold_last_chance()) as process:
+        table.append()
+        hold.release()
+        finished = finish(process)
+
+    table.check_compacted(finished, newer_files=1)
+    table.check_no_strays()
+    kind.check_released(table)
+
+
+def test_a_commit_that_lands_and_whose_answer_is_lost(kind, table, compact):
+    with compact(commit := kind.hold_commit(answered=True)) as process:
+        kind.lose_answer(commit, table)
+        finished = finish(process)
+
+    table.check_compacted(finished)
+    table.check_no_strays()
+    kind.check_released(table)
+
+
+def test_a_commit_that_is_lost_on_its_way(kind, table, compact):
+    with compact(commit := kind.hold_commit()) as process:
+        table.check_untouched()
+        commit.drop()
+        finished = finish(process)
+
+    table.check_compacted(finished)
+    table.check_no_strays()
+    kind.check_released(table)
+
+
+def test_a_dropped_table(kind, table, compact):
+    before = table.stored()
+
+    with compact(hold := kind.hold_last_chance()) as process:
+        kind.catalog.drop_table(table.identifier)
+        hold.release()
+        message = finish(process).error()
+
+    assert table.identifier in message
+    assert not kind.catalog.table_exists(table.identifier)
+    assert table.stored() >= before
+    kind.check_released(table)
+
+
+def test_a_table_that_is_dropped_and_made_again(kind, table, compact):
+    with compact(hold := kind.hold_before_swap()) as process:
+        kind.catalog.drop_table(table.identifier)
+        namesake = SmallTable(kind.catalog, table.identifier, table.location)
+        hold.release()
+        message = finish(process).error()
+
+    assert "dropped" in message
+    namesake.check_untouched()
+    namesake.check_rows()
+    kind.check_released(table)
+
+
+def test_credentials_that_expire_in_mid_job(kind, table, compact, sinter, minio):
+    kind.use_temporary_credentials(sinter, minio)
+
+    with compact(read := kind.store.hold(r"^GET .*\.parquet", answered=True)) as process:
+        kind.expire_credentials()
+        read.release()
+        finished = finish(process)
+
+    table.check_compacted(finished)
+    assert kind.refusals() > 0
+
+
+def test_a_list_longer_than_one_page(kind, sinter, tmp_path):
+    namespace = f"crowd_{uuid.uuid4().hex[:8]}"
+    names = [f"{namespace}.t{number:03}" for number in range(kinds.PAGE + 1)]
+    first = SmallTable(kind.catalog, names[0], f"file://{tmp_path}/t", appends=0)
+    kind.add_namesakes(first, names[1:])
+
+    listed = sinter.run("inspect", f"lake.{namespace}", "--json", *kind.flags).report()["tables"]
+
+    assert sorted(own["table"] for own in listed) == [f"lake.{name}" for name in names]
+    assert [own for own in listed if own.get("error")] == []
+    assert kind.pages() in (None, 2)
