@@ -215,6 +215,7 @@ def test_a_broken_profile_is_an_error_though_the_next_source_works(
     home.add("profile locked", {"credential_process": "sh -c 'echo vault is sealed >&2; exit 3'"})
     home.add("profile garbled", {"credential_process": f"cat {cut_short}"})
     home.add("profile orphan", {"role_arn": ROLE, "source_profile": "departed"})
+    home.add("profile halved", {"aws_secret_access_key": keys.secret})
 
     assert "absent" in failure({"s3.profile-name": "absent"})
     causes = {
@@ -222,6 +223,7 @@ def test_a_broken_profile_is_an_error_though_the_next_source_works(
         "locked": "vault is sealed",
         "garbled": "process",
         "orphan": "departed",
+        "halved": "aws_access_key_id",
     }
     for profile, cause in causes.items():
         sinter.variables["AWS_PROFILE"] = profile

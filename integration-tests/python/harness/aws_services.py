@@ -26,7 +26,10 @@ SSO_PROFILE = {"sso_session": "work", "sso_account_id": ACCOUNT, "sso_role_name"
 
 
 class AwsServices:
-    """STS, the SSO portal with its OIDC service, and a container's agent, at one address."""
+    """STS, the SSO portal with its OIDC service, and a container's agent, at one address.
+
+    STS, the portal and the agent quote the token that they refuse.
+    """
 
     uri: str
 
@@ -60,7 +63,7 @@ class AwsServices:
 
     def _container(self, token: str) -> Reply:
         if self.is_refusing or token != CONTAINER_TOKEN:
-            return Reply(403, json.dumps({"code": "AccessDenied", "message": "Not for you"}))
+            return Reply(403, json.dumps({"code": "AccessDenied", "message": f"not for {token}"}))
         keys = self.mint.issue(f"s3://{BUCKET}/")
         given = {"AccessKeyId": keys.id, "SecretAccessKey": keys.secret, "Token": keys.token}
         return Reply(200, json.dumps(given | {"Expiration": keys.expiration}))
@@ -68,7 +71,7 @@ class AwsServices:
     def _portal(self, query: Mapping[str, str], token: str) -> Reply:
         wanted = {"account_id": ACCOUNT, "role_name": SSO_PROFILE["sso_role_name"]}
         if self.is_refusing or (query, token) != (wanted, SSO_TOKEN):
-            refusal = {"__type": "UnauthorizedException", "message": "Session token not found"}
+            refusal = {"__type": "UnauthorizedException", "message": f"no session for {token}"}
             return Reply(401, json.dumps(refusal))
         keys = self.mint.issue(f"s3://{BUCKET}/")
         given = {"accessKeyId": keys.id, "secretAccessKey": keys.secret, "sessionToken": keys.token}
@@ -88,7 +91,7 @@ class AwsServices:
         if action == "AssumeRoleWithWebIdentity":
             name, proof = ("WebIdentityToken", WEB_TOKEN)
         if self.is_refusing or (call["RoleArn"], call.get(name)) != (ROLE, proof):
-            message = f"not authorized to perform sts:{action}"
+            message = f"not authorized to perform sts:{action} with {call.get(name)}"
             error = f"<Type>Sender</Type><Code>AccessDenied</Code><Message>{message}</Message>"
             return Reply(403, f"<ErrorResponse><Error>{error}</Error></ErrorResponse>")
         keys = self.mint.issue(f"s3://{BUCKET}/")
