@@ -1,6 +1,7 @@
 //! Table formats behind one trait: what files a table has, and how to swap some for others.
 
 mod bounds;
+mod cancellation;
 pub mod check;
 mod delta;
 mod detect;
@@ -22,6 +23,7 @@ mod value;
 
 use std::sync::Arc;
 
+pub use cancellation::cancellable;
 pub use check::Footing;
 use detect::Format;
 pub use discover::{Discovered, Finder, folders};

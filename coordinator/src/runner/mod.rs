@@ -12,7 +12,7 @@ use sinter_common::storage::Storage;
 use sinter_common::{Error, ErrorKind, Group, GroupId, JobId, Result, Rewrite};
 use sinter_formats::{
     Claim, CommitOutcome, Conflict, Head, Intake, Intent, Preparation, Prepared, Proposal, Settlement, Table,
-    commit_id,
+    cancellable, commit_id,
 };
 use sinter_proto::{JobRequest, Rules};
 use tokio::sync::watch;
@@ -98,7 +98,8 @@ impl Runner {
     pub async fn perform(&mut self, effect: Effect, now_ms: i64, unique: Uuid) -> Option<Event> {
         // One odd table must not bring down this leader, and then each that takes its job over.
         let on_fault = effect.on_fault();
-        let answer = AssertUnwindSafe(self.answer(effect, now_ms, unique)).catch_unwind().await;
+        let answer = cancellable(self.interrupted.clone(), self.answer(effect, now_ms, unique));
+        let answer = AssertUnwindSafe(answer).catch_unwind().await;
         let event = answer.unwrap_or_else(|_| {
             on_fault(Error::proof("the coordinator met a fault of its own; report it with its log"))
         });

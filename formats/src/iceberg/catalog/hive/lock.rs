@@ -139,6 +139,7 @@ impl Lock<'_> {
     async fn wait(&self, mut state: Option<i64>, timeout: Duration) -> Result<()> {
         let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
         while state == Some(WAITING) {
+            crate::cancellation::check()?;
             sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 3 / 2);
             let answer = self.client.ask("check_lock", &self.own_id()).await;
@@ -160,7 +161,7 @@ impl Lock<'_> {
                 [10, 11, 13].map(|field| lock.field(field).and_then(Value::text).unwrap_or("?"));
             format!(": {user} on {host} ({agent}) holds lock {}", number(lock, 1).unwrap_or_default())
         });
-        Error::unavailable(format!(
+        Error::invalid(format!(
             "{} was still locked after {}{}; wait for that writer, have the lock removed if it has died, or raise \
              `hive.lock-timeout`",
             self.name,

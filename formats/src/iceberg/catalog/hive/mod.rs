@@ -16,6 +16,7 @@ use thrift::Value;
 use super::pointer::{
     LOCATION, MayHold, Name, PREVIOUS_LOCATION, Pointers, Swap, pointer_in, unless_all_closed,
 };
+use crate::cancellation::{cancellable, signal};
 use crate::{CommitOutcome, Discovered};
 
 const PARAMETERS: i16 = 9;
@@ -190,7 +191,7 @@ impl Pointers for Metastore {
 
     async fn swap(self: Arc<Self>, swap: Swap) -> CommitOutcome {
         // In a task of its own, so that the lock is released even if the caller stops waiting.
-        let swapped = tokio::spawn(async move { self.locked_swap(swap).await }).await;
+        let swapped = tokio::spawn(cancellable(signal(), async move { self.locked_swap(swap).await })).await;
         swapped.unwrap_or_else(|cause| CommitOutcome::Unknown(Error::unavailable(cause)))
     }
 
