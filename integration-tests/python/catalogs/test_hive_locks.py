@@ -73,6 +73,7 @@ def test_a_lock_that_is_not_given_up(metastore, thrift_gate, table, sinter):
 
     assert "nightly" in message
     assert "etl-7" in message
+    assert len(thrift_gate.calls("lock")) == 1
     assert [lock.lockid for lock in metastore.locks(table.identifier)] == [rival.lockid]
     table.check_untouched()
     assert table.stored() == files
