@@ -218,7 +218,7 @@ impl Checker<'_> {
             self.set(
                 "write",
                 Verdict::Ok,
-                "wrote a hidden file in each folder that it writes to, and read it back",
+                "wrote a small file in each folder that it writes to, and read it back",
                 None,
             );
         }
