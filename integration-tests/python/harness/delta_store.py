@@ -1,4 +1,4 @@
-"""The files of one Delta table, on a disk or on S3. Names are relative to the table."""
+"""The files of one Delta or Hudi table, on a disk or on S3. Names are relative to the table."""
 
 from pathlib import Path
 from typing import Protocol
@@ -8,12 +8,14 @@ from harness.servers import S3, bucket_and_key
 
 class Store(Protocol):
     location: str
-    # What delta-rs needs to reach it.
+    # What delta-rs or hudi-rs needs to reach it.
     options: dict[str, str]
 
     def read(self, name: str) -> bytes: ...
 
     def write(self, name: str, content: bytes) -> None: ...
+
+    def delete(self, name: str) -> None: ...
 
     def stamps(self, folder: str = "") -> dict[str, object]:
         """For each file, something that changes when the file does."""
@@ -32,6 +34,9 @@ class Disk:
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
+
+    def delete(self, name: str) -> None:
+        (self.folder / name).unlink()
 
     def stamps(self, folder: str = "") -> dict[str, object]:
         found = {path: path.stat() for path in (self.folder / folder).rglob("*") if path.is_file()}
@@ -53,6 +58,9 @@ class Bucket:
 
     def write(self, name: str, content: bytes) -> None:
         self.client.put_object(**self._address(name), Body=content)
+
+    def delete(self, name: str) -> None:
+        self.client.delete_object(**self._address(name))
 
     def stamps(self, folder: str = "") -> dict[str, object]:
         root = self._address("")

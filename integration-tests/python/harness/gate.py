@@ -24,6 +24,8 @@ class Hold:
     answered: bool
     # Holds all that match until it ends, and not only the first.
     every: bool
+    # How many that match are still to pass before it catches one.
+    spares: int = 0
     caught: int = 0
     # What the server answered to those that reached it.
     statuses: list[int] = field(default_factory=list)
@@ -34,7 +36,10 @@ class Hold:
 
     def catches(self, request: str) -> bool:
         is_open = not self.ended.is_set() if self.every else self.caught == 0
-        return is_open and re.search(self.pattern, request) is not None
+        if not is_open or re.search(self.pattern, request) is None:
+            return False
+        self.spares -= 1
+        return self.spares < 0
 
     def wait(self) -> None:
         wait_for(
@@ -81,8 +86,10 @@ class Gate:
         self._thread.join()
         self._listener.server_close()
 
-    def hold(self, pattern: str, answered: bool = False, every: bool = False) -> Hold:
-        self._holds.append(hold := Hold(pattern, answered, every))
+    def hold(
+        self, pattern: str, answered: bool = False, every: bool = False, spares: int = 0
+    ) -> Hold:
+        self._holds.append(hold := Hold(pattern, answered, every, spares))
         return hold
 
     def seen(self, pattern: str) -> list[str]:
