@@ -8,7 +8,7 @@ use sinter_common::{Error, Properties, Result};
 use sinter_coordinator::policy::Policies;
 use sinter_coordinator::{Source, Tables, Target};
 use sinter_formats::Address;
-use sinter_proto::TableName;
+use sinter_proto::{HudiTerms, TableName};
 
 use crate::args::{Global, TableArgs};
 use crate::config::{self, Allow, Config, Section, StageKeys};
@@ -33,6 +33,7 @@ fn read_name(args: &TableArgs, global: &Global, is_on_disk: bool) -> Result<Tabl
         None => TableName {
             location: absolute(table)?,
             conditional_puts: global.conditional_puts,
+            hudi: global.hudi.terms(),
             ..TableName::default()
         },
     };
@@ -69,6 +70,7 @@ pub struct Resolver {
     catalog_flags: Properties,
     storage_flags: Properties,
     conditional_puts: bool,
+    hudi: Option<HudiTerms>,
 }
 
 impl Resolver {
@@ -79,7 +81,8 @@ impl Resolver {
         let is_declared =
             sinter_common::flag(&config.storage, config::CONDITIONAL_PUTS).map_err(Error::usage)?;
         let conditional_puts = global.conditional_puts || is_declared == Some(true);
-        Ok(Self { config, catalog_flags, storage_flags, conditional_puts })
+        let hudi = config::hudi::over(global.hudi.terms(), &config.hudi);
+        Ok(Self { config, catalog_flags, storage_flags, conditional_puts, hudi })
     }
 
     /// For files that belong to no catalog.
@@ -111,13 +114,14 @@ impl Resolver {
             layers.flatten().for_each(|layer| StageKeys::overlay(&mut properties, layer));
             properties
         };
-        let TableName { location, catalog, namespace, name: table, branch, conditional_puts, output } =
+        let TableName { location, catalog, namespace, name: table, branch, conditional_puts, output, hudi } =
             name.clone();
         if !location.is_empty() {
             let address = Address::Path {
                 location,
                 conditional_puts: conditional_puts || self.conditional_puts,
                 output,
+                hudi: config::hudi::over(hudi, &self.hudi),
             };
             return Ok(Some(Target {
                 address,

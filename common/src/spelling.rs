@@ -26,5 +26,11 @@ pub fn command(stage: &str, table: &TableName, flags: &str) -> String {
         command.extend(value.as_ref().map(|value| format!(" --{flag} {}", quoted(value))));
     }
     command.extend(table.conditional_puts.then_some(" --conditional-puts"));
+    if let Some(hudi) = &table.hudi {
+        command.extend(hudi.no_other_writers.then_some(" --no-other-writers"));
+        command.extend(hudi.storage_lock.then_some(" --storage-lock"));
+        let zone = hudi.timeline_timezone.as_deref();
+        command.extend(zone.map(|zone| format!(" --timeline-timezone {}", quoted(zone))));
+    }
     command
 }

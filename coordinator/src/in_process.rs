@@ -39,9 +39,14 @@ impl InProcess {
 
     /// Waits up to `wait` for the job to end.
     pub async fn status(&self, wait: Duration) -> Result<JobStatus> {
-        self.leader.status(&self.job, wait, false).await.map_err(|_| {
+        let status = self.leader.status(&self.job, wait, false).await.map_err(|_| {
             Error::invalid("the job stopped on a fault of Sinter's; the table is sound, but unused files may be left in it")
-        })
+        })?;
+        // The process may exit next, so the job must have let go of all that it holds in the table.
+        if status.ended_ms.is_some() {
+            self.leader.lanes.closed().await;
+        }
+        Ok(status)
     }
 
     /// Stops the job. A commit that has been sent is settled first.

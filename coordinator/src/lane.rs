@@ -23,6 +23,7 @@ impl Lane {
         let ((effects, mut queue), (interrupt, interrupted)) =
             (mpsc::unbounded_channel(), watch::channel(false));
         let request = leader.peek(|scheduler, _| scheduler.request(job).cloned()).unwrap_or_default();
+        let at_work = leader.lanes.subscribe();
         let run = async move {
             let mut guard = Guard::new(&leader, job, &request, interrupted.clone());
             let work = leader.durable.as_ref().map(|durable| durable.work.clone());
@@ -51,6 +52,7 @@ impl Lane {
                 }
             }
             leader.storages.all().remove(&job);
+            drop(at_work);
         };
         tasks.spawn_on(run, runtime);
         Self { effects, interrupt }

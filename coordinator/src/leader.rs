@@ -46,6 +46,8 @@ pub(crate) struct Leader {
     pub(crate) storages: Storages,
     /// How many batches are stored, or `None` once no more will be.
     stored: watch::Sender<Option<u64>>,
+    /// Each lane holds a receiver until its effects are done.
+    pub(crate) lanes: watch::Sender<()>,
     changed: Notify,
     has_task: Notify,
     job_ended: Notify,
@@ -76,6 +78,7 @@ impl Leader {
             watcher: Watcher::default(),
             storages: Storages::default(),
             stored: watch::Sender::new(Some(0)),
+            lanes: watch::Sender::new(()),
             changed: Notify::new(),
             has_task: Notify::new(),
             job_ended: Notify::new(),

@@ -110,8 +110,8 @@ impl Target {
     pub fn name(&self) -> TableName {
         let name = TableName { branch: self.branch.clone(), ..TableName::default() };
         match self.address.clone() {
-            Address::Path { location, conditional_puts, output } => {
-                TableName { location, conditional_puts, output, ..name }
+            Address::Path { location, conditional_puts, output, hudi } => {
+                TableName { location, conditional_puts, output, hudi, ..name }
             }
             Address::Catalog { catalog, namespace, table, .. } => {
                 TableName { catalog, namespace, name: table, ..name }

@@ -5,7 +5,7 @@ use std::fmt;
 use sinter_common::storage::Storage;
 use sinter_common::{Error, ErrorKind, Result};
 
-use crate::{delta, iceberg, parquet};
+use crate::{delta, hudi, iceberg, parquet};
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Format {
@@ -19,7 +19,7 @@ pub(crate) enum Format {
 
 /// The folders that make their parent a table. Iceberg's does so only with its files in it.
 const MARKERS: [(&str, Format); 3] =
-    [(delta::LOG, Format::Delta), (".hoodie", Format::Hudi), (parquet::VERSIONS, Format::Versions)];
+    [(delta::LOG, Format::Delta), (hudi::META, Format::Hudi), (parquet::VERSIONS, Format::Versions)];
 
 impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

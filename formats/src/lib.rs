@@ -10,11 +10,13 @@ mod filter;
 mod footers;
 mod history;
 mod hive;
+mod hudi;
 pub mod iceberg;
 mod landed;
 mod numbered;
 mod parquet;
 mod period;
+mod plans;
 mod rewrites;
 mod settings;
 mod table;
@@ -29,10 +31,13 @@ use detect::Format;
 pub use discover::{Discovered, Finder, folders};
 pub use filter::Filter;
 pub use history::{History, Write};
+pub use hudi::check_timezone;
 pub use iceberg::storage_of;
 pub use parquet::SIBLING_SUFFIX as OUTPUT_SUFFIX;
+pub use plans::{Heartbeat, Plans, Reserved};
 use sinter_common::storage::Storage;
 use sinter_common::{Error, Properties, Result};
+use sinter_proto::HudiTerms;
 pub use table::*;
 pub use upkeep::{Claim, Errand, Home, ROLLBACK_WINDOW_MS, Upkeep, commit_id};
 
@@ -47,6 +52,8 @@ pub enum Address {
         conditional_puts: bool,
         /// Where the versions of a plain Parquet folder are, if not beside it.
         output: Option<String>,
+        /// What the operator declares of a Hudi table's writers.
+        hudi: Option<HudiTerms>,
     },
     /// A table that a catalog keeps.
     Catalog {
@@ -63,7 +70,7 @@ pub enum Address {
 
 /// Finds a table's format, and opens it at `branch` or its main line.
 pub async fn open(address: &Address, storage: &Storage, branch: Option<&str>) -> Result<Arc<dyn Table>> {
-    let Address::Path { location, conditional_puts, output } = address else {
+    let Address::Path { location, conditional_puts, output, hudi } = address else {
         return Ok(Arc::new(iceberg::IcebergTable::open(address, storage, branch).await?));
     };
     let format = detect::format(storage, location).await?;
@@ -79,10 +86,6 @@ pub async fn open(address: &Address, storage: &Storage, branch: Option<&str>) ->
         Format::Delta => Arc::new(delta::DeltaTable::new(storage, location, *conditional_puts)),
         Format::Parquet => Arc::new(parquet::Folder::open(storage, location, output.as_deref()).await?),
         Format::Versions => Arc::new(parquet::Folder::of_output(storage, location).await?),
-        Format::Hudi => {
-            return Err(Error::invalid(format!(
-                "{location} is {format}, which Sinter does not support; use Hudi's own clustering"
-            )));
-        }
+        Format::Hudi => Arc::new(hudi::HudiTable::new(storage, location, hudi.clone().unwrap_or_default())),
     })
 }

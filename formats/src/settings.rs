@@ -51,6 +51,12 @@ pub(crate) fn codec(key: &str, name: &str) -> Result<Codec> {
     })
 }
 
+/// For a table that does not say which codec it wants.
+pub(crate) fn codec_of_inputs() -> Setting<String> {
+    let value = "that of most input bytes".to_owned();
+    Setting { name: "codec".to_owned(), value, source: "default".to_owned() }
+}
+
 /// With the sizes that Parquet's Java writer uses.
 pub(crate) fn usual_writer(codec: Codec, footer: Properties) -> WriterSettings {
     WriterSettings {

@@ -11,7 +11,7 @@ use sinter_proto::{FileSizes, Order};
 pub use sinter_proto::{Intake, Intent, Publishing, Retry, Skipped, Totals};
 use uuid::Uuid;
 
-use crate::{Filter, Footing, History, Upkeep};
+use crate::{Filter, Footing, History, Plans, Upkeep};
 
 /// One branch of a table.
 #[async_trait]
@@ -68,6 +68,11 @@ pub trait Table: Send + Sync {
     fn upkeep(&self) -> Option<&dyn Upkeep> {
         None
     }
+
+    /// `None` unless a job must announce its groups in the table.
+    fn plans(&self) -> Option<&dyn Plans> {
+        None
+    }
 }
 
 /// A table frozen at one snapshot.
@@ -117,6 +122,16 @@ pub trait Head: Send + Sync {
 
     /// The paths of the live data files.
     async fn data_files(&self) -> Result<Vec<String>>;
+
+    /// Refuses a table that can be listed, but for which not even a dry run makes sense.
+    fn check_supported(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether the table has [`Table::plans`]. A job then makes one commit, which has no rollback.
+    fn reserves(&self) -> bool {
+        false
+    }
 
     /// Refuses, with the remedy, a table that Sinter must not or cannot commit to.
     fn check_writable(&self) -> Result<()>;
@@ -318,6 +333,8 @@ pub struct FileFacts {
     pub has_global_deletes: bool,
     /// The declared order that its writer says it has.
     pub sort_order_id: Option<i32>,
+    /// The mark of the order that Sinter gave it, where its name cannot hold that.
+    pub sort_mark: Option<Arc<str>>,
     /// Set by a planner that sorts, if it lacks the order.
     pub needs_sorting: bool,
 }

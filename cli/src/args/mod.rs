@@ -17,8 +17,11 @@ pub use cluster::{
 };
 pub use compact::{COMPACT_KEYS, CompactArgs, JobArgs, Submission, compact_request, misuse};
 use sinter_common::values::positive_size;
+use sinter_proto::HudiTerms;
 use sinter_worker::Resources;
 pub use upkeep::{ChoreArgs, ExpireArgs, MaintainArgs, OrphanArgs, RollbackArgs};
+
+use crate::config::hudi;
 
 /// Merges the small files of lakehouse tables, and proves each rewrite before it commits.
 #[derive(Parser)]
@@ -197,6 +200,39 @@ pub struct Global {
     /// How log lines are written to standard error
     #[arg(long, global = true, env = "SINTER_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
+    #[command(flatten)]
+    pub hudi: HudiArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Hudi")]
+pub struct HudiArgs {
+    /// Declare that nothing else writes to the table while a job runs
+    #[arg(long, global = true, env = "SINTER_NO_OTHER_WRITERS", value_parser = BoolishValueParser::new())]
+    no_other_writers: bool,
+    /// Declare that every writer takes Hudi's storage-based lock, and take it too
+    #[arg(long, global = true, env = "SINTER_STORAGE_LOCK", value_parser = BoolishValueParser::new())]
+    storage_lock: bool,
+    /// The zone in which the writers stamp their commits, such as UTC, Europe/Paris or +05:30
+    #[arg(
+        long,
+        global = true,
+        env = "SINTER_TIMELINE_TIMEZONE",
+        value_name = "ZONE",
+        allow_hyphen_values = true,
+        value_parser = hudi::timezone
+    )]
+    timeline_timezone: Option<String>,
+}
+
+impl HudiArgs {
+    /// `None` if nothing is declared.
+    pub fn terms(&self) -> Option<HudiTerms> {
+        let (no_other_writers, storage_lock) = (self.no_other_writers, self.storage_lock);
+        let terms =
+            HudiTerms { no_other_writers, storage_lock, timeline_timezone: self.timeline_timezone.clone() };
+        (terms != HudiTerms::default()).then_some(terms)
+    }
 }
 
 #[derive(Args)]

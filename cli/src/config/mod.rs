@@ -2,6 +2,7 @@
 
 mod access;
 mod encryption;
+pub mod hudi;
 mod policies;
 pub mod pyiceberg;
 mod stages;
@@ -15,6 +16,7 @@ use sinter_common::values::unknown_key;
 use sinter_common::{Error, Properties, Result};
 use sinter_coordinator::policy::Policies;
 use sinter_formats::iceberg::CATALOG_KEYS;
+use sinter_proto::HudiTerms;
 pub use stages::StageKeys;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -24,8 +26,8 @@ use crate::args::COMPACT_KEYS;
 pub const DEFAULT_FILE: &str = "sinter.toml";
 pub const CONDITIONAL_PUTS: &str = "conditional-puts";
 
-const SECTIONS: [&str; 9] =
-    ["allow", "budget", "catalog", "compact", "policy", "stage", "storage", "tables", "token"];
+const SECTIONS: [&str; 10] =
+    ["allow", "budget", "catalog", "compact", "hudi", "policy", "stage", "storage", "tables", "token"];
 
 /// A value that the user gave, and where.
 #[derive(Clone, Debug)]
@@ -40,6 +42,7 @@ pub struct Config {
     pub catalogs: BTreeMap<String, Properties>,
     pub storage: Properties,
     pub encryptions: encryption::Encryptions,
+    pub hudi: Option<HudiTerms>,
     /// `None` without the section.
     pub allow: Option<Allow>,
     pub policies: Policies,
@@ -107,7 +110,7 @@ fn flatten<'a>(table: &'a DeTable<'a>, path: &[String], entries: &mut Vec<Entry<
         match Spanned::get_ref(value) {
             DeValue::Table(table)
                 if !table.is_empty()
-                    || ["catalog", "stage", "storage", "compact"].contains(&&path[0][..]) =>
+                    || ["catalog", "stage", "storage", "compact", "hudi"].contains(&&path[0][..]) =>
             {
                 flatten(table, &path, entries)
             }
@@ -183,6 +186,7 @@ impl Config {
             (section @ ("policy" | "tables" | "budget"), rest) => {
                 policies::set(&mut self.policies, section, rest, raw, &source)?
             }
+            ("hudi", rest) => hudi::set(&mut self.hudi, &rest.join("."), &value()?)?,
             ("stage", rest) => stages::set(&mut self.stages, rest, value()?)?,
             ("allow", rest) => self.allow.get_or_insert_default().set(&rest.join("."), raw)?,
             ("token", [name, rest @ ..]) if !rest.is_empty() => {
@@ -243,6 +247,8 @@ mod tests {
             ("[tables.'lake.*']\n\nwindows = ['soon']", "f line 3: `windows`: `soon` is not a window"),
             ("[tables.lake.db.t]", "in quotes"),
             ("[tables.'*.db.t']", "must name its catalog"),
+            ("[hudi]\nstorage_lock = true", "did you mean `storage-lock`?"),
+            ("[hudi]\ntimeline-timezone = 'Mars'", "f line 2: `Mars` is not a time zone"),
             ("[budget]\njobs = 0", "f line 2: `jobs`"),
         ] {
             let message = Config::parse(text, "f").err().unwrap().to_string();

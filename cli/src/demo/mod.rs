@@ -46,7 +46,8 @@ pub async fn run(dir: Option<&Path>, json: bool) -> Result<u8> {
         format_count(COMMITS * WRITERS)
     ))?;
     write_table(&location, Bar::new("writing", json)).await?;
-    let address = Address::Path { location: location.clone(), conditional_puts: false, output: None };
+    let address =
+        Address::Path { location: location.clone(), conditional_puts: false, output: None, hudi: None };
     let target = Target { address, storage: Storage::default(), branch: None };
     let request = CompactRequest { all_or_nothing: true, ..CompactRequest::default() };
     let (request, storage) =

@@ -9,7 +9,7 @@ use sinter_proto::{JobRequest, TableName};
 
 use super::call::{required, text};
 use crate::args::{StageCommand, misuse};
-use crate::config::{CONDITIONAL_PUTS, Config};
+use crate::config::{CONDITIONAL_PUTS, Config, hudi};
 use crate::job;
 use crate::stages::Asked;
 use crate::target::{remote_place, whole};
@@ -35,6 +35,10 @@ pub(super) fn job(mut parameters: Map<String, Value>) -> Result<(JobRequest, boo
     let conditional_puts =
         take(CONDITIONAL_PUTS)?.map(|value| switch(CONDITIONAL_PUTS, &value)).transpose()?;
     let keep_going = take("keep-going")?.map(|value| switch("keep-going", &value)).transpose()?;
+    let mut terms = None;
+    for key in hudi::KEYS {
+        take(key)?.map(|value| hudi::set(&mut terms, key, &value)).transpose()?;
+    }
     // The coordinator's own variables are not the caller's.
     let program = StageCommand::augment_subcommands(Command::new("sinter").no_binary_name(true))
         .mut_subcommands(|command| command.mut_args(|flag| flag.env(None)));
@@ -58,6 +62,7 @@ pub(super) fn job(mut parameters: Map<String, Value>) -> Result<(JobRequest, boo
         branch: asked.table.branch.clone(),
         output: asked.table.output.clone(),
         conditional_puts: conditional_puts == Some(true),
+        hudi: terms,
         ..whole(remote_place(&table)?, &table)?
     };
     Ok((job::request(name, asked.stage, asked.submission.job_id), asked.submission.dry_run))
@@ -72,8 +77,10 @@ fn flag(command: &Command, key: &str, value: &Value) -> Result<Option<String>> {
     let usable =
         || command.get_arguments().filter(|own| own.get_long().is_some_and(|name| !LOCAL.contains(&name)));
     let Some(found) = usable().find(|own| own.get_long() == Some(key)) else {
-        let known =
-            ["table", "stage", CONDITIONAL_PUTS].into_iter().chain(usable().filter_map(Arg::get_long));
+        let known = ["table", "stage", CONDITIONAL_PUTS]
+            .into_iter()
+            .chain(hudi::KEYS)
+            .chain(usable().filter_map(Arg::get_long));
         return Err(unknown_key(key, &known.collect::<Vec<_>>()));
     };
     match (found.get_action().takes_values(), text(key, value)?) {

@@ -13,6 +13,8 @@ pub struct Stored {
     pub name: String,
     /// Whether it is never null.
     pub required: bool,
+    /// Whether it is a list whose repeated field is the element itself.
+    pub is_two_level: bool,
     /// What it holds.
     pub shape: Shape,
 }
@@ -69,7 +71,8 @@ fn field_of(field: &Type, leaves: &mut Leaves<'_>) -> Result<Stored> {
         return Ok(stored);
     }
     // A bare repeated field is a required list of required elements.
-    Ok(Stored { id: stored.id, name: stored.name.clone(), required: true, shape: list_of(stored) })
+    let (id, name) = (stored.id, stored.name.clone());
+    Ok(Stored { id, name, required: true, is_two_level: false, shape: list_of(stored) })
 }
 
 fn list_of(element: Stored) -> Shape {
@@ -106,14 +109,22 @@ fn value_of(field: &Type, leaves: &mut Leaves<'_>) -> Result<Stored> {
         Shape::Struct(children(field, leaves)?)
     };
     let required = !(info.has_repetition() && info.repetition() == Repetition::OPTIONAL);
-    Ok(Stored { id: info.has_id().then(|| info.id()), name: field.name().to_owned(), required, shape })
+    let is_two_level = matches!(shape, Shape::List(_)) && is_two_level(field, &field.get_fields()[0]);
+    let (id, name) = (info.has_id().then(|| info.id()), field.name().to_owned());
+    Ok(Stored { id, name, required, is_two_level, shape })
 }
 
 fn entry_of(pair: &Type, leaves: &mut Leaves<'_>) -> Option<Result<Stored>> {
     (pair.is_group() && pair.get_fields().len() == 2).then(|| {
         let mut parts = children(pair, leaves)?;
         (parts[0].name, parts[1].name) = ("key".to_owned(), "value".to_owned());
-        Ok(Stored { id: None, name: String::new(), required: true, shape: Shape::Struct(parts) })
+        Ok(Stored {
+            id: None,
+            name: String::new(),
+            required: true,
+            is_two_level: false,
+            shape: Shape::Struct(parts),
+        })
     })
 }
 

@@ -36,18 +36,20 @@ impl Listed {
 }
 
 impl Storage {
-    /// The names of the files directly in a folder. A missing folder has none.
-    pub async fn list_names(&self, folder: &str) -> Result<Vec<String>> {
+    /// The files directly in a folder. A missing folder has none.
+    pub async fn list_level(&self, folder: &str) -> Result<Vec<Listed>> {
         let (store, location) = self.open(folder)?;
-        let listing = store
-            .list_with_delimiter(Some(&location.key))
-            .await
-            .map_err(|cause| failure("list", folder, &cause))?;
-        Ok(listing
-            .objects
-            .iter()
-            .filter_map(|object| object.location.filename().map(str::to_owned))
+        let listing = store.list_with_delimiter(Some(&location.key)).await;
+        let objects = listing.map_err(|cause| failure("list", folder, &cause))?.objects.into_iter();
+        Ok(objects
+            .map(|object| Listed::new(&location.key, object))
+            .filter(|file| !file.path.is_empty())
             .collect())
+    }
+
+    /// Their names.
+    pub async fn list_names(&self, folder: &str) -> Result<Vec<String>> {
+        Ok(self.list_level(folder).await?.into_iter().map(|file| file.path).collect())
     }
 
     /// The names of the folders directly in a folder.

@@ -9,6 +9,7 @@ mod listing;
 mod location;
 mod publish;
 mod settings;
+mod swap;
 mod vending;
 
 use std::collections::HashMap;
@@ -26,6 +27,7 @@ use object_store::local::LocalFileSystem;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt};
 pub use settings::{ENCRYPTION_KEYS, StorageSettings};
+pub use swap::Tag;
 use tokio::io::AsyncWriteExt;
 pub use vending::{Grants, Vendor};
 

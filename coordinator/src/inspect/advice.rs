@@ -71,6 +71,7 @@ impl Reading<'_> {
         found: &Inspection,
         target_source: String,
     ) -> Option<Advice> {
+        head.check_supported().ok()?;
         let (totals, (mut chosen, flags)) = (found.totals.unwrap_or_default(), self.choose());
         let inputs = || chosen.iter().flat_map(|(_, files)| files);
         let mut rewritten = inputs().map(|file| file.size).fold(Amount::default(), Amount::with);
@@ -89,7 +90,7 @@ impl Reading<'_> {
         {
             commands.push(command("compact-deletes", self.name, ""));
         }
-        let way_back = commands.first().map(|_| {
+        let way_back = commands.first().filter(|_| !head.reserves()).map(|_| {
             let window = format_age(self.terms.rollback_window_ms);
             format!("within {window}, and keeping later writes: {}", command("rollback", self.name, ""))
         });
@@ -117,6 +118,9 @@ impl Reading<'_> {
         let last_write_ms = found.history.and_then(|history| history.last_write_ms);
         let hot = chosen.iter().filter(|(partition, _)| self.is_hot(partition)).count() as u64;
         let writers = match select::is_within(last_write_ms, ACTIVE_MS, self.now_ms) {
+            true if head.reserves() => {
+                "Writers: one is at work. While the job runs, an upsert into one of its files fails, and must be run again".to_owned()
+            }
             true if self.has_row_changer() && hot > 0 => format!(
                 "Writers: statements such as MERGE are at work. One that overlaps the commit in {} may fail, and must be run again",
                 counted(hot, "hot partition")

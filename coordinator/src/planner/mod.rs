@@ -47,6 +47,7 @@ impl Plan {
         now_ms: i64,
     ) -> Result<Self> {
         let request = stage.options().ok_or_else(|| Error::usage("a chore has no plan"))?;
+        head.check_supported()?;
         let (mut rules, settings) = options::resolve(request, head)?;
         rules.task.deletes_only = matches!(stage, Stage::CompactDeletes(_));
         let key = request.unique_key.as_ref().filter(|_| !rules.task.deletes_only);
@@ -82,7 +83,9 @@ impl Plan {
             // No commit is right without the required groups.
             keep_going: !request.all_or_nothing && !has_required,
             // An equality delete can go only in the commit that converts it for the last of its files.
-            commit_every: request.commit_every.filter(|_| !has_required && !rules.task.deletes_only),
+            commit_every: request
+                .commit_every
+                .filter(|_| !has_required && !rules.task.deletes_only && !head.reserves()),
             stops_at_proof: scope.is_some(),
         };
         let facts = PlanFacts {
@@ -92,6 +95,7 @@ impl Plan {
             skipped: survey.skipped,
             kept_apart: survey.kept_apart,
             new_files: intake.as_ref().map_or(0, |intake| intake.arrivals.len() as u64),
+            is_irreversible: head.reserves(),
             ..PlanFacts::default()
         };
         let record = PlanRecord {

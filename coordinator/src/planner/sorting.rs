@@ -36,7 +36,8 @@ fn mark(order: &Order) -> String {
 }
 
 pub(crate) fn lacks(file: &FileFacts, order: &Order) -> bool {
-    let is_marked = file.path.strip_suffix(".parquet").is_some_and(|stem| stem.ends_with(&order.mark));
+    let is_marked = file.path.strip_suffix(".parquet").is_some_and(|stem| stem.ends_with(&order.mark))
+        || file.sort_mark.as_deref() == Some(&order.mark);
     // Files that were sorted before the table declared the order are given its id.
     let is_sorted =
         if order.declared_id.is_some() { file.sort_order_id == order.declared_id } else { is_marked };

@@ -66,6 +66,7 @@ pub(crate) fn merge(members: &[(&Group, &[Output])]) -> Option<Group> {
         writer: task.writer.clone(),
         sizes: task.sizes,
         recode_only: task.recode_only,
+        base_files: task.base_files.clone(),
         ..Task::default()
     };
     Some(Group {

@@ -1,5 +1,6 @@
 //! Carries out one job's effects against its table and the work folder. It decides nothing.
 
+mod holding;
 mod recall;
 
 use std::collections::BTreeSet;
@@ -11,8 +12,8 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use sinter_common::storage::Storage;
 use sinter_common::{Error, ErrorKind, Group, GroupId, JobId, Result, Rewrite};
 use sinter_formats::{
-    Claim, CommitOutcome, Conflict, Head, Intake, Intent, Preparation, Prepared, Proposal, Settlement, Table,
-    cancellable, commit_id,
+    Address, Claim, CommitOutcome, Conflict, Head, Heartbeat, Intake, Intent, Preparation, Prepared,
+    Proposal, Settlement, Table, cancellable, commit_id,
 };
 use sinter_proto::{JobRequest, Rules};
 use tokio::sync::watch;
@@ -21,7 +22,7 @@ use uuid::Uuid;
 use crate::planner::{Plan, replan};
 use crate::policy::Policies;
 use crate::request::{admit, plan, source_of};
-use crate::{Effect, Event, Source, Tables, WorkFolder, chore};
+use crate::{Effect, Event, Source, Tables, Target, WorkFolder, chore};
 
 const REQUESTS_IN_FLIGHT: usize = 32;
 
@@ -41,6 +42,9 @@ pub struct Runner {
     policies: Policies,
     /// Keeps clean-up away from the job's files.
     claim: Option<Claim>,
+    heartbeat: Option<Heartbeat>,
+    /// Whether it, or an earlier leader, may have announced the job in the table.
+    may_have_plan: bool,
     /// Whether a commit was sent, and is known neither to have landed nor to have failed.
     is_in_doubt: bool,
 }
@@ -59,6 +63,11 @@ impl Runner {
         interrupted: watch::Receiver<bool>,
     ) -> Self {
         let source = source_of(&request, tables);
+        // A job can be cancelled between one leader's announcing it and the next one's planning it.
+        let is_hudi = |target: &Target| matches!(target.address, Address::Path { hudi: Some(_), .. });
+        let may_have_plan = work.is_some()
+            && request.chore().is_none()
+            && source.as_ref().is_ok_and(|source| source.target().is_some_and(is_hudi));
         Self {
             id,
             request,
@@ -71,6 +80,8 @@ impl Runner {
             seen: BTreeSet::new(),
             policies: tables.policies(),
             claim: None,
+            heartbeat: None,
+            may_have_plan,
             is_in_doubt: false,
         }
     }
@@ -141,20 +152,6 @@ impl Runner {
         Some(answer.unwrap_or_else(Event::Failed))
     }
 
-    async fn claim(&mut self, base: Option<i64>) -> Result<()> {
-        if let Some(upkeep) = self.table().await?.upkeep().filter(|_| self.claim.is_none()) {
-            self.claim = Some(upkeep.home().await?.claim(self.id, base).await?);
-        }
-        Ok(())
-    }
-
-    /// The marker of a commit in doubt is left to lapse.
-    async fn release(&mut self) {
-        if let Some(claim) = self.claim.take().filter(|_| !self.is_in_doubt) {
-            claim.release().await;
-        }
-    }
-
     async fn tidy(&mut self, effect: Effect) {
         if matches!(effect, Effect::Close) {
             self.release().await;
@@ -199,15 +196,19 @@ impl Runner {
         Ok(self.table.insert(self.source.clone()?.open().await?).clone())
     }
 
-    /// Loading writes nothing, so a cancelled job need not wait for it.
     async fn head(&mut self) -> Result<Box<dyn Head>> {
+        self.unless_cancelled(async |runner| runner.table().await?.head().await).await
+    }
+
+    /// Loading writes nothing, so a cancelled job need not wait for it.
+    async fn unless_cancelled<T>(&mut self, load: impl AsyncFnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let mut interrupted = self.interrupted.clone();
         tokio::select! {
             biased;
             true = async { interrupted.wait_for(|is_set| *is_set).await.is_ok() } => {
                 Err(Error::unavailable("the job was cancelled"))
             }
-            head = async { self.table().await?.head().await } => head,
+            loaded = load(self) => loaded,
         }
     }
 
@@ -247,13 +248,12 @@ impl Runner {
                 return Ok(Event::Kept(Box::new(report)));
             }
         }
+        self.recover().await?;
         let head = self.head().await?;
         head.check_writable()?;
         let Plan { mut record, groups, intake, .. } =
             plan(&self.request, &*head, self.source.clone()?.files(), &self.policies, now_ms).await?;
-        if !groups.is_empty() {
-            self.claim(head.snapshot()).await?;
-        }
+        let groups = self.hold(groups, record.facts.get_or_insert_default()).await?;
         if let (Some(work), Some(record), Some(intake)) = (&self.work, &mut record.intake, &intake) {
             record.file = format!("run/intake-{}", unique.simple());
             work.put(self.id, &record.file, intake).await?;
@@ -273,6 +273,7 @@ impl Runner {
         let conflicted: Vec<_> = groups.iter().map(|(_, group)| &**group).collect();
         let again = replan(&*head, &conflicted, &rules.into()).await?;
         again.iter().flatten().try_for_each(|group| admit(group, source.files()))?;
+        let again = self.hold_again(again).await?;
         let file = self.store_groups(again.iter().flatten().collect(), unique).await?;
         Ok(Event::Replanned(groups.iter().map(|(id, _)| *id).zip(again).collect(), file))
     }

@@ -18,7 +18,7 @@ impl Runner {
         self.is_in_doubt = intent.is_some();
         let Some(work) = self.work.clone().filter(|_| journal.progress.ending.is_none()) else {
             // Only so that the marker goes when the job ends.
-            let _ = self.claim(base).await;
+            let _ = self.hold_on(base).await;
             return Ok(recalled);
         };
 
@@ -66,7 +66,7 @@ impl Runner {
         if let Some(intake) = &journal.plan.intake {
             self.intake = Some(work.get(id, &intake.file).await?);
         }
-        self.claim(base).await?;
+        self.hold_on(base).await?;
         Ok(recalled)
     }
 }

@@ -100,7 +100,12 @@ impl State {
             "partition-specs": [{"spec-id": 0, "fields": [partition]}],
             "snapshots": [],
         });
-        let address = Address::Path { location: location.to_owned(), conditional_puts: false, output: None };
+        let address = Address::Path {
+            location: location.to_owned(),
+            conditional_puts: false,
+            output: None,
+            hudi: None,
+        };
         let table = IcebergTable::new(&address, &Storage::default(), None, Box::new(NoCatalog));
         Self::new(table, json, Vec::new())
     }

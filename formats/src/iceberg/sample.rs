@@ -101,7 +101,8 @@ impl SampleTable {
         {
             return Err(Error::invalid(format!("there is already a table at {location}")));
         }
-        let address = Address::Path { location: location.to_owned(), conditional_puts: true, output: None };
+        let address =
+            Address::Path { location: location.to_owned(), conditional_puts: true, output: None, hudi: None };
         IcebergTable::open(&address, storage, None).await.map(Self)
     }
 

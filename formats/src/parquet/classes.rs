@@ -34,18 +34,39 @@ impl Class {
     }
 }
 
+/// A class, for any kind of member.
+pub(super) struct Alike<M> {
+    pub(super) layout: Layout,
+    pub(super) members: Vec<M>,
+    pub(super) apart: Option<String>,
+}
+
+pub(super) fn sort(members: Vec<Member>) -> Vec<Class> {
+    let keyed = |member: Member| ((member.file.is_output, member.file.path.clone()), member);
+    let class = |Alike { layout, members, apart }| Class {
+        layout,
+        members: members.into_iter().map(keyed).collect(),
+        apart,
+    };
+    sort_by(members, |member| &member.make, Layout::merge).into_iter().map(class).collect()
+}
+
 /// A file that fits several classes joins the first. Their order rests on columns alone, which a
 /// rewrite keeps, so that the next run puts it in the same one.
-pub(super) fn sort(members: Vec<Member>) -> Vec<Class> {
-    let (mut alike, mut index) = (Vec::<Class>::new(), HashMap::new());
+pub(super) fn sort_by<M>(
+    members: Vec<M>,
+    make: impl Fn(&M) -> &Make,
+    merge: impl Fn(&Layout, &Layout) -> Result<Layout, String>,
+) -> Vec<Alike<M>> {
+    let (mut alike, mut index) = (Vec::new(), HashMap::new());
     for member in members {
-        let at = *index.entry(member.make.fingerprint.clone()).or_insert(alike.len());
+        let at = *index.entry(make(&member).fingerprint.clone()).or_insert(alike.len());
         if at == alike.len() {
-            alike.push(Class { layout: member.make.layout.clone(), members: BTreeMap::new(), apart: None });
+            alike.push(Alike { layout: make(&member).layout.clone(), members: Vec::new(), apart: None });
         }
-        alike[at].members.insert((member.file.is_output, member.file.path.clone()), member);
+        alike[at].members.push(member);
     }
-    let columns = |class: &Class| {
+    let columns = |class: &Alike<M>| {
         let described =
             column::all(&class.layout.columns).map(|column| format!("{} {}", column.name, column.form));
         described.collect::<Vec<_>>()
@@ -54,19 +75,22 @@ pub(super) fn sort(members: Vec<Member>) -> Vec<Class> {
     // A class that has grown can share a column with one that it did not before.
     loop {
         let count = alike.len();
-        alike = join(alike);
+        alike = join(alike, &merge);
         if alike.len() == count || alike.len() == 1 {
             return alike;
         }
     }
 }
 
-fn join(candidates: Vec<Class>) -> Vec<Class> {
-    let mut classes: Vec<Class> = Vec::new();
+fn join<M>(
+    candidates: Vec<Alike<M>>,
+    merge: impl Fn(&Layout, &Layout) -> Result<Layout, String>,
+) -> Vec<Alike<M>> {
+    let mut classes: Vec<Alike<M>> = Vec::new();
     'next: for mut candidate in candidates {
         candidate.apart = None;
         for class in &mut classes {
-            match class.layout.merge(&candidate.layout) {
+            match merge(&class.layout, &candidate.layout) {
                 Ok(layout) => {
                     class.layout = layout;
                     class.members.extend(candidate.members);

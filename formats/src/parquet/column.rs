@@ -12,6 +12,15 @@ use sinter_proto::{Field, Kind};
 
 pub(super) const MOST_DIGITS: u32 = 38;
 
+/// Who reads the outputs.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Dialect {
+    /// Any engine, so outputs have the standard layout.
+    Plain,
+    /// Hudi matches a file against the table's Avro schema, so lists and decimals keep their layout.
+    Hudi,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Column {
     pub(super) name: String,
@@ -36,12 +45,18 @@ pub(super) struct Form {
     pub(super) utc: bool,
     /// The zone that Arrow shows instants in, unless it is UTC.
     pub(super) zone: Option<String>,
+    pub(super) length: u32,
+    pub(super) is_two_level: bool,
 }
 
 impl std::fmt::Display for Form {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let name = self.kind.as_str_name().trim_start_matches("KIND_").to_lowercase().replace('_', " ");
         match (self.kind, &self.zone) {
+            _ if self.is_two_level => write!(f, "two-level {name}"),
+            _ if self.length > 0 => {
+                write!(f, "decimal({}, {}) of {} bytes", self.width, self.scale, self.length)
+            }
             (Kind::Decimal, _) => write!(f, "decimal({}, {})", self.width, self.scale),
             (Kind::Fixed, _) => write!(f, "fixed({})", self.width),
             (_, Some(zone)) => write!(f, "{name} in {zone}"),
@@ -84,7 +99,7 @@ pub(super) fn forget_ambiguous_ids(columns: &mut [Column]) {
 
 pub(super) fn fields(columns: &[Column]) -> Vec<Field> {
     fn field(column: &Column, spare_ids: &mut dyn Iterator<Item = i32>) -> Field {
-        let Form { kind, width, scale, utc, .. } = column.form;
+        let Form { kind, width, scale, utc, length, is_two_level, .. } = column.form;
         Field {
             id: column.id.or_else(|| spare_ids.next()).unwrap_or_default(),
             name: column.name.clone(),
@@ -94,6 +109,8 @@ pub(super) fn fields(columns: &[Column]) -> Vec<Field> {
             width,
             scale,
             utc,
+            length,
+            is_two_level,
             by_name: true,
             omits_id: column.id.is_none(),
             was_widened: kind == Kind::Decimal,
@@ -106,9 +123,9 @@ pub(super) fn fields(columns: &[Column]) -> Vec<Field> {
 }
 
 /// The error says why a file of this schema cannot be rewritten.
-pub(super) fn read(schema: &SchemaDescriptor) -> Result<Vec<Column>> {
+pub(super) fn read(schema: &SchemaDescriptor, dialect: Dialect) -> Result<Vec<Column>> {
     schema.root_schema().get_fields().iter().try_for_each(|field| check_groups(field))?;
-    let mut columns = siblings(&stored::columns(schema)?)?;
+    let mut columns = siblings(&stored::columns(schema)?, dialect)?;
     forget_ambiguous_ids(&mut columns);
     if columns.is_empty() { Err(Error::invalid("it has no columns")) } else { Ok(columns) }
 }
@@ -138,27 +155,28 @@ fn check_groups(field: &Type) -> Result<()> {
     }
 }
 
-fn siblings(stored: &[Stored]) -> Result<Vec<Column>> {
+fn siblings(stored: &[Stored], dialect: Dialect) -> Result<Vec<Column>> {
     let mut names = HashSet::new();
     match stored.iter().find(|stored| !names.insert(&stored.name)) {
         Some(twin) => Err(Error::invalid(format!("it has two columns named `{}`", twin.name))),
-        None => stored.iter().map(column).collect(),
+        None => stored.iter().map(|stored| column(stored, dialect)).collect(),
     }
 }
 
-fn column(stored: &Stored) -> Result<Column> {
-    let plain = |kind| Form { kind, ..Form::default() };
+fn column(stored: &Stored, dialect: Dialect) -> Result<Column> {
+    let is_two_level = stored.is_two_level && dialect == Dialect::Hudi;
+    let plain = |kind| Form { kind, is_two_level, ..Form::default() };
     let (form, children) = match &stored.shape {
-        Shape::Leaf(_, leaf) => (leaf_form(leaf)?, Vec::new()),
-        Shape::Struct(children) => (plain(Kind::Struct), siblings(children)?),
-        Shape::List(element) => (plain(Kind::List), vec![column(element)?]),
-        Shape::Map(entry) => (plain(Kind::Map), column(entry)?.children),
+        Shape::Leaf(_, leaf) => (leaf_form(leaf, dialect)?, Vec::new()),
+        Shape::Struct(children) => (plain(Kind::Struct), siblings(children, dialect)?),
+        Shape::List(element) => (plain(Kind::List), vec![column(element, dialect)?]),
+        Shape::Map(entry) => (plain(Kind::Map), column(entry, dialect)?.children),
     };
     let Stored { name, id, required, .. } = stored;
     Ok(Column { name: name.clone(), id: *id, required: *required, form, children, ..Column::default() })
 }
 
-fn leaf_form(leaf: &ColumnDescriptor) -> Result<Form> {
+fn leaf_form(leaf: &ColumnDescriptor, dialect: Dialect) -> Result<Form> {
     use ConvertedType as Converted;
 
     let (logical, physical) = (leaf.logical_type_ref(), leaf.physical_type());
@@ -201,6 +219,15 @@ fn leaf_form(leaf: &ColumnDescriptor) -> Result<Form> {
                     leaf.name(),
                     format_args!("is a decimal of more than {MOST_DIGITS} digits"),
                 ));
+            }
+            match (dialect, physical) {
+                (Dialect::Hudi, Physical::FIXED_LEN_BYTE_ARRAY) => {
+                    form.length = leaf.type_length().unsigned_abs()
+                }
+                (Dialect::Hudi, Physical::BYTE_ARRAY) => {
+                    return Err(unsupported(leaf.name(), "is a decimal of varying length"));
+                }
+                _ => {}
             }
             Kind::Decimal
         }

@@ -71,8 +71,7 @@ impl Head for FolderHead {
     }
 
     fn writer_settings(&self) -> Result<Vec<Setting<String>>> {
-        let value = "that of most input bytes".to_owned();
-        Ok(vec![Setting { name: "codec".to_owned(), value, source: "default".to_owned() }])
+        Ok(vec![crate::settings::codec_of_inputs()])
     }
 
     async fn survey(&self, filter: Option<&Filter>, publishing: Publishing) -> Result<Survey> {

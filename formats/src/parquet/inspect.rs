@@ -11,6 +11,7 @@ use sinter_common::{Error, Result};
 use sinter_proto::Codec;
 use twox_hash::XxHash3_128;
 
+use super::column::Dialect;
 use super::layout::{self, Layout};
 use crate::footers::{self, Read, Unread};
 
@@ -37,6 +38,7 @@ pub(super) enum Found {
 #[derive(Clone)]
 pub(super) struct Inspector {
     storage: Storage,
+    dialect: Dialect,
     seen: Arc<Mutex<Seen>>,
 }
 
@@ -48,8 +50,8 @@ struct Seen {
 }
 
 impl Inspector {
-    pub(super) fn new(storage: &Storage) -> Self {
-        Self { storage: storage.clone(), seen: Arc::default() }
+    pub(super) fn new(storage: &Storage, dialect: Dialect) -> Self {
+        Self { storage: storage.clone(), dialect, seen: Arc::default() }
     }
 
     /// Takes each file's URL and size.
@@ -67,7 +69,7 @@ impl Inspector {
         self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn describe(&self, footer: Result<Read<'_>, Unread>) -> Found {
+    pub(super) fn describe(&self, footer: Result<Read<'_>, Unread>) -> Found {
         match footer {
             Ok(read) => Found::Finished { rows: footer::rows(&read.metadata), make: self.make_of(&read) },
             Err(Unread::Unusable(error)) => Found::Finished { rows: None, make: Err(error) },
@@ -83,10 +85,13 @@ impl Inspector {
         footer::rows(metadata).ok_or_else(|| Error::invalid("its footer has impossible row counts"))?;
         let (file, codec) = (metadata.file_metadata(), main_codec(metadata)?);
         let mut hasher = XxHash3_128::new();
-        let pairs = file.key_value_metadata().into_iter().flatten();
-        let texts = pairs.flat_map(|pair| [&pair.key[..], pair.value.as_deref().unwrap_or_default()]);
+        let texts = layout::pairs(file, self.dialect).flatten();
         for part in [
-            &[codec as u8, layout::is_by_java(file).into(), layout::has_far_times(metadata).into()][..],
+            &[
+                codec as u8,
+                layout::is_by_java(file, self.dialect).into(),
+                layout::has_far_times(metadata).into(),
+            ][..],
             schema_bytes,
         ]
         .into_iter()
@@ -99,7 +104,7 @@ impl Inspector {
         if let Some(known) = self.seen().by_footer.get(&words) {
             return known.clone();
         }
-        let make = Layout::of(metadata).map(|layout| {
+        let make = Layout::of(metadata, self.dialect).map(|layout| {
             let fingerprint = format!("{:032x}", layout.digest() ^ codec as u128);
             let make = Make { fingerprint: fingerprint.clone(), layout, codec };
             self.seen().by_fingerprint.entry(fingerprint).or_insert_with(|| Arc::new(make)).clone()

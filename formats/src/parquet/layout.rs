@@ -9,8 +9,8 @@ use sinter_proto::Kind;
 use twox_hash::XxHash3_128;
 
 use super::calendar::Calendar;
-use super::column::{self, Column};
-use super::{arrow, merge};
+use super::column::{self, Column, Dialect};
+use super::{arrow, base_files, merge};
 
 const SPARK_SCHEMA: &str = "org.apache.spark.sql.parquet.row.metadata";
 const PANDAS: &str = "pandas";
@@ -26,8 +26,17 @@ pub(super) struct Layout {
     keys: Properties,
 }
 
-pub(super) fn is_by_java(file: &FileMetaData) -> bool {
-    file.created_by().is_some_and(|writer| writer.starts_with("parquet-mr"))
+/// Hudi gives its own calendar to a file without marks, whoever wrote it.
+pub(super) fn is_by_java(file: &FileMetaData, dialect: Dialect) -> bool {
+    dialect == Dialect::Plain && file.created_by().is_some_and(|writer| writer.starts_with("parquet-mr"))
+}
+
+/// The footer's keys and values that may carry over to an output.
+pub(super) fn pairs(file: &FileMetaData, dialect: Dialect) -> impl Iterator<Item = [&str; 2]> {
+    let pairs = file.key_value_metadata().into_iter().flatten();
+    pairs
+        .filter(move |pair| dialect == Dialect::Plain || !base_files::is_per_file(&pair.key))
+        .map(|pair| [&pair.key[..], pair.value.as_deref().unwrap_or_default()])
 }
 
 /// Whether its statistics show a time in milliseconds that microseconds cannot hold.
@@ -63,12 +72,11 @@ fn without_row_range(pandas: String) -> String {
 
 impl Layout {
     /// The error says why the file cannot be rewritten.
-    pub(super) fn of(metadata: &ParquetMetaData) -> Result<Self> {
+    pub(super) fn of(metadata: &ParquetMetaData, dialect: Dialect) -> Result<Self> {
         let file = metadata.file_metadata();
-        let pairs = file.key_value_metadata().into_iter().flatten();
         let mut keys: Properties =
-            pairs.map(|pair| (pair.key.clone(), pair.value.clone().unwrap_or_default())).collect();
-        let mut columns = column::read(file.schema_descr())?;
+            pairs(file, dialect).map(|[key, value]| (key.to_owned(), value.to_owned())).collect();
+        let mut columns = column::read(file.schema_descr(), dialect)?;
         let arrow_schema = keys.remove(arrow::KEY);
         if let Some(encoded) = &arrow_schema {
             for (key, value) in arrow::annotate(&mut columns, encoded)? {
@@ -88,7 +96,7 @@ impl Layout {
             mark_far_times(&mut columns);
         }
         Ok(Self {
-            calendar: Calendar::of(&columns, &keys, is_by_java(file)),
+            calendar: Calendar::of(&columns, &keys, is_by_java(file, dialect)),
             columns,
             has_arrow_schema: arrow_schema.is_some(),
             pandas: keys.remove(PANDAS).map(without_row_range),

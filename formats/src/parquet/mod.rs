@@ -3,6 +3,7 @@
 
 mod arrivals;
 mod arrow;
+pub(crate) mod base_files;
 mod calendar;
 mod classes;
 mod column;
@@ -31,6 +32,7 @@ use head::FolderHead;
 use inspect::Inspector;
 use place::Place;
 pub use place::SIBLING_SUFFIX;
+pub(crate) use prune::Pruner;
 use sinter_common::storage::{Listed, Storage};
 use sinter_common::{JobId, Properties, Result};
 use tokio::sync::OnceCell;
@@ -80,7 +82,7 @@ impl Folder {
             storage: storage.clone(),
             history: History::new(storage, &place.output),
             place,
-            inspector: Inspector::new(storage),
+            inspector: Inspector::new(storage, column::Dialect::Plain),
             probed: OnceCell::new(),
         }))
     }

@@ -9,10 +9,10 @@ use crate::filter::{Comparison, Condition, Test};
 use crate::value::Value;
 use crate::{Filter, hive};
 
-pub(super) struct Pruner(Condition<Comparison>);
+pub(crate) struct Pruner(Condition<Comparison>);
 
 impl Pruner {
-    pub(super) fn bind<'a>(filter: &Filter, directories: impl Iterator<Item = &'a str>) -> Result<Self> {
+    pub(crate) fn bind<'a>(filter: &Filter, directories: impl Iterator<Item = &'a str>) -> Result<Self> {
         let keys: BTreeSet<_> = directories.flat_map(hive::values).map(|(key, _)| key).collect();
         let bind = |Comparison { column, test }: &Comparison| {
             let key = NAME_TESTS.iter().find_map(|is_named| keys.iter().find(|key| is_named(key, column)));
@@ -23,7 +23,7 @@ impl Pruner {
         filter.bind(bind).map(Self)
     }
 
-    pub(super) fn may_match(&self, directory: &str) -> bool {
+    pub(crate) fn may_match(&self, directory: &str) -> bool {
         self.0.holds(&|Comparison { column, test }| {
             let value =
                 hive::values(directory).filter(|(key, _)| key == column).last().and_then(|(_, value)| value);

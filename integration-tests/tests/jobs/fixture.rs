@@ -193,6 +193,7 @@ impl Fixture {
             location: self.folder.path().display().to_string(),
             conditional_puts: false,
             output: None,
+            hudi: None,
         };
         Target { address, storage, branch: None }
     }

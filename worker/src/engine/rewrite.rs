@@ -1,7 +1,8 @@
 //! One attempt at a task: waves of slices into row groups, row groups into files, files proved.
 
 use sinter_common::{Error, Result};
-use sinter_proto::{BytesByWay, Output, Report};
+use sinter_proto::{BytesByWay, Output, Report, Task};
+use uuid::Uuid;
 
 use super::Attempt;
 use super::feed::Feed;
@@ -32,6 +33,13 @@ pub(super) fn run(attempt: &Attempt<'_>) -> Result<Report> {
     match &task.order {
         Some(order) => Rewriter::new(attempt, spec, sizing, Sorted::start(attempt, spec, order)?).run(),
         None => Rewriter::new(attempt, spec, sizing, Feed::start(attempt, spec, sizing)?).run(),
+    }
+}
+
+fn name(task: &Task, number: usize) -> String {
+    match &task.base_files {
+        Some(base_files) => format!("{}{}", Uuid::new_v4(), base_files.name_end),
+        None => format!("{number:05}{}.parquet", task.order.as_ref().map_or("", |order| &order.mark)),
     }
 }
 
@@ -142,8 +150,8 @@ impl<'a, S: Source> Rewriter<'a, S> {
         let file = match &mut self.file {
             Some(file) => file,
             empty => {
-                let mark = self.attempt.task.order.as_ref().map_or("", |order| &order.mark);
-                let path = format!("{}{:05}{mark}.parquet", self.attempt.output_prefix, self.outputs.len());
+                let path =
+                    self.attempt.output_prefix.to_owned() + &name(self.attempt.task, self.outputs.len());
                 empty.insert(FileWriter::create(self.attempt, self.spec, path)?)
             }
         };

@@ -27,6 +27,7 @@ pub(super) fn physical(leaf: &Field) -> (Physical, i32) {
         Kind::Interval => fixed(12),
         Kind::Float => (Physical::FLOAT, -1),
         Kind::Double => (Physical::DOUBLE, -1),
+        Kind::Decimal if leaf.length > 0 => fixed(leaf.length),
         Kind::Decimal if leaf.width <= 9 => (Physical::INT32, -1),
         Kind::Decimal if leaf.width <= 18 => (Physical::INT64, -1),
         // The digits, and a bit for the sign.
@@ -118,9 +119,17 @@ pub(super) fn parquet_schema(fields: &[Field]) -> Result<TypePtr> {
 }
 
 fn parquet_type(field: &Field) -> Result<TypePtr> {
-    let children = field.children.iter().map(parquet_type).collect::<Result<Vec<_>>>()?;
+    named_type(field, &field.name, repetition(field.required))
+}
+
+fn named_type(field: &Field, name: &str, repetition: Repetition) -> Result<TypePtr> {
+    let child = |child: &Field| match field.is_two_level {
+        true => named_type(child, "array", Repetition::REPEATED),
+        false => parquet_type(child),
+    };
+    let children = field.children.iter().map(child).collect::<Result<Vec<_>>>()?;
     let id = (!field.omits_id).then_some(field.id);
-    let outer = |logical, fields| group(&field.name, repetition(field.required), logical, id, fields);
+    let outer = |logical, fields| group(name, repetition, logical, id, fields);
     let repeated = |name, fields| group(name, Repetition::REPEATED, None, None, fields);
     let timestamp = |unit| Some(LogicalType::Timestamp { is_adjusted_to_u_t_c: field.utc, unit });
     let time = |unit| Some(LogicalType::Time { is_adjusted_to_u_t_c: field.utc, unit });
@@ -134,6 +143,7 @@ fn parquet_type(field: &Field) -> Result<TypePtr> {
             )));
         }
         Kind::Struct => return outer(None, children),
+        Kind::List if field.is_two_level => return outer(Some(LogicalType::List), children),
         Kind::List => return outer(Some(LogicalType::List), vec![repeated("list", children)?]),
         Kind::Map => return outer(Some(LogicalType::Map), vec![repeated("key_value", children)?]),
         Kind::Decimal => {
@@ -165,8 +175,8 @@ fn parquet_type(field: &Field) -> Result<TypePtr> {
     let converted =
         if field.kind() == Kind::Interval { ConvertedType::INTERVAL } else { ConvertedType::NONE };
     let (physical, length) = physical(field);
-    let leaf = Type::primitive_type_builder(&field.name, physical)
-        .with_repetition(repetition(field.required))
+    let leaf = Type::primitive_type_builder(name, physical)
+        .with_repetition(repetition)
         .with_logical_type(logical)
         .with_converted_type(converted)
         .with_length(length)

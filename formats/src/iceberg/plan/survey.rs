@@ -113,6 +113,7 @@ fn facts(head: &IcebergHead, entry: &Entry, deletes: &Candidates<'_>) -> FileFac
             || deletes.targeted.iter().any(is_outdated),
         has_global_deletes: !deletes.equality[1].is_empty(),
         sort_order_id: entry.file.sort_order_id,
+        sort_mark: None,
         needs_sorting: false,
     }
 }

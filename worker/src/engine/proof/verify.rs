@@ -19,6 +19,7 @@ use crate::engine::column::{self, Selection};
 use crate::engine::flatten::Flat;
 use crate::engine::parquet::page::{self, PageKind};
 use crate::engine::read::{Opener, PageIndexes, Slice, SourceFile, Wanted, Window, decode_rows};
+use crate::engine::write::added_column;
 
 /// Small fields are read together until they take this much.
 const READ_BYTES: u64 = 8 << 20;
@@ -101,7 +102,9 @@ fn row_group(
     let (attempt, metadata) = (reader.attempt, file.metadata.row_group(group.0));
     let mut fields = vec![Ok(FieldEvidence::default()); expected.fields.len()];
     attempt.pool.in_place_scope(|scope| {
-        let (mut chunks, mut waiting) = (metadata.columns().iter(), Vec::new());
+        let (added, mut waiting) = (added_column(attempt.task).map(|(place, _)| place), Vec::new());
+        let chunks = metadata.columns().iter().enumerate();
+        let mut chunks = chunks.filter_map(|(place, chunk)| (Some(place) != added).then_some(chunk));
         let ((sender, released), mut held) = (mpsc::channel(), 0);
         for (index, result) in fields.iter_mut().enumerate() {
             let last_chunk = chunks.by_ref().take(expected.fields[index].leaves.len()).last();

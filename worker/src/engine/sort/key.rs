@@ -52,7 +52,7 @@ impl<'a> Key<'a> {
             Kind::Half => float(bits(), 15, 0x7C00),
             Kind::Float => float(bits(), 31, f32::INFINITY.to_bits().into()),
             Kind::Double => float(bits(), 63, f64::INFINITY.to_bits()),
-            Kind::Decimal if self.field.width > 18 => {
+            Kind::Decimal if self.field.width > 18 || self.field.length > 0 => {
                 i128::from_be_bytes(padded(value)) >> (128 - 8 * value.len())
             }
             Kind::Int96 => {

@@ -12,6 +12,7 @@ use sinter_proto::{BytesByWay, ColumnStats, Field, Kind, Output};
 use tokio::runtime::Handle;
 use twox_hash::XxHash3_128;
 
+use super::base_file::BaseFile;
 use super::leaf::FinishedLeaf;
 use super::row_group::RowGroupWriter;
 use super::spec::OutputSpec;
@@ -32,6 +33,7 @@ pub(crate) struct FileWriter<'a> {
     writer: SerializedFileWriter<Sink>,
     columns: Vec<ColumnTotals>,
     evidence: Vec<RowGroupEvidence>,
+    base_file: Option<BaseFile<'a>>,
 }
 
 #[derive(Clone, Default)]
@@ -58,6 +60,7 @@ impl<'a> FileWriter<'a> {
         Ok(Self {
             attempt,
             spec,
+            base_file: BaseFile::new(spec, &path),
             path,
             writer,
             columns: vec![ColumnTotals::default(); spec.leaf_count()],
@@ -72,8 +75,7 @@ impl<'a> FileWriter<'a> {
     }
 
     pub(crate) fn append(&mut self, row_group: RowGroupWriter<'_>) -> Result<BytesByWay> {
-        let (leaves, evidence) = self.attempt.pool.install(|| row_group.finish())?;
-        self.evidence.push(evidence);
+        let (mut leaves, evidence) = self.attempt.pool.install(|| row_group.finish())?;
         let mut bytes_by_way = BytesByWay::default();
         for ((totals, leaf), spec) in
             self.columns.iter_mut().zip(&leaves).zip(self.spec.leaves.iter().flatten())
@@ -81,6 +83,11 @@ impl<'a> FileWriter<'a> {
             totals.add(leaf, spec.field);
             bytes_by_way += leaf.bytes_by_way;
         }
+        if let Some(base_file) = &mut self.base_file {
+            let progress = self.attempt.progress;
+            self.attempt.pool.install(|| base_file.complete(&mut leaves, evidence.rows, progress))?;
+        }
+        self.evidence.push(evidence);
         let write = || {
             let mut row_group = self.writer.next_row_group()?;
             leaves
@@ -93,6 +100,9 @@ impl<'a> FileWriter<'a> {
 
     /// Completes the file in the store. The output has no proof yet.
     pub(crate) fn finish(mut self) -> Result<(Output, FileEvidence)> {
+        for pair in self.base_file.take().into_iter().flat_map(BaseFile::footer) {
+            self.writer.append_key_value_metadata(pair);
+        }
         let metadata = self.writer.finish().map_err(|cause| self.failure(cause))?;
         let checksum = self.writer.inner_mut().finish()?;
         let starts =

@@ -10,12 +10,14 @@
 //! | remap | Its indices are translated to the output's dictionary, or give way to plain values |
 //! | recode | Each of its values is decoded and encoded |
 
+mod base_file;
 mod chunk;
 mod dictionary;
 mod echo;
 mod encoder;
 mod field;
 mod file;
+mod key_filter;
 mod leaf;
 mod page;
 mod rope;
@@ -25,6 +27,7 @@ mod spec;
 mod stats;
 mod survey;
 
+pub(super) use base_file::added_column;
 pub(super) use file::FileWriter;
 pub(super) use row_group::RowGroupWriter;
 pub(super) use spec::{LeafSpec, OutputSpec, Way};

@@ -20,6 +20,15 @@ enum Part {
     Spilled(Arc<Scratch>, Extent),
 }
 
+impl Part {
+    fn len(&self) -> usize {
+        match self {
+            Self::Held(bytes) => bytes.len(),
+            Self::Spilled(_, extent) => extent.len,
+        }
+    }
+}
+
 impl Rope {
     pub(super) fn push_front(&mut self, bytes: Bytes) {
         self.0.push_front(Part::Held(bytes));
@@ -56,11 +65,7 @@ impl Read for Rope {
 
 impl Length for Rope {
     fn len(&self) -> u64 {
-        let len = |part: &Part| match part {
-            Part::Held(bytes) => bytes.len() as u64,
-            Part::Spilled(_, extent) => extent.len as u64,
-        };
-        self.0.iter().map(len).sum()
+        self.0.iter().map(|part| part.len() as u64).sum()
     }
 }
 
@@ -68,8 +73,14 @@ impl ChunkReader for Rope {
     type T = Self;
 
     fn get_read(&self, start: u64) -> Result<Self, ParquetError> {
-        let mut rope = self.clone();
-        io::copy(&mut rope.by_ref().take(start), &mut io::sink())?;
+        let (mut rope, mut left) = (self.clone(), start as usize);
+        while let Some(part) = rope.0.pop_front_if(|part| part.len() <= left) {
+            left -= part.len();
+        }
+        match rope.0.front_mut() {
+            Some(Part::Held(bytes)) => bytes.advance(left),
+            _ => _ = io::copy(&mut rope.by_ref().take(left as u64), &mut io::sink())?,
+        }
         Ok(rope)
     }
 

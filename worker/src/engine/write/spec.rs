@@ -10,6 +10,7 @@ use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, TypePtr};
 use sinter_common::{Error, Result};
 use sinter_proto::{Codec, Field, Series, Task, WriterSettings};
 
+use super::base_file::added_column;
 use super::stats::Stats;
 use crate::engine::column::{Shape, is_readable};
 use crate::engine::read::{Origin, Slice};
@@ -38,6 +39,8 @@ pub(crate) struct OutputSpec<'a> {
     pub(super) limits: PageLimits,
     /// For each top-level field.
     pub(crate) leaves: Vec<Vec<LeafSpec<'a>>>,
+    /// The column that [`super::base_file`] adds.
+    pub(super) file_name: Option<LeafSpec<'a>>,
     settings: WriterSettings,
 }
 
@@ -71,9 +74,8 @@ impl<'a> OutputSpec<'a> {
     pub(crate) fn new(task: &'a Task, open_bytes: u64) -> Result<Self> {
         let settings =
             task.writer.clone().ok_or_else(|| Error::invalid("the task has no writer settings"))?;
-        let leaf_spec = |top: usize, (index, leaf): (usize, &'a Field)| {
-            let column =
-                SchemaDescriptor::new(parquet_schema(&[only_leaf(&task.fields[top], leaf.id)])?).column(0);
+        let leaf_spec = |(top, field): (usize, &Field), (index, leaf): (usize, &'a Field)| {
+            let column = SchemaDescriptor::new(parquet_schema(&[only_leaf(field, leaf.id)])?).column(0);
             Ok(LeafSpec {
                 field: leaf,
                 shape: Shape::of(&column)?,
@@ -82,8 +84,9 @@ impl<'a> OutputSpec<'a> {
                 column_index: 0,
             })
         };
-        let of_field =
-            |(top, field)| leaves(field).into_iter().enumerate().map(|leaf| leaf_spec(top, leaf)).collect();
+        let of_field = |(top, field)| {
+            leaves(field).into_iter().enumerate().map(|leaf| leaf_spec((top, field), leaf)).collect()
+        };
         let mut leaves: Vec<Vec<LeafSpec<'a>>> =
             task.fields.iter().enumerate().map(of_field).collect::<Result<_>>()?;
         leaves.iter_mut().flatten().zip(0..).for_each(|(leaf, index)| leaf.column_index = index);
@@ -95,7 +98,10 @@ impl<'a> OutputSpec<'a> {
             page_rows: settings.page_rows.max(1) as usize,
             dictionary_bytes: settings.dictionary_bytes.min(each) as usize,
         };
-        Ok(Self { task, schema: parquet_schema(&task.fields)?, limits, leaves, settings })
+        let (mut stored, added) = (task.fields.clone(), added_column(task));
+        added.into_iter().for_each(|(place, field)| stored.insert(place, field.clone()));
+        let file_name = added.map(|(place, field)| leaf_spec((place, field), (0, field))).transpose()?;
+        Ok(Self { task, schema: parquet_schema(&stored)?, limits, leaves, file_name, settings })
     }
 
     pub(crate) fn row_group_bytes(&self) -> u64 {

@@ -1,0 +1,171 @@
+//! Checks a job's rewrites, and moves their outputs from the temporary folder into the partitions.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use sinter_common::{Error, Group, Result};
+use sinter_proto::Totals;
+
+use super::state::State;
+use super::timeline::{Standing, Timeline};
+use super::{Shared, land, locked, names, outcome, records, recover, reserve, scaffold};
+use crate::{CommitOutcome, Intent, Preparation, Prepared, Proposal, Settlement, hive, rewrites};
+
+const COPIES_IN_FLIGHT: usize = 16;
+
+/// All of a commit that does not depend on when it lands. Intents and notes store it.
+#[derive(Clone, Deserialize, PartialEq, Serialize)]
+pub(super) struct Draft {
+    pub(super) job: String,
+    pub(super) time: String,
+    pub(super) partitions: BTreeMap<String, Change>,
+}
+
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
+pub(super) struct Change {
+    /// The names of the base files whose groups are replaced.
+    pub(super) inputs: BTreeSet<String>,
+    pub(super) outputs: Vec<Written>,
+}
+
+#[derive(Clone, Deserialize, PartialEq, Serialize)]
+pub(super) struct Written {
+    pub(super) name: String,
+    pub(super) size: u64,
+    pub(super) rows: u64,
+}
+
+impl Draft {
+    pub(super) fn of_intent(intent: &Intent) -> Result<Self> {
+        outcome::decode("the job's intent", &intent.commit)
+    }
+
+    /// Of the outputs, from the table's folder.
+    pub(super) fn paths(&self) -> BTreeSet<String> {
+        let partitions = self.partitions.iter();
+        partitions
+            .flat_map(|(folder, change)| change.outputs.iter().map(|file| hive::join(folder, &file.name)))
+            .collect()
+    }
+
+    pub(super) async fn settle(&self, table: &Shared, timeline: &Timeline) -> Result<Settlement> {
+        Ok(match timeline.standing(&self.time) {
+            Standing::Completed(file) if records::commit(table, file).await?.paths == self.paths() => {
+                Settlement::Committed
+            }
+            Standing::Completed(_) | Standing::Absent => Settlement::Lost,
+            Standing::Pending => Settlement::Pending,
+            Standing::Archived => Settlement::Unknowable,
+        })
+    }
+}
+
+pub(super) async fn prepare(
+    table: &Arc<Shared>,
+    state: &State,
+    proposal: Proposal<'_>,
+) -> Result<Preparation> {
+    let Proposal { job, commit, rewrites, .. } = proposal;
+    let times = rewrites::groups(rewrites).map(reserve::time_of);
+    let time = times
+        .filter(|time| state.plans.get(time).is_some_and(|plan| plan.is_of(job)))
+        .max()
+        .unwrap_or_default();
+    let job = job.to_string();
+    let obstacle = |group: &Group| match reserve::time_of(group) == time {
+        true => group
+            .task
+            .inputs
+            .iter()
+            .map(|input| table.split(&input.path))
+            .find_map(|(partition, name)| state.obstacle(partition, name, Some(&job))),
+        false => Some("its plan is no longer on the timeline"),
+    };
+    let conflicts = rewrites::conflicts(rewrites, obstacle)?;
+    if !conflicts.is_empty() {
+        return Ok(Preparation::Conflicts(conflicts));
+    }
+
+    let (mut draft, mut copies) = (Draft { job, time, partitions: BTreeMap::new() }, Vec::new());
+    let Totals { mut data_files, mut data_bytes, delete_files } = state.totals();
+    for rewrite in rewrites {
+        let mut partition = "";
+        for input in rewrite.groups.iter().flat_map(|(_, group)| &group.task.inputs) {
+            let name;
+            (partition, name) = table.split(&input.path);
+            draft.partitions.entry(partition.to_owned()).or_default().inputs.insert(name.to_owned());
+            (data_files, data_bytes) = (data_files - 1, data_bytes.saturating_sub(input.size));
+        }
+        for output in &rewrite.outputs {
+            let name = names::split(&output.path).1;
+            if !names::is_output(name, &draft.time) {
+                return Err(Error::proof(format!(
+                    "{} is not named as a base file; upgrade its worker",
+                    output.path
+                )));
+            }
+            let written = Written { name: name.to_owned(), size: output.size, rows: output.rows };
+            draft.partitions.entry(partition.to_owned()).or_default().outputs.push(written);
+            copies.push((output.path.clone(), table.url(partition, name), output.size));
+            (data_files, data_bytes) = (data_files + 1, data_bytes + output.size);
+        }
+    }
+    let intent = Intent {
+        snapshot: names::number(&draft.time),
+        sequence: names::number(&draft.time),
+        parent: state.snapshot(),
+        outputs: copies.iter().map(|(_, url, _)| url.clone()).collect(),
+        after: Some(Totals { data_files, data_bytes, delete_files }),
+        commit: outcome::encode(&draft)?.into(),
+        id: commit.simple().to_string(),
+        ..Intent::default()
+    };
+    place(table, &draft, copies).await?;
+    Ok(Preparation::Ready(Arc::new(Ready { table: table.clone(), draft, intent })))
+}
+
+/// Workers never write to a partition, because a file that a dead one finished late would count as
+/// committed once the timeline was archived past its time.
+async fn place(table: &Shared, draft: &Draft, copies: Vec<(String, String, u64)>) -> Result<()> {
+    let was_quiet = locked(&table.quiet).remove(&draft.time);
+    scaffold::mark(table, &draft.time, &draft.paths()).await?;
+    let copy = |(from, to, size): (String, String, u64)| async move {
+        table.storage.copy(&from, &to, size, true).await
+    };
+    // All run to their ends, so that none arrives after the instant is removed.
+    let results: Vec<_> = stream::iter(copies).map(copy).buffer_unordered(COPIES_IN_FLIGHT).collect().await;
+    if was_quiet && !results.iter().any(|result| result.as_ref().is_err_and(Error::is_retryable)) {
+        locked(&table.quiet).insert(draft.time.clone());
+    }
+    let timeline = table.timeline().await?;
+    recover::delete_uncommitted(table, &timeline, &draft.time, draft.paths()).await?;
+    // If the plan has gone meanwhile, so have the sources, and the commit will be lost.
+    results.into_iter().filter(|_| timeline.is_pending(&draft.time)).collect()
+}
+
+pub(super) fn resume(table: &Arc<Shared>, intent: &Intent) -> Result<Arc<dyn Prepared>> {
+    Ok(Arc::new(Ready { table: table.clone(), draft: Draft::of_intent(intent)?, intent: intent.clone() }))
+}
+
+struct Ready {
+    table: Arc<Shared>,
+    draft: Draft,
+    intent: Intent,
+}
+
+#[async_trait]
+impl Prepared for Ready {
+    fn intent(&self) -> Intent {
+        self.intent.clone()
+    }
+
+    async fn commit(&self) -> CommitOutcome {
+        land::land(&self.table, &self.draft).await
+    }
+
+    /// The copies serve the job's next try, or go with its plan.
+    async fn discard(&self) {}
+}

@@ -1,0 +1,74 @@
+//! What the active timeline says of a table's writers. Times are those of its files, because the
+//! zone of the instants may be unknown.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use sinter_common::Result;
+
+use super::Shared;
+use super::records::{self, Record};
+use super::state::State;
+use crate::history::RECENT_WRITES;
+use crate::{Activity, History, Write};
+
+/// This many of the latest commits tell what is going on now.
+const LATEST: usize = 20;
+
+/// Each with the time of its request and when it was written, newest first.
+async fn latest<'a>(
+    table: &Shared,
+    state: &'a State,
+    most: usize,
+) -> Result<Vec<(&'a str, i64, Arc<Record>)>> {
+    let mut completed = state.timeline.completed();
+    completed.truncate(most);
+    let commits = records::commits(table, completed.iter().map(|(_, file)| *file).collect()).await?;
+    Ok(completed
+        .into_iter()
+        .zip(commits)
+        .map(|((time, file), commit)| (time, file.modified_ms, commit))
+        .collect())
+}
+
+fn is_rewrite(commit: &Record) -> bool {
+    ["CLUSTER", "COMPACT", "LOG_COMPACT"].contains(&&commit.operation[..])
+}
+
+fn changes_rows(commit: &Record) -> bool {
+    !is_rewrite(commit) && (commit.changes_rows || commit.replaced.values().any(|ids| !ids.is_empty()))
+}
+
+pub(super) async fn activity(table: &Shared, state: &State) -> Result<Activity> {
+    let commits = latest(table, state, LATEST).await?;
+    let has_rival =
+        commits.iter().any(|(time, _, commit)| commit.operation == "CLUSTER" && !commit.is_sinters(time));
+    Ok(Activity {
+        row_changes_ms: commits
+            .iter()
+            .filter(|(.., commit)| changes_rows(commit))
+            .map(|(_, ms, _)| *ms)
+            .collect(),
+        other_compactor: has_rival.then(|| "Hudi's own clustering".to_owned()),
+    })
+}
+
+pub(super) async fn of(table: &Shared, state: &State) -> Result<History> {
+    let write = |(_, ms, commit): (&str, i64, Arc<Record>)| Write {
+        ms,
+        files: commit.written.values().map(BTreeSet::len).sum::<usize>() as u64,
+        partitions: commit.written.len() as u64,
+        changes_rows: changes_rows(&commit),
+        writer: None,
+    };
+    let (completed, commits) = (state.timeline.completed(), latest(table, state, RECENT_WRITES).await?);
+    Ok(History {
+        format: "Hudi".to_owned(),
+        snapshots: completed.len() as u64,
+        oldest_ms: completed.last().map(|(_, file)| file.modified_ms),
+        manifests: completed.iter().filter(|(_, file)| file.replaces()).count() as u64,
+        retained: state.retained,
+        writes: commits.into_iter().filter(|(.., commit)| !is_rewrite(commit)).map(write).collect(),
+        ..History::default()
+    })
+}

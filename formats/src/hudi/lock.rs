@@ -1,0 +1,118 @@
+//! Hudi's storage-based lock: one small file, which is swapped on the condition of its ETag.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use sinter_common::storage::Tag;
+use sinter_common::{Error, Result, now_ms};
+use tokio::sync::MutexGuard;
+use tokio::time::{Instant, sleep};
+use uuid::Uuid;
+
+use super::Shared;
+use crate::cancellation;
+
+const FILE: &str = ".locks/table_lock.json";
+/// Other writers wait this long at most for a job that dies with the lock.
+const LEASE_MS: i64 = 60_000;
+/// Hudi's allowance for clocks that differ, before it takes a lock that has run out.
+const DRIFT_MS: i64 = 500;
+/// Longer than the lease of Hudi's writers.
+const MOST_WAIT: Duration = Duration::from_secs(360);
+/// Hudi holds the lock this long after it makes a time, so that the next holder's time is later.
+const SKEW: Duration = Duration::from_millis(200);
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Content {
+    expired: bool,
+    valid_until: i64,
+    owner: String,
+}
+
+pub(super) fn check_declared(table: &Shared) -> Result<()> {
+    match (table.terms.storage_lock, table.terms.no_other_writers) {
+        (true, _) if table.storage.locate(&table.root)?.local_path().is_some() => Err(Error::invalid(
+            "Hudi's storage-based lock needs object storage, so --storage-lock cannot be used on a disk; stop the table's \
+             writers and pass --no-other-writers",
+        )),
+        (false, false) => Err(Error::invalid(
+            "a Hudi table does not record how its writers keep out of each other's way; pass --storage-lock if all of them use \
+             Hudi's storage-based lock with optimistic concurrency control, or --no-other-writers if none runs meanwhile",
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// With no other writers, it holds nothing. If it is dropped, the lease runs out.
+pub(super) struct Lock<'a> {
+    table: &'a Shared,
+    owner: MutexGuard<'a, Uuid>,
+    held: Option<Tag>,
+}
+
+impl<'a> Lock<'a> {
+    pub(super) async fn take(table: &'a Shared) -> Result<Self> {
+        let mut lock = Self { table, owner: table.owner.lock().await, held: None };
+        let (url, deadline, mut cancelled) =
+            (table.meta(FILE), Instant::now() + MOST_WAIT, cancellation::signal());
+        while table.terms.storage_lock {
+            let (found, tag) = table.storage.get_tagged(&url).await?.unzip();
+            let found = found
+                .map(|content| serde_json::from_slice::<Content>(&content))
+                .transpose()
+                .map_err(|cause| {
+                    Error::invalid(format!(
+                        "the lock {url} cannot be read: {cause}; remove it while no writer runs"
+                    ))
+                })?;
+            let is_held = |other: &Content| {
+                !other.expired
+                    && other.owner != lock.owner.to_string()
+                    && now_ms() < other.valid_until.saturating_add(DRIFT_MS)
+            };
+            if !found.as_ref().is_some_and(is_held) {
+                lock.held = lock.swap(tag, false).await?;
+            }
+            if lock.held.is_some() {
+                break;
+            }
+            if Instant::now() > deadline {
+                return Err(Error::invalid(format!(
+                    "other writers have held the lock {url} for 6 minutes; run again when they are less busy"
+                )));
+            }
+            tokio::select! {
+                true = async { cancelled.wait_for(|is_set| *is_set).await.is_ok() } => {
+                    return Err(Error::unavailable("the job was cancelled"));
+                }
+                () = sleep(Duration::from_millis(fastrand::u64(250..750))) => {}
+            }
+        }
+        Ok(lock)
+    }
+
+    async fn swap(&self, old: Option<Tag>, expired: bool) -> Result<Option<Tag>> {
+        let content = Content { expired, valid_until: now_ms() + LEASE_MS, owner: self.owner.to_string() };
+        let content = serde_json::to_vec(&content).map_err(Error::invalid)?;
+        self.table.storage.swap(&self.table.meta(FILE), old, content.into()).await
+    }
+
+    /// Shows that nobody else has held it since it was taken, and gives the next write a whole lease.
+    pub(super) async fn renew(&mut self) -> Result<()> {
+        if let Some(tag) = self.held.clone() {
+            let lost =
+                || Error::unavailable("the table's lock ran out, and another writer has taken it; try again");
+            self.held = Some(self.swap(Some(tag), false).await?.ok_or_else(lost)?);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn release(mut self) {
+        let Some(tag) = self.held.take() else { return };
+        sleep(SKEW).await;
+        if let Err(error) = self.swap(Some(tag), true).await {
+            tracing::warn!("left the table's lock to run out: {error}");
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Apache Hudi. A job is one clustering instant: it announces a plan on the timeline, its workers
+//! write in the instant's temporary folder, and a `replacecommit` swaps whole file groups.
+//! `docs/hudi.md` gives the protocol.
+
+mod clock;
+mod commit;
+mod config;
+mod encode;
+mod head;
+mod history;
+mod land;
+mod lock;
+mod names;
+mod outcome;
+mod plan;
+mod properties;
+mod records;
+mod recover;
+mod reserve;
+mod scaffold;
+mod state;
+mod timeline;
+mod upkeep;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use async_trait::async_trait;
+pub use clock::check_timezone;
+use commit::Draft;
+use config::Config;
+use head::HudiHead;
+use sinter_common::storage::Storage;
+use sinter_common::{Group, JobId, Properties, Result};
+use sinter_proto::HudiTerms;
+use state::State;
+use timeline::{Standing, Timeline};
+use tokio::sync::OnceCell;
+use uuid::Uuid;
+
+use crate::parquet::base_files::Footer;
+use crate::{Footing, Head, Heartbeat, Intent, Plans, Prepared, Reserved, Settlement, Table, Upkeep, hive};
+
+pub(crate) const META: &str = ".hoodie";
+/// Hudi's folder for files that are no part of the timeline.
+const AUXILIARY: &str = ".aux";
+
+pub(crate) struct HudiTable(Arc<Shared>);
+
+struct Shared {
+    name: String,
+    /// Without a closing slash.
+    root: String,
+    storage: Storage,
+    terms: HudiTerms,
+    records: records::Cache,
+    /// By URL. Base files never change, and their footers are large.
+    footers: Mutex<HashMap<String, Footer>>,
+    /// This process's name in the lock. Its own tasks take turns with it.
+    owner: tokio::sync::Mutex<Uuid>,
+    /// The instants that this process announced, and of which no copy can still be on its way.
+    quiet: Mutex<HashSet<String>>,
+    /// Set once the store has been seen to honour conditional puts.
+    probed: OnceCell<()>,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Shared {
+    fn url(&self, partition: &str, name: &str) -> String {
+        hive::join(&self.root, &hive::join(partition, name))
+    }
+
+    /// The partition and name of a file.
+    fn split<'a>(&self, url: &'a str) -> (&'a str, &'a str) {
+        names::split(url.strip_prefix(&self.root).unwrap_or(url).trim_start_matches('/'))
+    }
+
+    fn meta(&self, path: &str) -> String {
+        format!("{}/{META}/{path}", self.root)
+    }
+
+    async fn timeline(&self) -> Result<Timeline> {
+        Timeline::load(self, &Config::load(self).await?).await
+    }
+
+    async fn delete(&self, urls: &[String]) -> Result<()> {
+        self.storage
+            .delete_all(&urls.iter().map(String::as_str).collect::<Vec<_>>())
+            .await
+            .1
+            .map_or(Ok(()), Err)
+    }
+}
+
+impl HudiTable {
+    pub(crate) fn new(storage: &Storage, location: &str, terms: HudiTerms) -> Self {
+        Self(Arc::new(Shared {
+            name: location.to_owned(),
+            root: location.trim_end_matches('/').to_owned(),
+            storage: storage.clone(),
+            terms,
+            records: records::Cache::default(),
+            footers: Mutex::default(),
+            owner: Uuid::new_v4().into(),
+            quiet: Mutex::default(),
+            probed: OnceCell::new(),
+        }))
+    }
+}
+
+#[async_trait]
+impl Table for HudiTable {
+    fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    async fn head(&self) -> Result<Box<dyn Head>> {
+        Ok(Box::new(HudiHead::new(self.0.clone(), State::load(&self.0, None).await?)))
+    }
+
+    async fn version(&self, _: Option<&str>) -> Result<String> {
+        Ok(self.0.timeline().await?.digest())
+    }
+
+    async fn properties(&self) -> Result<Properties> {
+        Ok(Config::load(&self.0).await?.properties)
+    }
+
+    async fn forget(&self) {
+        self.0.records.keep(|_| false);
+        *locked(&self.0.footers) = HashMap::new();
+    }
+
+    async fn settle(&self, intent: &Intent) -> Result<Settlement> {
+        Draft::of_intent(intent)?.settle(&self.0, &self.0.timeline().await?).await
+    }
+
+    async fn resume(&self, intent: &Intent) -> Result<Arc<dyn Prepared>> {
+        commit::resume(&self.0, intent)
+    }
+
+    async fn commits_of(&self, job: JobId, base: Option<i64>) -> Result<Vec<i64>> {
+        let (timeline, mut commits) = (self.0.timeline().await?, Vec::new());
+        for (time, write) in timeline.writes.iter().filter(|(time, _)| Some(names::number(time)) > base) {
+            if let Standing::Completed(file) = timeline.standing(time)
+                && file.replaces()
+                && records::plan(&self.0, write).await?.is_of(job)
+                && records::commit(&self.0, file).await?.is_sinters(time)
+            {
+                commits.push(names::number(time));
+            }
+        }
+        Ok(commits)
+    }
+
+    async fn footing(&self) -> Result<Footing> {
+        Ok(Footing::new(&self.0.root, &self.0.meta(AUXILIARY)))
+    }
+
+    fn upkeep(&self) -> Option<&dyn Upkeep> {
+        Some(self)
+    }
+
+    fn plans(&self) -> Option<&dyn Plans> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Plans for HudiTable {
+    async fn recover(&self, job: JobId) -> Result<()> {
+        // The job is about to be refused.
+        if lock::check_declared(&self.0).is_err() {
+            return Ok(());
+        }
+        recover::end_plans(&self.0, job, true).await
+    }
+
+    async fn reserve(&self, job: JobId, groups: Vec<Group>) -> Result<Reserved> {
+        reserve::reserve(&self.0, job, groups).await
+    }
+
+    async fn resume(&self, job: JobId) -> Result<Option<Heartbeat>> {
+        let plans = records::pending_plans(&self.0, &self.0.timeline().await?).await?;
+        match plans.iter().rfind(|(_, plan)| plan.is_of(job)) {
+            Some((time, _)) => scaffold::start_heartbeat(&self.0, time, job).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn release(&self, job: JobId) -> Result<()> {
+        recover::end_plans(&self.0, job, false).await
+    }
+}

@@ -1,0 +1,82 @@
+//! What the names of data files say.
+
+/// Stands where Spark puts a task's numbers, and tells Sinter's files from others of the same instant.
+const TOKEN: &str = "0-746837-0";
+
+/// The folder and the name of a path.
+pub(super) fn split(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or(("", path))
+}
+
+pub(super) fn is_time(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|digit| digit.is_ascii_digit())
+}
+
+/// An instant's time as the id of a snapshot.
+pub(super) fn number(time: &str) -> i64 {
+    time.parse().unwrap_or(0)
+}
+
+/// How the name of an output of an instant ends, after a UUID.
+pub(super) fn output_end(time: &str) -> String {
+    format!("-0_{TOKEN}_{time}.parquet")
+}
+
+pub(super) fn is_output(name: &str, time: &str) -> bool {
+    name.ends_with(&output_end(time))
+}
+
+pub(super) fn file_id(name: &str) -> &str {
+    name.split('_').next().unwrap_or(name)
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct DataName<'a> {
+    pub(super) file_id: &'a str,
+    pub(super) time: &'a str,
+    pub(super) is_log: bool,
+}
+
+impl<'a> DataName<'a> {
+    /// Reads `ID_TOKEN_TIME.parquet` and `.ID_TIME.log.VERSION_TOKEN`.
+    pub(super) fn parse(name: &'a str) -> Option<Self> {
+        let (stem, is_log) = match name.strip_prefix('.') {
+            // Checksums and change logs have a further ending.
+            Some(hidden) => (hidden.split_once(".log.").filter(|(_, rest)| !rest.contains('.'))?.0, true),
+            None => (
+                [".parquet", ".orc", ".hfile", ".lance"].iter().find_map(|end| name.strip_suffix(end))?,
+                false,
+            ),
+        };
+        let (start, time) = stem.rsplit_once('_')?;
+        is_time(time).then(|| Self { file_id: if is_log { start } else { file_id(start) }, time, is_log })
+    }
+}
+
+/// Whether a file id starts with a bucket's number. One random id in about 17,000 does too.
+pub(super) fn is_bucket(file_id: &str) -> bool {
+    file_id.starts_with("000")
+        && file_id.split('-').next().is_some_and(|start| start.len() == 8 && is_time(start))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn base_files_and_logs_are_told_from_other_files() {
+        let named = |is_log| Some(DataName { file_id: "a-0", time: "2025", is_log });
+        assert_eq!(DataName::parse("a-0_1-2-3_2025.parquet"), named(false));
+        assert_eq!(DataName::parse(&format!("a{}", output_end("2025"))), named(false));
+        assert_eq!(DataName::parse(".a-0_2025.log.1_1-2-3"), named(true));
+        for other in [
+            ".a-0_1-2-3_2025.parquet.crc",
+            "..a-0_2025.log.1_1-2-3.crc",
+            ".a-0_2025.log.1_1-2-3.cdc",
+            ".hoodie_partition_metadata.parquet",
+            "part_one.parquet",
+        ] {
+            assert_eq!(DataName::parse(other), None, "{other}");
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The note that decides whether an instant is committed or removed. Only one process can create it,
+//! so a job and whoever takes it for dead cannot do one each.
+
+use serde::{Deserialize, Serialize};
+use sinter_common::{Error, Result};
+use uuid::Uuid;
+
+use super::commit::Draft;
+use super::{Shared, scaffold};
+
+pub(super) const FOLDER: &str = ".aux/_sinter/outcomes";
+/// The newest format of notes and intents that this build writes and understands.
+const FORMAT: u32 = 1;
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case", rename_all_fields = "kebab-case", tag = "outcome")]
+pub(super) enum Outcome {
+    /// Whoever finds it completes the instant, under the same name.
+    Commit { draft: Draft, completed_at: String },
+    /// It holds only while the instant is pending, since it may have been made just after a commit.
+    Abort,
+    /// The instant was removed, but a copy into one of these partitions may still arrive.
+    Aborted { partitions: Vec<String> },
+}
+
+#[derive(Deserialize, Serialize)]
+struct Stored<T> {
+    format: u32,
+    /// Tells a retried request's own note from another's.
+    #[serde(default)]
+    id: String,
+    #[serde(flatten)]
+    content: T,
+}
+
+pub(super) fn encode(content: &impl Serialize) -> Result<Vec<u8>> {
+    serde_json::to_vec(&Stored { format: FORMAT, id: Uuid::new_v4().to_string(), content })
+        .map_err(Error::invalid)
+}
+
+pub(super) fn decode<T: serde::de::DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Nothing {}
+    let damaged = |cause| Error::invalid(format!("{what} is damaged: {cause}; remove it while no job runs"));
+    match serde_json::from_slice::<Stored<Nothing>>(bytes).map_err(damaged)?.format {
+        ..=FORMAT => Ok(serde_json::from_slice::<Stored<T>>(bytes).map_err(damaged)?.content),
+        format => Err(Error::invalid(format!(
+            "{what} has format {format}, and this release reads up to {FORMAT}; upgrade Sinter"
+        ))),
+    }
+}
+
+pub(super) fn url(table: &Shared, time: &str) -> String {
+    table.meta(&format!("{FOLDER}/{time}"))
+}
+
+impl Outcome {
+    pub(super) async fn read(table: &Shared, time: &str) -> Result<Option<Self>> {
+        let url = url(table, time);
+        scaffold::read_if_there(table, &url).await?.map(|content| decode(&url, &content)).transpose()
+    }
+
+    /// Says whether it was the first.
+    pub(super) async fn decide(&self, table: &Shared, time: &str) -> Result<bool> {
+        table.storage.create(&url(table, time), encode(self)?.into()).await
+    }
+
+    pub(super) async fn overwrite(&self, table: &Shared, time: &str) -> Result<()> {
+        table.storage.replace(&url(table, time), encode(self)?.into()).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn notes_of_format_1_open_and_newer_ones_are_refused() {
+        let note = r#"{"format":1,"id":"x","outcome":"commit","completed-at":"2","draft":{"job":"j","time":"1",
+            "partitions":{"p":{"inputs":["a"],"outputs":[{"name":"b","size":3,"rows":4}]}}}}"#;
+        let Ok(Outcome::Commit { draft, completed_at }) = decode("it", note.as_bytes()) else {
+            panic!("no commit")
+        };
+        assert_eq!((&completed_at[..], Vec::from_iter(draft.paths())), ("2", vec!["p/b".to_owned()]));
+        let aborted = decode("it", br#"{"format":1,"outcome":"aborted","partitions":["p"]}"#);
+        assert!(matches!(aborted, Ok(Outcome::Aborted { partitions }) if partitions == ["p"]));
+        let newer = decode::<Outcome>("it", br#"{"format":2}"#).err().unwrap();
+        assert!(newer.to_string().contains("upgrade Sinter"));
+    }
+}

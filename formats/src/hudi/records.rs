@@ -1,0 +1,173 @@
+//! Reads what the timeline's files hold: plans and commits, in Avro or in JSON.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, Mutex};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value as Json;
+use sinter_common::{Error, ErrorKind, JobId, Result};
+
+use super::config::Config;
+use super::timeline::{File, Timeline, Write};
+use super::{Shared, locked, names};
+use crate::numbered::READS_IN_FLIGHT;
+
+/// In a plan's `extraMetadata`.
+pub(super) const JOB_KEY: &str = "sinter.job";
+
+/// File ids, by partition.
+pub(super) type Groups = BTreeMap<String, BTreeSet<String>>;
+
+pub(super) fn holds(groups: &Groups, partition: &str, file_id: &str) -> bool {
+    groups.get(partition).is_some_and(|ids| ids.contains(file_id))
+}
+
+/// What Sinter needs of a plan, of a commit, or of the forecast of one in an inflight file.
+#[derive(Default)]
+pub(super) struct Record {
+    pub(super) operation: String,
+    pub(super) schema: Option<String>,
+    /// Set if Sinter made the plan.
+    pub(super) job: Option<String>,
+    /// The inputs of a clustering or a compaction.
+    pub(super) planned: Groups,
+    pub(super) written: Groups,
+    /// Of the written files, from the table's folder.
+    pub(super) paths: BTreeSet<String>,
+    pub(super) replaced: Groups,
+    pub(super) changes_rows: bool,
+}
+
+fn items(json: &Json) -> impl Iterator<Item = &Json> {
+    json.as_array().into_iter().flatten()
+}
+
+fn entries(json: &Json) -> impl Iterator<Item = (&String, &Json)> {
+    json.as_object().into_iter().flatten()
+}
+
+fn text(json: &Json) -> Option<String> {
+    json.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
+}
+
+impl Record {
+    /// Many files are empty by design.
+    fn decode(content: &[u8]) -> Result<Self, Box<dyn std::error::Error>> {
+        let json = match content {
+            [] => return Ok(Self::default()),
+            [b'O', b'b', b'j', 1, ..] => {
+                Json::try_from(apache_avro::Reader::new(content)?.next().ok_or("it has no record")??)?
+            }
+            _ => serde_json::from_slice(content)?,
+        };
+        let mut record = Self {
+            operation: text(&json["operationType"]).unwrap_or_default(),
+            schema: text(&json["extraMetadata"]["schema"]),
+            job: text(&json["extraMetadata"][JOB_KEY]),
+            ..Self::default()
+        };
+        let slices = items(&json["clusteringPlan"]["inputGroups"]).flat_map(|group| items(&group["slices"]));
+        for slice in slices.chain(items(&json["operations"])) {
+            let partition = text(&slice["partitionPath"]).unwrap_or_default();
+            record.planned.entry(partition).or_default().extend(text(&slice["fileId"]));
+        }
+        for (partition, stats) in entries(&json["partitionToWriteStats"]) {
+            record
+                .written
+                .insert(partition.clone(), items(stats).filter_map(|stat| text(&stat["fileId"])).collect());
+            record.paths.extend(items(stats).filter_map(|stat| text(&stat["path"])));
+            let counts = items(stats).flat_map(|stat| [&stat["numUpdateWrites"], &stat["numDeletes"]]);
+            record.changes_rows |= counts.filter_map(Json::as_u64).any(|count| count > 0);
+        }
+        for (partition, ids) in entries(&json["partitionToReplaceFileIds"]) {
+            record.replaced.insert(partition.clone(), items(ids).filter_map(text).collect());
+        }
+        Ok(record)
+    }
+
+    pub(super) fn is_of(&self, job: JobId) -> bool {
+        self.job == Some(job.to_string())
+    }
+
+    /// Of a commit. Hudi's own clustering may have carried out Sinter's plan.
+    pub(super) fn is_sinters(&self, time: &str) -> bool {
+        self.operation == "CLUSTER" && self.paths.iter().all(|path| names::is_output(path, time))
+    }
+}
+
+/// By URL, with the ETag.
+#[derive(Default)]
+pub(super) struct Cache(Mutex<HashMap<String, (String, Arc<Record>)>>);
+
+impl Cache {
+    pub(super) fn keep(&self, is_wanted: impl Fn(&str) -> bool) {
+        locked(&self.0).retain(|url, _| is_wanted(url));
+    }
+}
+
+async fn read(table: &Shared, File { url, etag, .. }: &File) -> Result<Arc<Record>> {
+    if let Some((_, record)) = locked(&table.records.0).get(url).filter(|(known, _)| known == etag) {
+        return Ok(record.clone());
+    }
+    let record = Record::decode(&table.storage.get(url).await?).map(Arc::new).map_err(|cause| {
+        Error::invalid(format!(
+            "{url} cannot be read, so it is unknown which files are live or in use: {cause}; restore it, or have Hudi roll it back"
+        ))
+    })?;
+    locked(&table.records.0).insert(url.clone(), (etag.clone(), record.clone()));
+    Ok(record)
+}
+
+pub(super) async fn commit(table: &Shared, file: &File) -> Result<Arc<Record>> {
+    read(table, file).await.map_err(|error| match error.kind() {
+        ErrorKind::NotFound => {
+            Error::unavailable(format!("{} was archived while the table was read; try again", file.url))
+        }
+        _ => error,
+    })
+}
+
+pub(super) async fn commits(table: &Shared, files: Vec<&File>) -> Result<Vec<Arc<Record>>> {
+    let reads: Vec<_> = files.into_iter().map(|file| commit(table, file)).collect();
+    stream::iter(reads).buffered(READS_IN_FLIGHT).try_collect().await
+}
+
+/// A rollback may remove the file at any time, which leaves an empty record.
+pub(super) async fn pending(table: &Shared, file: Option<&File>) -> Result<Arc<Record>> {
+    let Some(file) = file else { return Ok(Arc::default()) };
+    match read(table, file).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Arc::default()),
+        record => record,
+    }
+}
+
+/// Plain writes have none.
+pub(super) async fn plan(table: &Shared, write: &Write) -> Result<Arc<Record>> {
+    pending(
+        table,
+        write.requested.as_ref().filter(|file| !["commit", "deltacommit"].contains(&&file.action[..])),
+    )
+    .await
+}
+
+/// One for each pending instant, by its time.
+pub(super) async fn pending_plans(
+    table: &Shared,
+    timeline: &Timeline,
+) -> Result<BTreeMap<String, Arc<Record>>> {
+    let mut plans = BTreeMap::new();
+    for (time, write) in timeline.pending() {
+        plans.insert(time.clone(), plan(table, write).await?);
+    }
+    Ok(plans)
+}
+
+/// The table's Avro schema, which readers take from the newest commit that has one.
+pub(super) async fn schema(table: &Shared, config: &Config, timeline: &Timeline) -> Result<Option<String>> {
+    for (_, file) in timeline.completed() {
+        if let Some(schema) = &commit(table, file).await?.schema {
+            return Ok(Some(schema.clone()));
+        }
+    }
+    Ok(config.get("hoodie.table.create.schema").map(str::to_owned))
+}

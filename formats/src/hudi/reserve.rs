@@ -1,0 +1,100 @@
+//! Announces a job's groups as a clustering plan, which keeps Hudi's writers off their files.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use sinter_common::{Error, Group, JobId, Result};
+use sinter_proto::KeyValue;
+
+use super::lock::Lock;
+use super::records::{Record, holds};
+use super::state::State;
+use super::{AUXILIARY, Shared, clock, encode, locked, names, scaffold};
+use crate::parquet::base_files::{ORDER_KEY, TARGET_KEY};
+use crate::{Reserved, Skipped};
+
+pub(super) async fn reserve(table: &Shared, job: JobId, groups: Vec<Group>) -> Result<Reserved> {
+    if groups.is_empty() {
+        return Ok(Reserved::default());
+    }
+    table.probed.get_or_try_init(async || table.storage.check_create(&table.meta(AUXILIARY)).await).await?;
+    let mut lock = Lock::take(table).await?;
+    let reserved = announce(table, job, groups, &mut lock).await;
+    lock.release().await;
+    reserved
+}
+
+async fn announce(table: &Shared, job: JobId, groups: Vec<Group>, lock: &mut Lock<'_>) -> Result<Reserved> {
+    let inputs = groups.iter().flat_map(|group| &group.task.inputs);
+    let partitions: BTreeSet<_> = inputs.map(|input| table.split(&input.path).0.to_owned()).collect();
+    let state = State::load(table, Some(&partitions)).await?;
+    state.check_supported()?;
+    let own = state.plans.iter().rfind(|(_, plan)| plan.is_of(job));
+    let mut reserved = Reserved::default();
+    for group in groups {
+        let group = free_part(table, &state, job, own.map(|(_, plan)| &**plan), group, &mut reserved.skipped);
+        reserved.groups.push(group);
+    }
+    if reserved.groups.iter().all(Option::is_none) {
+        return Ok(reserved);
+    }
+    let time = match own {
+        Some((time, _)) => time.clone(),
+        None => clock::next(table, &state.config, &state.timeline)?,
+    };
+    reserved.groups.iter_mut().flatten().for_each(|group| assign(table, group, &time));
+    lock.renew().await?;
+    // This first, so that no plan of a live job is ever seen without it.
+    reserved.heartbeat = Some(scaffold::start_heartbeat(table, &time, job).await?);
+    if own.is_none() {
+        let planned = reserved.groups.iter().flatten().filter(|group| !group.task.is_later_range());
+        let plan = encode::plan(table, job, planned)?;
+        if !table.storage.create(&state.timeline.pending_url(&time, "requested"), plan).await? {
+            return Err(Error::unavailable(format!(
+                "another writer began an instant at {time} too; try again"
+            )));
+        }
+        locked(&table.quiet).insert(time.clone());
+    }
+    table.storage.replace(&state.timeline.pending_url(&time, "inflight"), Bytes::new()).await?;
+    Ok(reserved)
+}
+
+/// What is left of a group once the files that others have taken are out. `own` is the job's plan.
+fn free_part(
+    table: &Shared,
+    state: &State,
+    job: JobId,
+    own: Option<&Record>,
+    mut group: Group,
+    skipped: &mut Vec<Skipped>,
+) -> Option<Group> {
+    let (job, count, is_repeat) = (job.to_string(), group.task.inputs.len(), group.task.is_later_range());
+    group.task.inputs.retain(|input| {
+        let (partition, name) = table.split(&input.path);
+        let is_outside = own.is_some_and(|plan| !holds(&plan.planned, partition, names::file_id(name)));
+        let obstacle =
+            state.obstacle(partition, name, Some(&job)).or(is_outside.then_some("the job's plan lacks it"));
+        if let Some(reason) = obstacle.filter(|_| !is_repeat) {
+            Skipped::add(skipped, reason, &input.path, input.size);
+        }
+        obstacle.is_none()
+    });
+    (group.task.inputs.len() >= count.min(2)).then_some(group)
+}
+
+/// The time of the instant that a group was reserved for.
+pub(super) fn time_of(group: &Group) -> String {
+    group.base.sequence.to_string()
+}
+
+fn assign(table: &Shared, Group { folder, base, task, .. }: &mut Group, time: &str) {
+    // Only groups of one base have their outputs merged.
+    base.sequence = names::number(time);
+    *folder = scaffold::folder(table, time);
+    task.base_files.get_or_insert_default().name_end = names::output_end(time);
+    let target = (TARGET_KEY, task.sizes.unwrap_or_default().target.to_string());
+    let order = task.order.as_ref().map(|order| (ORDER_KEY, order.mark.clone()));
+    let pairs = order.into_iter().chain([target]).map(|(key, value)| KeyValue { key: key.to_owned(), value });
+    task.writer.get_or_insert_default().footer.extend(pairs);
+}

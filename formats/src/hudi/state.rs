@@ -1,0 +1,249 @@
+//! Which file groups are live, and which of them another writer is at work on.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use sinter_common::storage::Listed;
+use sinter_common::{Error, Result};
+use sinter_proto::{Amount, Totals};
+
+use super::config::{Config, Signs};
+use super::names::{self, DataName};
+use super::records::{self, Record, holds};
+use super::timeline::{Standing, Timeline};
+use super::{META, Shared};
+use crate::numbered::READS_IN_FLIGHT;
+
+const PARTITION_MARK: &str = ".hoodie_partition_metadata";
+const BOOTSTRAP_TIME: &str = "00000000000001";
+pub(super) const IN_A_PLAN: &str = "it is in another pending clustering or compaction plan";
+const BEING_WRITTEN: &str =
+    "a write to its file group is unfinished; if that failed, Hudi's next write rolls it back";
+
+#[derive(Clone)]
+pub(super) struct DataFile {
+    pub(super) name: String,
+    pub(super) size: u64,
+    pub(super) modified_ms: i64,
+}
+
+impl DataFile {
+    pub(super) fn time(&self) -> &str {
+        DataName::parse(&self.name).map_or("", |name| name.time)
+    }
+}
+
+/// The newest slice of a file group.
+#[derive(Default)]
+pub(super) struct Slice {
+    pub(super) base: Option<DataFile>,
+    pub(super) logs: Vec<DataFile>,
+    /// Why its other files stand against a rewrite.
+    doubt: Option<&'static str>,
+}
+
+/// An unfinished instant of another writer.
+struct Rival {
+    plan: Arc<Record>,
+    forecast: Arc<Record>,
+    is_overwrite: bool,
+}
+
+pub(super) struct State {
+    pub(super) config: Config,
+    pub(super) timeline: Timeline,
+    signs: Signs,
+    /// By partition and file id.
+    pub(super) slices: BTreeMap<String, BTreeMap<String, Slice>>,
+    /// The base files of instants that are not committed, by partition.
+    pub(super) uncommitted: BTreeMap<String, Vec<DataFile>>,
+    /// What waits for Hudi's cleaner.
+    pub(super) retained: Amount,
+    /// Sinter's pending plans, by their times.
+    pub(super) plans: BTreeMap<String, Arc<Record>>,
+    rivals: Vec<Rival>,
+}
+
+type Listing = BTreeMap<String, Vec<DataFile>>;
+
+fn data_file(Listed { path, size, modified_ms, .. }: &Listed) -> Option<DataFile> {
+    let name = names::split(path).1;
+    DataName::parse(name).map(|_| DataFile { name: name.to_owned(), size: *size, modified_ms: *modified_ms })
+}
+
+/// As for Hudi, a partition is a marked folder that is not within another.
+async fn list_all(table: &Shared) -> Result<Listing> {
+    let mut files = table.storage.list(&table.root, None).await?;
+    files.retain(|file| !file.path.split('/').any(|name| name == META));
+    let paths = files.iter().map(|file| names::split(&file.path));
+    let marked: HashSet<_> =
+        paths.filter(|(_, name)| name.starts_with(PARTITION_MARK)).map(|(folder, _)| folder).collect();
+    let is_outermost = |folder: &&&str| {
+        let parents =
+            std::iter::successors(Some(**folder), |own| (!own.is_empty()).then(|| names::split(own).0));
+        parents.skip(1).all(|parent| !marked.contains(parent))
+    };
+    let mut listing: Listing =
+        marked.iter().filter(is_outermost).map(|folder| ((*folder).to_owned(), Vec::new())).collect();
+    for file in &files {
+        if let Some(partition) = listing.get_mut(names::split(&file.path).0) {
+            partition.extend(data_file(file));
+        }
+    }
+    Ok(listing)
+}
+
+pub(super) async fn list(table: &Shared, partitions: &BTreeSet<String>) -> Result<Listing> {
+    let one = |partition: String| async move {
+        let files = table.storage.list_level(&table.url(&partition, "")).await?;
+        Ok::<_, Error>((partition, files.iter().filter_map(data_file).collect::<Vec<_>>()))
+    };
+    stream::iter(partitions.clone()).map(one).buffer_unordered(READS_IN_FLIGHT).try_collect().await
+}
+
+impl State {
+    /// Of some partitions, or of all. The timeline is read first, so that all the files of each of
+    /// its commits are listed.
+    pub(super) async fn load(table: &Shared, partitions: Option<&BTreeSet<String>>) -> Result<Self> {
+        let (config, signs) = futures::try_join!(Config::load(table), Signs::load(table))?;
+        let timeline = Timeline::load(table, &config).await?;
+        let replacing = timeline.completed().into_iter().map(|(_, file)| file).filter(|file| file.replaces());
+        let replacements = records::commits(table, replacing.collect()).await?;
+        let (mut plans, mut rivals) = (BTreeMap::new(), Vec::new());
+        for (time, write) in timeline.pending() {
+            let plan = records::plan(table, write).await?;
+            if plan.job.is_some() {
+                plans.insert(time.clone(), plan);
+                continue;
+            }
+            let replaces = write.requested.iter().chain(&write.inflight).any(|file| file.replaces());
+            let forecast = records::pending(table, write.inflight.as_ref()).await?;
+            rivals.push(Rival { is_overwrite: replaces && plan.planned.is_empty(), plan, forecast });
+        }
+        let listing = match partitions {
+            Some(partitions) => list(table, partitions).await?,
+            None => list_all(table).await?,
+        };
+        let (slices, uncommitted, retained) = Default::default();
+        let mut state = Self { config, timeline, signs, slices, uncommitted, retained, plans, rivals };
+        listing.into_iter().for_each(|(partition, files)| state.take_in(partition, files, &replacements));
+        let ids = || state.slices.values().flat_map(BTreeMap::keys);
+        let has_buckets = 2 * ids().filter(|id| names::is_bucket(id)).count() > ids().count();
+        let is_bootstrapped = state.base_files().any(|(_, file)| file.time() == BOOTSTRAP_TIME);
+        state.signs.has_buckets |= has_buckets;
+        state.signs.is_bootstrapped = is_bootstrapped;
+        Ok(state)
+    }
+
+    fn take_in(&mut self, partition: String, files: Vec<DataFile>, replacements: &[Arc<Record>]) {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for (name, file) in files.iter().filter_map(|file| Some((DataName::parse(&file.name)?, file))) {
+            groups.entry(name.file_id).or_default().push((name, file));
+        }
+        let (mut slices, mut uncommitted) = (BTreeMap::new(), Vec::new());
+        for (file_id, mut files) in groups {
+            let is_replaced = replacements.iter().any(|commit| holds(&commit.replaced, &partition, file_id));
+            // Base files come first, and of each kind the newest.
+            files.sort_by(|(a, one), (b, other)| {
+                (a.is_log, b.time, &other.name).cmp(&(b.is_log, a.time, &one.name))
+            });
+            let mut slice = Slice::default();
+            for (DataName { time, is_log, .. }, file) in files {
+                let base_time = slice.base.as_ref().map(DataFile::time);
+                let ended = match self.timeline.standing(time) {
+                    Standing::Completed(commit) => &commit.last_time[..],
+                    Standing::Archived => time,
+                    // In version 6 a log has its slice's time, which may be that of a pending compaction.
+                    Standing::Pending if is_log && !self.config.is_modern() && base_time.is_some() => time,
+                    Standing::Pending | Standing::Absent => {
+                        slice.doubt = slice.doubt.or(base_time.is_none().then_some(BEING_WRITTEN));
+                        uncommitted.push(file.clone());
+                        continue;
+                    }
+                };
+                match (is_replaced, is_log) {
+                    (false, false) if base_time.is_none() => slice.base = Some(file.clone()),
+                    (false, false) if base_time == Some(time) => {
+                        slice.doubt = Some("one commit left two base files in its file group");
+                    }
+                    (false, true) if Some(ended) >= base_time => slice.logs.push(file.clone()),
+                    _ => self.retained = self.retained.with(file.size),
+                }
+            }
+            if slice.base.is_some() || !slice.logs.is_empty() {
+                slices.insert(file_id.to_owned(), slice);
+            }
+        }
+        self.uncommitted.insert(partition.clone(), uncommitted);
+        self.slices.insert(partition, slices);
+    }
+
+    /// The live ones, with their partitions.
+    pub(super) fn base_files(&self) -> impl Iterator<Item = (&str, &DataFile)> {
+        self.files(|slice| slice.base.as_slice())
+    }
+
+    pub(super) fn log_files(&self) -> impl Iterator<Item = (&str, &DataFile)> {
+        self.files(|slice| &slice.logs)
+    }
+
+    fn files(&self, of: fn(&Slice) -> &[DataFile]) -> impl Iterator<Item = (&str, &DataFile)> {
+        self.slices.iter().flat_map(move |(partition, slices)| {
+            slices.values().flat_map(of).map(move |file| (&partition[..], file))
+        })
+    }
+
+    /// Logs count as delete files, since readers must merge them in likewise.
+    pub(super) fn totals(&self) -> Totals {
+        let Amount { files, bytes } =
+            self.base_files().map(|(_, file)| file.size).fold(Amount::default(), Amount::with);
+        Totals { data_files: files, data_bytes: bytes, delete_files: self.log_files().count() as u64 }
+    }
+
+    pub(super) fn snapshot(&self) -> Option<i64> {
+        self.timeline.completed().first().map(|(time, _)| names::number(time))
+    }
+
+    pub(super) fn check_supported(&self) -> Result<()> {
+        self.config.check_supported(&self.signs)?;
+        if self.timeline.is_being_restored {
+            return Err(Error::invalid(
+                "the Hudi table is being restored to a savepoint; let the restore finish first",
+            ));
+        }
+        Ok(())
+    }
+
+    /// The slice that consists of this base file alone.
+    pub(super) fn slice_of(&self, partition: &str, name: &str) -> Option<&Slice> {
+        let slice = self.slices.get(partition)?.get(names::file_id(name))?;
+        (slice.base.as_ref()?.name == name && slice.logs.is_empty()).then_some(slice)
+    }
+
+    /// Why a base file must not be replaced now. Of Sinter's plans, only other jobs' than `job`
+    /// count, and with no job none does.
+    pub(super) fn obstacle(&self, partition: &str, name: &str, job: Option<&str>) -> Option<&'static str> {
+        let Some(slice) = self.slice_of(partition, name) else {
+            return Some("another writer has changed its file group");
+        };
+        let file_id = names::file_id(name);
+        let others = self.plans.values().filter(|plan| job.is_some() && plan.job.as_deref() != job);
+        if others
+            .chain(self.rivals.iter().map(|rival| &rival.plan))
+            .any(|plan| holds(&plan.planned, partition, file_id))
+        {
+            return Some(IN_A_PLAN);
+        }
+        // An overwrite names the groups that it replaces only when it commits.
+        let may_overwrite = |Rival { forecast, is_overwrite, .. }: &Rival| {
+            let is_bounded = forecast.operation == "INSERT_OVERWRITE" && !forecast.written.is_empty();
+            *is_overwrite && (!is_bounded || forecast.written.contains_key(partition))
+        };
+        if self.rivals.iter().any(may_overwrite) {
+            return Some("an overwrite is unfinished; if that failed, Hudi's next write rolls it back");
+        }
+        let is_named = self.rivals.iter().any(|rival| holds(&rival.forecast.written, partition, file_id));
+        slice.doubt.or(is_named.then_some(BEING_WRITTEN))
+    }
+}

@@ -1,0 +1,192 @@
+//! The active timeline, as the names of its files show it.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use sinter_common::Result;
+use sinter_common::storage::Listed;
+use twox_hash::XxHash3_64;
+
+use super::config::Config;
+use super::{Shared, names};
+
+const WRITES: [&str; 6] =
+    ["commit", "deltacommit", "replacecommit", "clustering", "compaction", "logcompaction"];
+
+/// One state of an instant.
+#[derive(Clone)]
+pub(super) struct File {
+    pub(super) url: String,
+    pub(super) action: String,
+    /// When the instant completed, where the name says so. Otherwise, when it was requested.
+    pub(super) last_time: String,
+    pub(super) modified_ms: i64,
+    pub(super) etag: String,
+}
+
+impl File {
+    pub(super) fn replaces(&self) -> bool {
+        self.action == "replacecommit"
+    }
+}
+
+/// An instant that writes data files.
+#[derive(Default)]
+pub(super) struct Write {
+    pub(super) requested: Option<File>,
+    pub(super) inflight: Option<File>,
+    pub(super) completed: Option<File>,
+}
+
+/// What the timeline says of the files with one time in their names.
+pub(super) enum Standing<'a> {
+    Completed(&'a File),
+    Pending,
+    /// Older than the active timeline, so that readers take them for committed.
+    Archived,
+    /// Never announced, rolled back, or announced since.
+    Absent,
+}
+
+#[derive(Default)]
+pub(super) struct Timeline {
+    folder: String,
+    is_modern: bool,
+    /// By the time of their request.
+    pub(super) writes: BTreeMap<String, Write>,
+    /// The greatest time in any name.
+    pub(super) newest: String,
+    /// The first completed write that no savepoint holds back from the archive.
+    start: Option<String>,
+    pub(super) is_being_restored: bool,
+}
+
+impl Timeline {
+    pub(super) async fn load(table: &Shared, config: &Config) -> Result<Self> {
+        let path =
+            if config.is_modern() { config.get("hoodie.timeline.path").unwrap_or("timeline") } else { "" };
+        let folder = table.meta(path).trim_end_matches('/').to_owned();
+        let files = table.storage.list_level(&folder).await?;
+        let timeline = Self::of(folder, config.is_modern(), files);
+        let files =
+            timeline.writes.values().flat_map(|write| [&write.requested, &write.inflight, &write.completed]);
+        let urls: HashSet<_> = files.flatten().map(|file| &file.url[..]).collect();
+        table.records.keep(|url| urls.contains(url));
+        Ok(timeline)
+    }
+
+    fn of(folder: String, is_modern: bool, files: Vec<Listed>) -> Self {
+        let mut timeline = Self { folder, is_modern, ..Self::default() };
+        let (mut savepoints, mut restores) = (BTreeSet::new(), BTreeMap::new());
+        for Listed { path, modified_ms, etag, .. } in &files {
+            let (times, action, state) = match path.split('.').collect::<Vec<_>>()[..] {
+                [times, "inflight"] => (times, "commit", "inflight"),
+                [times, action] => (times, action, ""),
+                [times, action, state @ ("requested" | "inflight")] => (times, action, state),
+                _ => continue,
+            };
+            let (time, last_time) = times.split_once('_').unwrap_or((times, times));
+            if !names::is_time(time) || !names::is_time(last_time) {
+                continue;
+            }
+            timeline.newest = timeline.newest.as_str().max(time).max(last_time).to_owned();
+            match action {
+                "savepoint" => _ = savepoints.insert(time),
+                "restore" => *restores.entry(time).or_insert(false) |= state.is_empty(),
+                _ if WRITES.contains(&action) => {
+                    let write = timeline.writes.entry(time.to_owned()).or_default();
+                    let place = match state {
+                        "requested" => &mut write.requested,
+                        "inflight" => &mut write.inflight,
+                        _ => &mut write.completed,
+                    };
+                    *place = Some(File {
+                        url: format!("{}/{path}", timeline.folder),
+                        action: action.to_owned(),
+                        last_time: last_time.to_owned(),
+                        modified_ms: *modified_ms,
+                        etag: etag.clone(),
+                    });
+                }
+                _ => {}
+            }
+        }
+        let completed =
+            || timeline.writes.iter().filter(|(_, write)| write.completed.is_some()).map(|(time, _)| time);
+        let start = completed().find(|time| !savepoints.contains(&time[..])).or(completed().next()).cloned();
+        Self { start, is_being_restored: restores.values().any(|is_done| !is_done), ..timeline }
+    }
+
+    pub(super) fn standing(&self, time: &str) -> Standing<'_> {
+        match self.writes.get(time) {
+            Some(write) => write.completed.as_ref().map_or(Standing::Pending, Standing::Completed),
+            None if self.start.as_deref().is_some_and(|start| time < start) => Standing::Archived,
+            None => Standing::Absent,
+        }
+    }
+
+    pub(super) fn is_pending(&self, time: &str) -> bool {
+        matches!(self.standing(time), Standing::Pending)
+    }
+
+    pub(super) fn pending(&self) -> impl Iterator<Item = (&String, &Write)> {
+        self.writes.iter().filter(|(_, write)| write.completed.is_none())
+    }
+
+    /// With the times of their requests, the last to complete first.
+    pub(super) fn completed(&self) -> Vec<(&str, &File)> {
+        let mut completed: Vec<_> = self
+            .writes
+            .iter()
+            .filter_map(|(time, write)| Some((&time[..], write.completed.as_ref()?)))
+            .collect();
+        completed.sort_by(|(_, a), (_, b)| b.last_time.cmp(&a.last_time));
+        completed
+    }
+
+    /// Changes whenever a write begins, ends or is rolled back.
+    pub(super) fn digest(&self) -> String {
+        let states = self.writes.iter().map(|(time, write)| format!("{time}{}", write.completed.is_some()));
+        format!("{:x}", XxHash3_64::oneshot(states.collect::<String>().as_bytes()))
+    }
+
+    /// The URL of a clustering's file in the state `requested` or `inflight`.
+    pub(super) fn pending_url(&self, time: &str, state: &str) -> String {
+        format!(
+            "{}/{time}.{}.{state}",
+            self.folder,
+            if self.is_modern { "clustering" } else { "replacecommit" }
+        )
+    }
+
+    pub(super) fn completed_url(&self, time: &str, completed_at: &str) -> String {
+        match self.is_modern {
+            true => format!("{}/{time}_{completed_at}.replacecommit", self.folder),
+            false => format!("{}/{time}.replacecommit", self.folder),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_that_is_missing_counts_as_archived_only_before_the_start() {
+        let names = "10.commit 10.savepoint 15.inflight 20_45.commit 20.inflight 30.compaction.requested 40.clean \
+                     .50.commit.crc 60.commit.tmp hoodie.properties 12.restore.inflight";
+        let listed =
+            |name: &str| Listed { path: name.to_owned(), size: 0, etag: String::new(), modified_ms: 0 };
+        let timeline = Timeline::of(String::new(), true, names.split(' ').map(listed).collect());
+        let letter = |time| match timeline.standing(time) {
+            Standing::Completed(_) => 'c',
+            Standing::Pending => 'p',
+            Standing::Archived => 'a',
+            Standing::Absent => '-',
+        };
+        assert_eq!(
+            String::from_iter(["05", "10", "13", "15", "20", "25", "30", "40", "60"].map(letter)),
+            "acapc-p--"
+        );
+        assert_eq!((&timeline.newest[..], timeline.is_being_restored), ("45", true));
+    }
+}

@@ -1,0 +1,136 @@
+//! What makes an output a base file of a Hudi table: a column with its own name, and in the footer
+//! the range and the filter of its record keys, by which upserts find a key's file.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use parquet::column::reader::ColumnReaderImpl;
+use parquet::data_type::{ByteArray, ByteArrayType};
+use parquet::file::metadata::KeyValue;
+use parquet::file::serialized_reader::SerializedPageReader;
+use sinter_common::{Error, Result};
+use sinter_proto::{Field, Task};
+
+use super::chunk::Chunk;
+use super::key_filter::KeyFilter;
+use super::leaf::{FinishedLeaf, LeafWriter};
+use super::spec::{LeafSpec, OutputSpec};
+use crate::engine::Progress;
+use crate::engine::column::{Cells, Values};
+
+/// Among the leaves of a file.
+const KEY_PLACE: usize = 2;
+const NAME_PLACE: usize = 4;
+const BATCH_ROWS: usize = 8192;
+
+/// The column that outputs have beyond the task's fields, and its place among them.
+pub(crate) fn added_column(task: &Task) -> Option<(usize, &Field)> {
+    let field = task.base_files.as_ref()?.file_name.as_ref()?;
+    (task.fields.len() >= NAME_PLACE).then_some((NAME_PLACE, field))
+}
+
+pub(super) struct BaseFile<'a> {
+    spec: &'a OutputSpec<'a>,
+    leaf: &'a LeafSpec<'a>,
+    name: Values,
+    filter: KeyFilter,
+    /// The least and the greatest key.
+    range: Option<[Vec<u8>; 2]>,
+}
+
+/// Java compares UTF-16, in which the characters from U+E000 to U+FFFF follow all those beyond.
+fn java_order(a: &[u8], b: &[u8]) -> Ordering {
+    let rank = |byte: u8| if matches!(byte, 0xEE | 0xEF) { byte + 0x10 } else { byte };
+    let difference = a.iter().zip(b).find(|(a, b)| a != b);
+    difference.map_or(a.len().cmp(&b.len()), |(a, b)| rank(*a).cmp(&rank(*b)))
+}
+
+impl<'a> BaseFile<'a> {
+    /// `None` unless the rows have meta columns.
+    pub(super) fn new(spec: &'a OutputSpec<'a>, path: &str) -> Option<Self> {
+        let (leaf, mut name) = (spec.file_name.as_ref()?, Values::new(None));
+        name.push(path.rsplit('/').next()?.as_bytes());
+        Some(Self { spec, leaf, name, filter: KeyFilter::default(), range: None })
+    }
+
+    /// Takes in the keys of a finished row group, and adds its last meta column. Call it on the pool.
+    pub(super) fn complete(
+        &mut self,
+        leaves: &mut Vec<FinishedLeaf>,
+        rows: usize,
+        progress: &Progress,
+    ) -> Result<()> {
+        self.note_keys(&leaves[KEY_PLACE].chunk, rows, progress)?;
+        let mut writer = LeafWriter::new(self.spec, self.leaf)?;
+        let (levels, picks) = ([self.leaf.shape.max_definition; BATCH_ROWS], [0; BATCH_ROWS]);
+        for count in (0..rows).step_by(BATCH_ROWS).map(|first| BATCH_ROWS.min(rows - first)) {
+            let (definition, picks) = (&levels[..count], &picks[..count]);
+            writer.append_shredded(Cells { repetition: &[], definition, picks, values: &self.name })?;
+        }
+        leaves.insert(NAME_PLACE, writer.finish()?.0);
+        Ok(())
+    }
+
+    /// It decodes the pages as they will be stored, so it does not matter which way they came.
+    fn note_keys(&mut self, chunk: &Chunk, rows: usize, progress: &Progress) -> Result<()> {
+        let unreadable = |cause| Error::proof(format!("cannot read the record keys back: {cause}"));
+        let metadata = &chunk.close.metadata;
+        let pages = SerializedPageReader::new(Arc::new(chunk.bytes.clone()), metadata, rows, None);
+        let mut reader = ColumnReaderImpl::<ByteArrayType>::new(
+            metadata.column_descr_ptr(),
+            Box::new(pages.map_err(unreadable)?),
+        );
+        let mut left = rows;
+        while left > 0 {
+            progress.check()?;
+            let (mut levels, mut keys) = (Vec::new(), Vec::new());
+            let read = reader.read_records(BATCH_ROWS.min(left), Some(&mut levels), None, &mut keys);
+            match read.map_err(unreadable)?.0 {
+                0 => return Err(Error::proof("a row group has fewer record keys than rows")),
+                count => left -= count,
+            }
+            let keys: Vec<_> = keys.iter().map(ByteArray::data).collect();
+            keys.iter().for_each(|key| self.widen(key));
+            self.filter.add(&keys);
+        }
+        Ok(())
+    }
+
+    fn widen(&mut self, key: &[u8]) {
+        let range = self.range.get_or_insert_with(|| [key.to_vec(), key.to_vec()]);
+        for (bound, side) in range.iter_mut().zip([Ordering::Less, Ordering::Greater]) {
+            if java_order(key, bound) == side {
+                key.clone_into(bound);
+            }
+        }
+    }
+
+    pub(super) fn footer(self) -> Vec<KeyValue> {
+        let bounds = self.range.into_iter().flatten().map(|key| String::from_utf8_lossy(&key).into_owned());
+        let filter = [
+            ("org.apache.hudi.bloomfilter", self.filter.encode()),
+            ("hoodie_bloom_filter_type_code", "DYNAMIC_V0".to_owned()),
+        ];
+        let pairs = ["hoodie_min_record_key", "hoodie_max_record_key"].into_iter().zip(bounds).chain(filter);
+        pairs.map(|(key, value)| KeyValue::new(key.to_owned(), value)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const KEY: &str = "[aé\u{D7FF}\u{E000}\u{FFFD}\u{10000}\u{10FFFF}]{0,3}";
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn keys_are_ordered_as_their_utf_16(a in KEY, b in KEY) {
+            prop_assert_eq!(java_order(a.as_bytes(), b.as_bytes()), a.encode_utf16().cmp(b.encode_utf16()));
+        }
+    }
+}
