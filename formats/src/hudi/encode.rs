@@ -1,11 +1,15 @@
 //! Writes a clustering's plan and commit as Hudi's Spark writer does, field for field.
 
+use std::collections::HashMap;
+
+use apache_avro::Schema;
 use apache_avro::types::Value as Avro;
-use apache_avro::{Schema, Writer};
+use apache_avro::writer::datum::GenericDatumWriter;
 use bytes::Bytes;
 use serde_json::{Map, Value as Json, json};
 use sinter_common::units::MIB;
 use sinter_common::{Error, Group, JobId, Result};
+use uuid::Uuid;
 
 use super::commit::{Draft, Written};
 use super::config::Config;
@@ -38,8 +42,7 @@ fn counter(name: &str) -> Json {
 }
 
 fn record(name: &str, fields: impl IntoIterator<Item = Json>) -> Json {
-    let fields = Vec::from_iter(fields);
-    json!({"type": "record", "name": name, "namespace": "org.apache.hudi.avro.model", "fields": fields})
+    json!({"type": "record", "name": name, "fields": Vec::from_iter(fields)})
 }
 
 fn plan_schema() -> Json {
@@ -106,7 +109,7 @@ const RUNTIMES: [&str; 3] = ["totalScanTime", "totalCreateTime", "totalUpsertTim
 
 fn commit_schema() -> Json {
     let field = |name| {
-        let kind = match name {
+        let mut kind = match name {
             "fileId" | "path" | "prevCommit" | "partitionPath" | "baseFile" | "prevBaseFile" | "tempPath" => {
                 string()
             }
@@ -116,6 +119,9 @@ fn commit_schema() -> Json {
             "runtimeStats" => record("HoodieRuntimeStats", RUNTIMES.map(|name| optional(name, "long"))),
             _ => "long".into(),
         };
+        if matches!(name, "logFiles" | "cdcStats") {
+            kind["default"] = Json::Null;
+        }
         optional(name, kind)
     };
     let stat = record("HoodieWriteStat", STAT_FIELDS.split(' ').map(field));
@@ -132,15 +138,28 @@ fn commit_schema() -> Json {
     )
 }
 
-/// An uncompressed container file with one record.
-fn avro(schema: Json, content: Json) -> Result<Bytes> {
+/// An uncompressed container file with one record. The crate's writer would store the schema without
+/// its attributes.
+fn avro(mut schema: Json, content: Json) -> Result<Bytes> {
+    schema["namespace"] = "org.apache.hudi.avro.model".into();
+    let datum =
+        |schema: &Schema, value: Avro| GenericDatumWriter::builder(schema).build()?.write_value_to_vec(value);
     let write = || {
-        let schema = Schema::parse(schema)?;
-        let mut writer = Writer::new(&schema, Vec::new())?;
-        writer.append_value(Avro::try_from(content)?.resolve(&schema)?)?;
-        writer.into_inner()
+        let metadata = HashMap::from([("avro.schema".to_owned(), Avro::Bytes(schema.to_string().into()))]);
+        let (schema, sync) = (Schema::parse(schema)?, Uuid::new_v4().as_bytes().to_vec());
+        let record = datum(&schema, Avro::try_from(content)?.resolve(&schema)?)?;
+        Ok::<_, apache_avro::Error>([
+            b"Obj\x01".to_vec(),
+            datum(&Schema::parse(map("bytes".into()))?, Avro::Map(metadata))?,
+            sync.clone(),
+            datum(&Schema::Long, Avro::Long(1))?,
+            datum(&Schema::Bytes, Avro::Bytes(record))?,
+            sync,
+        ])
     };
-    write().map(Bytes::from).map_err(|cause| Error::invalid(format!("cannot encode an instant: {cause}")))
+    write()
+        .map(|parts| parts.concat().into())
+        .map_err(|cause| Error::invalid(format!("cannot encode an instant: {cause}")))
 }
 
 pub(super) fn plan<'a>(table: &Shared, job: JobId, groups: impl Iterator<Item = &'a Group>) -> Result<Bytes> {

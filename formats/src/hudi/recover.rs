@@ -57,7 +57,7 @@ pub(super) async fn end_plans(table: &Shared, job: JobId, is_thorough: bool) -> 
     for time in times.into_iter().filter(|time| names::is_time(time) && !timeline.is_pending(time)) {
         let is_left = match scaffold::job_of_heartbeat(table, time).await? {
             Some(job) => is_over(time, &job),
-            None => notes.contains_key(time) || has_attempts(table, time).await?,
+            None => notes.contains_key(time) || has_late_files(table, time).await?,
         };
         if is_left {
             clear(table, &timeline, time).await?;
@@ -69,14 +69,11 @@ pub(super) async fn end_plans(table: &Shared, job: JobId, is_thorough: bool) -> 
     Ok(())
 }
 
-/// A worker may finish a file after its job has ended.
-async fn has_attempts(table: &Shared, time: &str) -> Result<bool> {
-    Ok(table
-        .storage
-        .list_folders(&scaffold::folder(table, time))
-        .await?
-        .iter()
-        .any(|name| name.starts_with("sinter-")))
+/// A worker, or a job that was taken for dead, may write to the temporary folder after the instant's end.
+async fn has_late_files(table: &Shared, time: &str) -> Result<bool> {
+    let attempts = table.storage.list_folders(&scaffold::folder(table, time)).await?;
+    Ok(attempts.iter().any(|name| name.starts_with("sinter-"))
+        || scaffold::marked(table, time).await?.iter().any(|path| names::is_output(path, time)))
 }
 
 /// Removes a pending instant of Sinter's. If its commit was decided first, it returns that instead.
