@@ -10,7 +10,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 
 from harness.certificates import Authority
 from harness.cluster import Cluster
-from harness.cluster_formats import StoredDelta, StoredFolder
+from harness.cluster_formats import StoredDelta, StoredFolder, StoredHudi
 from harness.cluster_table import ClusterTable
 from harness.etcd import Etcd
 from harness.policy import Site
@@ -62,7 +62,12 @@ def parquet(sinter: Sinter, minio: S3, tmp_path: Path) -> StoredFolder:
     return StoredFolder(sinter, minio, tmp_path)
 
 
-@pytest.fixture(params=["delta", "parquet"])
+@pytest.fixture
+def hudi(minio: S3, tmp_path: Path) -> StoredHudi:
+    return StoredHudi(minio, tmp_path.name)
+
+
+@pytest.fixture(params=["delta", "hudi", "parquet"])
 def stored(request: pytest.FixtureRequest) -> object:
     return request.getfixturevalue(request.param)
 

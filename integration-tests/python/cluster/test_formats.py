@@ -1,9 +1,8 @@
-"""Jobs on Delta and plain Parquet, which commit by a conditional PUT, lose a leader or worker."""
+"""Jobs on the formats that commit by a conditional PUT lose a leader or a worker."""
 
 import pytest
 
-from harness import moments
-from harness.cluster import UPLOAD
+from harness import hudi_on_s3, moments
 from harness.delta_judge import audit
 
 PRECONDITION_FAILED = 412
@@ -40,6 +39,7 @@ def test_a_frozen_leaders_commit_arrives_after_its_successors(cluster, leader, s
     stored.check_committed(job.finish())
 
 
+@pytest.mark.parametrize("stored", ["delta", "parquet"], indirect=True)
 def test_the_leader_is_killed_before_a_batch_is_recorded(cluster, leader, stored):
     reads, commit = cluster.hold_reads("b"), stored.hold_commit(cluster, answered=True)
     job = cluster.submit(stored, "--commit-every=1")
@@ -55,7 +55,7 @@ def test_the_leader_is_killed_before_a_batch_is_recorded(cluster, leader, stored
 
 def test_a_worker_is_killed_with_a_file_written(cluster, stored):
     cluster.start()
-    upload = cluster.worker_store.hold(UPLOAD, answered=True, every=True)
+    upload = cluster.worker_store.hold(stored.upload_request, answered=True, every=True)
     job = cluster.submit(stored)
     upload.wait()
     written = stored.outputs()
@@ -114,6 +114,43 @@ def test_delta_rs_takes_the_version_of_a_dead_leaders_commit(cluster, leader, de
 
     report = delta.check_committed(job.finish())
     assert (report["groups"]["replanned"], report["attempts"]) == (1, 3)
+
+
+def test_hudi_keeps_its_plan_and_its_work_through_a_failover(cluster, leader, hudi):
+    job, reads = moments.rewriting(cluster, hudi)
+    plans = hudi.hudi.timeline.pending()
+
+    leader.kill()
+    cluster.leader().wait_for_line("job resumed", job=job.id)
+    reads.release()
+
+    report = hudi.check_committed(job.finish())
+    assert (report["commits"], report["attempts"]) == (plans, 2)
+
+
+def test_a_new_leader_removes_a_hudi_plan_that_was_never_recorded(cluster, leader, hudi):
+    announced = cluster.coordinator_store.hold(hudi_on_s3.INFLIGHT, answered=True)
+    job = cluster.submit(hudi)
+    announced.wait()
+    [abandoned] = hudi.hudi.timeline.pending()
+
+    leader.kill()
+    announced.drop()
+
+    assert hudi.check_committed(job.finish())["commits"][0] > abandoned
+
+
+def test_a_job_that_is_cancelled_after_a_failover_removes_its_hudi_plan(cluster, leader, hudi):
+    job, reads = moments.rewriting(cluster, hudi)
+    leader.kill()
+    cluster.leader().wait_for_line("job resumed", job=job.id)
+
+    cluster.run("jobs", "cancel", job.id)
+    reads.release()
+
+    assert "cancelled" in job.finish().error()
+    hudi.check_left_alone()
+    hudi.check_rows()
 
 
 def test_a_folders_new_leader_publishes_just_the_files_that_were_planned(cluster, leader, parquet):

@@ -113,6 +113,17 @@ def test_a_pattern_on_s3_and_the_promise_of_conditional_puts(site, parquet):
     assert site.tables().keys() == {parquet.location, delta.location}
 
 
+def test_a_hudi_table_is_kept_once_its_writers_are_declared(site, hudi):
+    pattern = f'[tables."{hudi.location}"]\n'
+    site.start(pattern)
+    assert "--storage-lock" in site.wait_for(hudi.location, "broken")["reason"]
+
+    site.reload(f"{pattern}[hudi]\nstorage-lock = true")
+
+    site.wait_for(hudi.location, "healthy", data_files=3)
+    hudi.check_compacted()
+
+
 def test_new_parquet_files_are_published_though_nothing_is_merged(site, sinter, tmp_path):
     folder = Folder(sinter, tmp_path / "events")
     folder.add("part=a")

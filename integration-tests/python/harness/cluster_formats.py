@@ -1,11 +1,12 @@
-"""A Delta table and a Parquet folder on S3, and what must hold once a cluster's job has ended."""
+"""Delta, Hudi and Parquet tables on S3, and what must hold once a cluster's job has ended."""
 
 import itertools
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from pathlib import Path
 
-from harness.cluster import Cluster
+from harness import hudi_judge, hudi_on_s3
+from harness.cluster import UPLOAD, Cluster
 from harness.delta import Delta
 from harness.delta_craft import Craft, features
 from harness.delta_replay import stored_rows
@@ -13,6 +14,8 @@ from harness.delta_store import Bucket
 from harness.delta_vectors import deleted_positions
 from harness.folder_on_s3 import S3Folder
 from harness.gate import Hold
+from harness.hudi import SINTERS_TOKEN, Hudi
+from harness.hudi_writer import HudiWriter
 from harness.rows import Rows, arrow_rows
 from harness.servers import BUCKET, S3
 from harness.sinter import Finished, Report, Sinter
@@ -23,6 +26,8 @@ class StoredTable(ABC):
 
     # The conditional PUT that commits, as a gate matches it.
     commit_request: str
+    # A worker's PUT of an output.
+    upload_request = UPLOAD
 
     def __init__(self, s3: S3, location: str) -> None:
         self.s3 = s3
@@ -30,7 +35,9 @@ class StoredTable(ABC):
         for partitions in ("abc", "ab", "ab"):
             self.append(partitions)
         # The files of other writers that a job must leave in the table as they are.
-        self.unmerged = {url for url in s3.objects(location) if partition_of(url) == "c"}
+        self.unmerged = {
+            url for url in s3.objects(location) if partition_of(url) == "c" and "/." not in url
+        }
 
     @abstractmethod
     def append(self, partitions: str) -> None:
@@ -122,6 +129,39 @@ class StoredDelta(StoredTable):
 
     def check_rows(self) -> None:
         assert sorted(arrow_rows(self.delta.arrow().select(["id", "part"]))) == sorted(self.rows)
+
+
+class StoredHudi(StoredTable):
+    """Written as Spark would write it, and read by hudi-rs."""
+
+    commit_request = hudi_on_s3.COMMIT
+    upload_request = hudi_on_s3.UPLOAD
+
+    def __init__(self, s3: S3, name: str) -> None:
+        self.hudi = Hudi(Bucket(s3, f"s3://{BUCKET}/{name}/events"))
+        self.writer = HudiWriter(self.hudi)
+        super().__init__(s3, self.hudi.location)
+
+    @property
+    def arguments(self) -> list[str]:
+        return [self.location, hudi_judge.ALONE]
+
+    def append(self, partitions: str) -> None:
+        self.writer.commit(self.writer.insert(partitions))
+
+    def live_paths(self) -> set[str]:
+        return set(self.hudi.urls())
+
+    def commits(self) -> list[str]:
+        return [instant.time for instant in self.hudi.timeline.sinters()]
+
+    def outputs(self) -> set[str]:
+        stored = self.s3.objects(self.location)
+        return {url for url in stored if SINTERS_TOKEN in url and url.endswith(".parquet")}
+
+    def check_rows(self) -> None:
+        hudi_judge.audit(self.hudi)
+        assert self.hudi.rows() == self.writer.rows()
 
 
 class StoredFolder(StoredTable):

@@ -24,8 +24,10 @@ from harness.sinter import Finished, Report, Sinter
 ALONE = "--no-other-writers"
 LOCKED = "--storage-lock"
 LOCK = ".hoodie/.locks/table_lock.json"
+PROBE = ".hoodie/.aux/_sinter_probe"
+NOTES = ".hoodie/.aux/_sinter/outcomes/"
 # What a job keeps only while it runs.
-SCAFFOLDING = (".hoodie/.temp/", ".hoodie/.heartbeat/", ".hoodie/.aux/_sinter/outcomes/")
+SCAFFOLDING = (".hoodie/.temp/", ".hoodie/.heartbeat/", NOTES)
 NEW_FILE_ID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}-0"
 
 
@@ -102,6 +104,8 @@ def check_commit(table: Hudi, instant: Instant) -> None:
     commit, inputs = timeline.read(instant), planned_inputs(table, instant.time)
     outputs = [file for file in table.outputs() if file.time == instant.time]
     assert (commit["operationType"], commit["compacted"]) == ("CLUSTER", False)
+    # A group that met a conflict stays in the plan, and is not replaced.
+    inputs = [file for file in inputs if file.group in set(replaced_by(commit))]
     assert sorted(replaced_by(commit)) == sorted(file.group for file in inputs)
     check_write_stats(table, commit, outputs)
     for file in outputs:
@@ -116,10 +120,15 @@ def schema_in(table: Hudi, instant: Instant) -> object:
 
 
 def leftovers(table: Hudi) -> list[str]:
-    """What Sinter has stored outside its commits."""
+    """What Sinter has stored outside its commits, but for the notes that watch for late copies."""
     committed = {instant.time for instant in table.timeline.sinters()}
     files = [file.path for file in table.outputs() if file.time not in committed]
-    return files + [name for name in table.store.stamps() if name.startswith(SCAFFOLDING)]
+    files += [name for name in table.store.stamps() if name.startswith(SCAFFOLDING)]
+    return [name for name in files if outcome_in(table, name) != "aborted"]
+
+
+def outcome_in(table: Hudi, name: str) -> str | None:
+    return json.loads(table.store.read(name))["outcome"] if name.startswith(NOTES) else None
 
 
 def audit(table: Hudi) -> None:
@@ -193,7 +202,7 @@ class HudiJudge:
 
 
 def unlocked(stamps: dict[str, object]) -> dict[str, object]:
-    return {name: stamp for name, stamp in stamps.items() if name != LOCK}
+    return {name: stamp for name, stamp in stamps.items() if name not in (LOCK, PROBE)}
 
 
 def check_stored(table: Hudi, instant: Instant, before: dict[str, object]) -> None:

@@ -30,7 +30,7 @@ HUDI_PROPERTIES = ".hoodie/hoodie.properties"
 @pytest.mark.parametrize(
     ("marker", "word"),
     [
-        (HUDI_PROPERTIES, "Hudi"),
+        (HUDI_PROPERTIES, "hoodie.table.version"),
         (f"inner/{HUDI_PROPERTIES}", "Hudi"),
         (f"inner/{DELTA_LOG}", "Delta"),
         (f"inner/{ICEBERG_METADATA}", "Iceberg"),
