@@ -61,7 +61,7 @@ pub struct Submission {
 
 #[derive(Args)]
 pub struct CompactArgs {
-    /// The size of the new files [default: the table's, or 512 MiB; 1 GiB in Delta]
+    /// The size of the new files [default: the table's, or 512 MiB; 1 GiB in Delta and Hudi]
     #[arg(long, env = "SINTER_TARGET_SIZE", value_name = "SIZE", value_parser = positive_size)]
     target_size: Option<u64>,
     /// Rewrite files smaller than this [default: 0.75 x target]

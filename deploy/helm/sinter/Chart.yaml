@@ -1,6 +1,6 @@
 apiVersion: v2
 name: sinter
-description: A cluster that compacts Iceberg tables
+description: A cluster that compacts lakehouse tables
 type: application
 version: 0.1.0
 appVersion: 0.1.0
