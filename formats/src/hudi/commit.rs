@@ -119,7 +119,7 @@ pub(super) async fn prepare(
         parent: state.snapshot(),
         outputs: copies.iter().map(|(_, url, _)| url.clone()).collect(),
         after: Some(Totals { data_files, data_bytes, delete_files }),
-        commit: outcome::encode(&draft)?.into(),
+        commit: outcome::encode(&draft)?,
         id: commit.simple().to_string(),
         ..Intent::default()
     };

@@ -54,9 +54,12 @@ pub(super) struct Lock<'a> {
 impl<'a> Lock<'a> {
     pub(super) async fn take(table: &'a Shared) -> Result<Self> {
         let mut lock = Self { table, owner: table.owner.lock().await, held: None };
+        if !table.terms.storage_lock {
+            return Ok(lock);
+        }
         let (url, deadline, mut cancelled) =
             (table.meta(FILE), Instant::now() + MOST_WAIT, cancellation::signal());
-        while table.terms.storage_lock {
+        loop {
             let (found, tag) = table.storage.get_tagged(&url).await?.unzip();
             let found = found
                 .map(|content| serde_json::from_slice::<Content>(&content))
@@ -75,7 +78,7 @@ impl<'a> Lock<'a> {
                 lock.held = lock.swap(tag, false).await?;
             }
             if lock.held.is_some() {
-                break;
+                return Ok(lock);
             }
             if Instant::now() > deadline {
                 return Err(Error::invalid(format!(
@@ -89,7 +92,6 @@ impl<'a> Lock<'a> {
                 () = sleep(Duration::from_millis(fastrand::u64(250..750))) => {}
             }
         }
-        Ok(lock)
     }
 
     async fn swap(&self, old: Option<Tag>, expired: bool) -> Result<Option<Tag>> {
