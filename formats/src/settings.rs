@@ -1,5 +1,6 @@
 //! Reads a table's properties, and remembers where each value came from.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use sinter_common::units::{MIB, parse_size};
@@ -55,6 +56,13 @@ pub(crate) fn codec(key: &str, name: &str) -> Result<Codec> {
 pub(crate) fn codec_of_inputs() -> Setting<String> {
     let value = "that of most input bytes".to_owned();
     Setting { name: "codec".to_owned(), value, source: "default".to_owned() }
+}
+
+/// Takes each input's codec and size. `None` if there is no input.
+pub(crate) fn main_codec(inputs: Vec<(Codec, u64)>) -> Option<Codec> {
+    let mut bytes = BTreeMap::new();
+    inputs.into_iter().for_each(|(codec, size)| *bytes.entry(codec).or_insert(0) += size);
+    Some(bytes.into_iter().max_by_key(|(_, bytes)| *bytes)?.0)
 }
 
 /// With the sizes that Parquet's Java writer uses.

@@ -2,7 +2,7 @@
 
 use sinter_common::{Error, ErrorKind, Properties, Result};
 
-use super::{Shared, properties};
+use super::{Shared, properties, scaffold};
 use crate::hive;
 
 const FILE: &str = "hoodie.properties";
@@ -28,14 +28,12 @@ impl Signs {
             let files = table.storage.list(&table.meta(folder), None).await?;
             Ok::<_, Error>(files.iter().any(|file| file.size > 0 && !file.path.ends_with(".crc")))
         };
-        let has_metadata_table = async {
-            match table.storage.size(&table.meta(&format!("metadata/.hoodie/{FILE}"))).await {
-                Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-                found => found.map(|_| true),
-            }
-        };
-        let (has_metadata_table, has_schema_history, has_buckets) =
-            futures::try_join!(has_metadata_table, has_files(".schema"), has_files(".bucket_index"))?;
+        let metadata_table = table.meta(&format!("metadata/.hoodie/{FILE}"));
+        let (has_metadata_table, has_schema_history, has_buckets) = futures::try_join!(
+            scaffold::is_there(table, &metadata_table),
+            has_files(".schema"),
+            has_files(".bucket_index")
+        )?;
         Ok(Self { has_metadata_table, has_schema_history, has_buckets, is_bootstrapped: false })
     }
 }

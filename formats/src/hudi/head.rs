@@ -73,6 +73,7 @@ impl Head for HudiHead {
         self.state.check_supported()?;
         settings::check_enabled(&self.state.config.properties)?;
         lock::check_declared(&self.table)?;
+        self.state.check_no_failed_write()?;
         clock::next(&self.table, &self.state.config, &self.state.timeline).map(drop)
     }
 

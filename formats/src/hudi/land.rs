@@ -96,7 +96,11 @@ impl Landing<'_> {
             Some(_) => false,
         };
         let strays = strays(&state, draft);
-        if !fits || !has_outputs(&state, draft) || strays.iter().any(|path| !names::is_output(path, time)) {
+        // To carry a plan out itself, Hudi rolls it back to its request, and then marks and writes files.
+        let is_taken_over = state.timeline.writes[time].inflight.is_none()
+            || strays.iter().any(|path| !names::is_output(path, time))
+            || scaffold::has_other_markers(table, time).await?;
+        if !fits || !has_outputs(&state, draft) || is_taken_over {
             return self.give_up(wanted).await;
         }
 

@@ -58,7 +58,7 @@ struct Shared {
     footers: Mutex<HashMap<String, Footer>>,
     /// This process's name in the lock. Its own tasks take turns with it.
     owner: tokio::sync::Mutex<Uuid>,
-    /// The instants that this process announced, and of which no copy can still be on its way.
+    /// The instants that this process announced, and of which no write can still be on its way.
     quiet: Mutex<HashSet<String>>,
     /// Set once the store has been seen to honour conditional puts.
     probed: OnceCell<()>,

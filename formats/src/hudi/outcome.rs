@@ -19,7 +19,7 @@ pub(super) enum Outcome {
     Commit { draft: Draft, completed_at: String },
     /// It holds only while the instant is pending, since it may have been made just after a commit.
     Abort,
-    /// The instant was removed, but a copy into one of these partitions may still arrive.
+    /// The instant was removed, but its inflight file or a copy into one of these partitions may still arrive.
     Aborted { partitions: Vec<String> },
 }
 

@@ -163,10 +163,10 @@ impl Partition {
         paths: &[&str],
         options: TaskOptions,
     ) -> Option<Group> {
-        let (mut inputs, mut codec_bytes) = (Vec::new(), BTreeMap::new());
+        let (mut inputs, mut codecs) = (Vec::new(), Vec::new());
         for path in paths {
             let (size, footer) = self.files.get(*path)?;
-            *codec_bytes.entry(footer.codec()).or_insert(0) += size;
+            codecs.push((footer.codec(), *size));
             inputs.push(Input {
                 path: (*path).to_owned(),
                 size: *size,
@@ -174,7 +174,7 @@ impl Partition {
                 ..Input::default()
             });
         }
-        let (codec, _) = codec_bytes.into_iter().max_by_key(|(_, bytes)| *bytes)?;
+        let codec = settings::main_codec(codecs)?;
         Some(Group {
             partition: key.clone(),
             label: self.label.clone(),

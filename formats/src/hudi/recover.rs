@@ -53,6 +53,15 @@ pub(super) async fn end_plans(table: &Shared, job: JobId, is_thorough: bool) -> 
         clear(table, &table.timeline().await?, time).await?;
     }
 
+    for (time, _) in
+        timeline.pending().filter(|(time, write)| write.requested.is_none() && notes.contains_key(*time))
+    {
+        if matches!(Outcome::read(table, time).await?, Some(Outcome::Aborted { .. })) {
+            table.delete(&[timeline.pending_url(time, "inflight")]).await?;
+            clear(table, &table.timeline().await?, time).await?;
+        }
+    }
+
     let times: BTreeSet<_> = notes.keys().chain(&folders).chain(beats.keys()).collect();
     for time in times.into_iter().filter(|time| names::is_time(time) && !timeline.is_pending(time)) {
         let is_left = match scaffold::job_of_heartbeat(table, time).await? {
@@ -91,15 +100,14 @@ pub(super) async fn abort(table: &Shared, time: &str) -> Result<Option<Draft>> {
         return clear(table, &timeline, time).await.map(|()| None);
     };
     let partitions: Vec<_> = records::plan(table, write).await?.planned.keys().cloned().collect();
-    if delete_outputs(table, time, &partitions).await? {
+    if delete_outputs(table, time, &partitions).await? || scaffold::has_other_markers(table, time).await? {
         return Err(Error::invalid(format!(
             "Hudi's own clustering is carrying out Sinter's plan {time}; let it finish or roll it back with Hudi, and turn \
              clustering off in the table's writers"
         )));
     }
     let is_quiet = locked(&table.quiet).remove(time);
-    let may_get_copies = !is_quiet && !scaffold::marked(table, time).await?.is_empty();
-    if may_get_copies {
+    if !is_quiet && (write.inflight.is_none() || !scaffold::marked(table, time).await?.is_empty()) {
         Outcome::Aborted { partitions }.overwrite(table, time).await?;
     }
     table.storage.discard_folder(&scaffold::folder(table, time)).await;

@@ -9,6 +9,7 @@ use sinter_proto::KeyValue;
 use super::lock::Lock;
 use super::records::{Record, holds};
 use super::state::State;
+use super::timeline::Timeline;
 use super::{AUXILIARY, Shared, clock, encode, locked, names, scaffold};
 use crate::parquet::base_files::{ORDER_KEY, TARGET_KEY};
 use crate::{Reserved, Skipped};
@@ -29,6 +30,7 @@ async fn announce(table: &Shared, job: JobId, groups: Vec<Group>, lock: &mut Loc
     let partitions: BTreeSet<_> = inputs.map(|input| table.split(&input.path).0.to_owned()).collect();
     let state = State::load(table, Some(&partitions)).await?;
     state.check_supported()?;
+    state.check_no_failed_write()?;
     let own = state.plans.iter().rfind(|(_, plan)| plan.is_of(job));
     let mut reserved = Reserved::default();
     for group in groups {
@@ -49,15 +51,25 @@ async fn announce(table: &Shared, job: JobId, groups: Vec<Group>, lock: &mut Loc
     if own.is_none() {
         let planned = reserved.groups.iter().flatten().filter(|group| !group.task.is_later_range());
         let plan = encode::plan(table, job, planned)?;
-        if !table.storage.create(&state.timeline.pending_url(&time, "requested"), plan).await? {
-            return Err(Error::unavailable(format!(
-                "another writer began an instant at {time} too; try again"
-            )));
-        }
-        locked(&table.quiet).insert(time.clone());
+        begin(table, &state.timeline, &time, plan).await?;
     }
-    table.storage.replace(&state.timeline.pending_url(&time, "inflight"), Bytes::new()).await?;
     Ok(reserved)
+}
+
+async fn begin(table: &Shared, timeline: &Timeline, time: &str, plan: Bytes) -> Result<()> {
+    let [requested, inflight] = ["requested", "inflight"].map(|state| timeline.pending_url(time, state));
+    if !table.storage.create(&requested, plan).await? {
+        return Err(Error::unavailable(format!("another writer began an instant at {time} too; try again")));
+    }
+    scaffold::declare_markers(table, time).await?;
+    table.storage.replace(&inflight, Bytes::new()).await?;
+    // Hudi's readers fail on an inflight file without a plan.
+    if !scaffold::is_there(table, &requested).await? {
+        table.delete(&[inflight]).await?;
+        return Err(Error::unavailable(format!("another job has removed the plan {time}; try again")));
+    }
+    locked(&table.quiet).insert(time.to_owned());
+    Ok(())
 }
 
 /// What is left of a group once the files that others have taken are out. `own` is the job's plan.

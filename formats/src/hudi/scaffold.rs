@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use sinter_common::{ErrorKind, JobId, Result};
 
-use super::Shared;
+use super::{Shared, names};
 use crate::Heartbeat;
 
 pub(super) const HEARTBEATS: &str = ".heartbeat";
@@ -31,6 +31,13 @@ pub(super) async fn read_if_there(table: &Shared, url: &str) -> Result<Option<By
     match table.storage.get(url).await {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         content => content.map(Some),
+    }
+}
+
+pub(super) async fn is_there(table: &Shared, url: &str) -> Result<bool> {
+    match table.storage.size(url).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        found => found.map(|_| true),
     }
 }
 
@@ -65,11 +72,38 @@ pub(super) async fn marked(table: &Shared, time: &str) -> Result<BTreeSet<String
         .collect())
 }
 
-/// Adds to them, in the form that takes one file for all.
+/// Says that markers are listed in files. Without it, Hudi takes each file of the folder for a marker.
+pub(super) async fn declare_markers(table: &Shared, time: &str) -> Result<()> {
+    table
+        .storage
+        .replace(&format!("{}/MARKERS.type", folder(table, time)), "TIMELINE_SERVER_BASED".into())
+        .await
+}
+
 pub(super) async fn mark(table: &Shared, time: &str, paths: &BTreeSet<String>) -> Result<()> {
     let lines: String =
         marked(table, time).await?.union(paths).flat_map(|path| [path, MARKER_END, "\n"]).collect();
+    table.storage.replace(&format!("{}/MARKERS0", folder(table, time)), lines.into()).await
+}
+
+/// Whether Hudi's own clustering has begun to carry out the plan. Its markers appear before its files.
+pub(super) async fn has_other_markers(table: &Shared, time: &str) -> Result<bool> {
     let folder = folder(table, time);
-    table.storage.replace(&format!("{folder}/MARKERS.type"), "TIMELINE_SERVER_BASED".into()).await?;
-    table.storage.replace(&format!("{folder}/MARKERS0"), lines.into()).await
+    for file in table.storage.list(&folder, None).await? {
+        let markers = match file.path.strip_prefix("MARKERS") {
+            Some(number) if names::is_time(number) => {
+                read_if_there(table, &format!("{folder}/{}", file.path)).await?.unwrap_or_default()
+            }
+            _ => file.path.into(),
+        };
+        let markers = String::from_utf8_lossy(&markers);
+        if markers
+            .lines()
+            .filter_map(|line| line.rsplit_once(".marker."))
+            .any(|(path, _)| !names::is_output(path, time))
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

@@ -12,14 +12,13 @@ use super::config::{Config, Signs};
 use super::names::{self, DataName};
 use super::records::{self, Record, holds};
 use super::timeline::{Standing, Timeline};
-use super::{META, Shared};
+use super::{META, Shared, scaffold};
 use crate::numbered::READS_IN_FLIGHT;
 
 const PARTITION_MARK: &str = ".hoodie_partition_metadata";
 const BOOTSTRAP_TIME: &str = "00000000000001";
 pub(super) const IN_A_PLAN: &str = "it is in another pending clustering or compaction plan";
-const BEING_WRITTEN: &str =
-    "a write to its file group is unfinished; if that failed, Hudi's next write rolls it back";
+const BEING_WRITTEN: &str = "a write to its file group is unfinished; if that failed, have Hudi roll it back";
 
 #[derive(Clone)]
 pub(super) struct DataFile {
@@ -63,6 +62,8 @@ pub(super) struct State {
     /// Sinter's pending plans, by their times.
     pub(super) plans: BTreeMap<String, Arc<Record>>,
     rivals: Vec<Rival>,
+    /// An unfinished write whose writer is taken to clean up eagerly, since it has no heartbeat.
+    failed_write: Option<String>,
 }
 
 type Listing = BTreeMap<String, Vec<DataFile>>;
@@ -110,12 +111,18 @@ impl State {
         let timeline = Timeline::load(table, &config).await?;
         let replacing = timeline.completed().into_iter().map(|(_, file)| file).filter(|file| file.replaces());
         let replacements = records::commits(table, replacing.collect()).await?;
-        let (mut plans, mut rivals) = (BTreeMap::new(), Vec::new());
+        let (mut plans, mut rivals, mut failed_write) = (BTreeMap::new(), Vec::new(), None);
         for (time, write) in timeline.pending() {
             let plan = records::plan(table, write).await?;
             if plan.job.is_some() {
                 plans.insert(time.clone(), plan);
                 continue;
+            }
+            if !table.terms.storage_lock
+                && plan.planned.is_empty()
+                && !scaffold::is_there(table, &scaffold::heartbeat(table, time)).await?
+            {
+                failed_write = Some(time.clone());
             }
             let replaces = write.requested.iter().chain(&write.inflight).any(|file| file.replaces());
             let forecast = records::pending(table, write.inflight.as_ref()).await?;
@@ -126,7 +133,8 @@ impl State {
             None => list_all(table).await?,
         };
         let (slices, uncommitted, retained) = Default::default();
-        let mut state = Self { config, timeline, signs, slices, uncommitted, retained, plans, rivals };
+        let mut state =
+            Self { config, timeline, signs, slices, uncommitted, retained, plans, rivals, failed_write };
         listing.into_iter().for_each(|(partition, files)| state.take_in(partition, files, &replacements));
         let ids = || state.slices.values().flat_map(BTreeMap::keys);
         let has_buckets = 2 * ids().filter(|id| names::is_bucket(id)).count() > ids().count();
@@ -215,6 +223,16 @@ impl State {
         Ok(())
     }
 
+    /// Such a writer refuses to roll a write back once a later commit exists, and then cannot write at all.
+    pub(super) fn check_no_failed_write(&self) -> Result<()> {
+        self.failed_write.as_ref().map_or(Ok(()), |time| {
+            Err(Error::invalid(format!(
+                "the Hudi table has the unfinished write {time}, which Hudi could not roll back after a later commit; let it \
+                 finish, or if it failed, make one write with Hudi, which rolls it back"
+            )))
+        })
+    }
+
     /// The slice that consists of this base file alone.
     pub(super) fn slice_of(&self, partition: &str, name: &str) -> Option<&Slice> {
         let slice = self.slices.get(partition)?.get(names::file_id(name))?;
@@ -241,7 +259,7 @@ impl State {
             *is_overwrite && (!is_bounded || forecast.written.contains_key(partition))
         };
         if self.rivals.iter().any(may_overwrite) {
-            return Some("an overwrite is unfinished; if that failed, Hudi's next write rolls it back");
+            return Some("an overwrite is unfinished; if that failed, have Hudi roll it back");
         }
         let is_named = self.rivals.iter().any(|rival| holds(&rival.forecast.written, partition, file_id));
         slice.doubt.or(is_named.then_some(BEING_WRITTEN))

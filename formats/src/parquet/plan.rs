@@ -158,12 +158,12 @@ impl Partition {
         paths: &[&str],
         options: TaskOptions,
     ) -> Option<Group> {
-        let (mut inputs, mut codec_bytes) = (Vec::new(), BTreeMap::new());
+        let (mut inputs, mut codecs) = (Vec::new(), Vec::new());
         for url in paths {
             let (is_output, path) = place.relative(url)?;
             let Member { file, etag, is_new, make } =
                 self.class.members.get(&(is_output, path.to_owned()))?;
-            *codec_bytes.entry(make.codec).or_insert(0) += file.size;
+            codecs.push((make.codec, file.size));
             inputs.push(Input {
                 path: (*url).to_owned(),
                 size: file.size,
@@ -173,7 +173,7 @@ impl Partition {
                 ..Input::default()
             });
         }
-        let (codec, _) = codec_bytes.into_iter().max_by_key(|(_, bytes)| *bytes)?;
+        let codec = settings::main_codec(codecs)?;
         Some(Group {
             partition: key.clone(),
             label: self.label(),

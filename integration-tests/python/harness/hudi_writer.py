@@ -69,6 +69,7 @@ class HudiWriter:
         self._fields, self._folder = LAYOUTS[layout]
         self._ids = itertools.count()
         self._random = random.Random(0)
+        self._beating: set[str] = set()
         self._marked: set[str] = set()
         self._properties: dict[str, str | None] = {
             "hoodie.table.name": "events",
@@ -139,8 +140,14 @@ class HudiWriter:
             write.files[file] = [row for row in rows if row["id"] not in keys]
         return write
 
-    def begin(self, write: Write, names_groups: bool = True) -> Write:
-        """The inflight file of an upsert names the file groups that it will change."""
+    def begin(self, write: Write, names_groups: bool = True, beats: bool = True) -> Write:
+        """The inflight file of an upsert names the file groups that it will change.
+
+        A writer has a heartbeat only if it cleans up failed writes lazily.
+        """
+        if beats:
+            self._beating.add(write.time)
+            self.table.store.write(f".hoodie/.heartbeat/{write.time}", b"")
         request = b"" if write.replaced is None else as_avro(PLAN, {})
         self.timeline.write(write.time, write.action, "requested", request)
         stats: Json = {}
@@ -183,15 +190,22 @@ class HudiWriter:
         content = self.timeline.encoded(commit)
         self.timeline.complete(write.time, self.next_time(), write.action, content)
         self.model = {key: row for key, row in (self.model | write.changes).items() if row}
+        self._stop_heartbeat(write)
         return write
 
+    def _stop_heartbeat(self, write: Write) -> None:
+        if write.time in self._beating:
+            self._beating.remove(write.time)
+            self.table.store.delete(f".hoodie/.heartbeat/{write.time}")
+
     def commit(self, write: Write) -> Write:
-        return self.complete(self.store(self.begin(write)))
+        return self.complete(self.store(self.begin(write, beats=False)))
 
     def roll_back(self, write: Write) -> None:
         instants = [i.name for i in self.timeline.instants() if i.time == write.time]
         for name in [file.path for file in write.sizes] + instants:
             self.table.store.delete(name)
+        self._stop_heartbeat(write)
 
     def schedule_clustering(self, files: Sequence[BaseFile]) -> str:
         """Another engine's plan."""

@@ -78,3 +78,17 @@ def test_an_unfinished_overwrite_may_replace_any_file_group(table, judge, versio
 
     writer.roll_back(overwrite)
     judge.compact(table)
+
+
+@VERSIONS
+@pytest.mark.parametrize("kind", ["insert", "overwrite"])
+def test_no_commit_follows_a_write_that_an_eager_writer_must_roll_back(table, judge, version, kind):
+    """That writer would then refuse to, and fail at every start."""
+    writer = HudiWriter(table, version)
+    writer.fill("a", commits=2)
+    failed = writer.store(writer.begin(getattr(writer, kind)("b"), beats=False))
+
+    assert failed.time in judge.refusal(table)
+
+    writer.roll_back(failed)
+    judge.compact(table)

@@ -83,13 +83,20 @@ def test_a_dead_jobs_copy_arrives_after_its_plan_is_removed(s3):
     s3.check_settled(commits=1)
 
 
-@pytest.mark.parametrize("moment", [at.UPLOAD, at.MARKER, at.NOTE], ids=["rewrite", "mark", "note"])
+@pytest.mark.parametrize(
+    "moment", [at.INFLIGHT, at.UPLOAD, at.MARKER, at.NOTE], ids=["begin", "rewrite", "mark", "note"]
+)
 def test_a_job_that_was_taken_for_dead_goes_on(s3, moment):
     s3.create()
     with s3.until(hold := s3.gate.hold(moment), ALONE) as job:
         recover(s3, ALONE)
         hold.release()
-        assert finish(job).report()["outcome"] == "nothing-to-do"
+        finished = finish(job)
+
+    if moment == at.INFLIGHT:
+        assert "removed the plan" in finished.error()
+    else:
+        assert finished.report()["outcome"] == "nothing-to-do"
 
     s3.check_settled(commits=1)
 
@@ -110,15 +117,43 @@ def test_a_run_that_removes_a_plan_is_killed_too(s3):
     pytest.fail("the run never began a plan of its own")
 
 
-def test_a_plan_that_hudi_has_begun_to_carry_out_is_left_to_it(s3):
+@pytest.mark.parametrize("version", [6, 9])
+def test_a_dead_jobs_inflight_file_arrives_after_its_plan_is_removed(s3, version):
+    """Hudi's Java readers fail on one that has no plan."""
+    s3.create(version)
+    inflight = s3.kill_at(at.INFLIGHT, ALONE, answered=False)
+    recover(s3, ALONE)
+    inflight.deliver()
+    assert s3.table.timeline.pending()
+
+    s3.sinter.compact(s3.table.location, ALONE).report()
+
+    s3.check_settled(commits=1)
+
+
+def test_hudi_can_tell_a_dead_jobs_outputs_from_markers(s3):
     s3.create()
     s3.kill_at(at.UPLOAD, ALONE).drop()
     [time] = s3.table.timeline.pending()
-    s3.table.store.write(theirs := f"part=a/theirs-0_1-2-3_{time}.parquet", b"PAR1")
+
+    assert s3.table.store.read(f".hoodie/.temp/{time}/MARKERS.type") == b"TIMELINE_SERVER_BASED"
+
+
+@pytest.mark.parametrize("sign", ["file", "direct marker", "MARKERS0", "MARKERS7"])
+def test_a_plan_that_hudi_has_begun_to_carry_out_is_left_to_it(s3, sign):
+    """Its files would count as committed beside Sinter's."""
+    s3.create()
+    with s3.until(upload := s3.gate.hold(at.UPLOAD), ALONE) as job:
+        [time] = s3.table.timeline.pending()
+        file, folder = f"part=a/theirs-0_1-2-3_{time}.parquet", f".hoodie/.temp/{time}"
+        marker = f"{file}.marker.CREATE"
+        theirs = {"file": file, "direct marker": f"{folder}/{marker}"}.get(sign, f"{folder}/{sign}")
+        s3.table.store.write(theirs, marker.encode())
+        upload.release()
+        assert "Hudi's own clustering" in finish(job).error()
 
     assert "Hudi's own clustering" in s3.sinter.compact(s3.table.location, ALONE).error()
-
-    assert s3.table.timeline.pending() == [time]
+    assert (s3.table.timeline.pending(), s3.table.outputs()) == ([time], [])
     assert theirs in s3.table.store.stamps()
 
 
