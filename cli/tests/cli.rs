@@ -110,7 +110,7 @@ fn mistakes_get_one_message_and_the_right_exit_code() {
         (
             &["files", "s3://b/t", "--storage-property", "s3.endpoint=http://127.0.0.1:9"],
             1,
-            "no credentials for s3://b",
+            "no credentials for AWS; set AWS_ACCESS_KEY_ID",
         ),
         (&["files", "hdfs://node/t"], 1, "`hdfs` storage"),
         (&["files", "lake.db.t", "--catalog-uri", "sqlite:///missing.db"], 1, "missing.db"),
