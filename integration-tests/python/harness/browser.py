@@ -57,6 +57,12 @@ class Dashboard:
             if folder := os.environ.get("SCREENSHOTS"):
                 self.page.screenshot(path=Path(folder, f"{name}-{width}.png"), full_page=True)
             assert self.page.evaluate("document.documentElement.scrollWidth") <= width, name
+            if width == NARROW:
+                # Cells wrap there, so one with a column's padding would stand out of line.
+                paddings = self.page.locator("td").evaluate_all(
+                    "cells => cells.map(cell => getComputedStyle(cell).padding)"
+                )
+                assert set(paddings) <= {"0px"}, name
 
     def _hear(self, kind: str, text: str) -> None:
         # The browser also reports each answer that is a refusal.
