@@ -189,8 +189,97 @@ need_trino() {
   export TRINO_HOME=$cache/trino/opt/trino-server
 }
 
-need_soak_tools() {
+# install_once NAME PINS WHAT COMMAND...: runs COMMAND to fill the folder $cache/NAME, which it gets
+# as its last argument, unless an earlier run did so with the same PINS.
+install_once() {
+  local prefix=$cache/$1 pins=$2 what=$3
+  shift 3
+  [[ -e $prefix/.installed && $(<"$prefix/.installed") == "$pins" ]] && return
+  say "Installing $what in $prefix"
+  rm -rf "$prefix"
+  mkdir -p "$prefix"
+  "$@" "$prefix" >&2 || fail "could not install $what. Check the network, then run this again."
+  echo "$pins" >"$prefix/.installed"
+}
+
+copy_jars() {
+  need_program mvn maven Maven
+  mvn --batch-mode --quiet --file "$root/integration-tests/java/pom.xml" --activate-profiles "$1" \
+    "-Dmaven.repo.local=$cache/maven" -DincludeScope=runtime "-DoutputDirectory=$2" \
+    org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies
+}
+
+# need_jars PROFILE...: the class paths that integration-tests/java/pom.xml names.
+need_jars() {
+  local profile pins
   need_java
+  pins=$(cksum <"$root/integration-tests/java/pom.xml")
+  for profile in "$@"; do
+    install_once "jars/$profile" "$pins" "the jars for $profile from Maven Central" copy_jars "$profile"
+  done
+}
+
+# unpack_wheels NAME WHAT PACKAGE...: for packages that cannot share the virtual environment.
+unpack_wheels() {
+  install_once "$1" "${*:3}" "$2 from PyPI" \
+    pip install --quiet --disable-pip-version-check --no-deps "${@:3}" --target
+}
+
+need_spark() { need_jars spark-3.5; }
+
+need_spark_4() {
+  need_jars spark-4.1
+  unpack_wheels spark-4 "Spark 4.1 (0.5 GB)" pyspark==4.1.4
+}
+
+need_hudi() { need_jars hudi-0.15 hudi-1.2 hadoop-s3; }
+
+need_duckdb_iceberg() {
+  unpack_wheels duckdb-iceberg "DuckDB 1.5 with its Iceberg extension" \
+    duckdb-cli==1.5.5 duckdb-extension-avro==1.5.5 duckdb-extension-iceberg==1.5.5
+}
+
+need_nessie() {
+  need_jars nessie
+  conda_install "$cache/openjdk-21" openjdk=21 "Java 21, for Nessie"
+}
+
+need_azurite() {
+  local pin=azurite@3.37.0
+  need_program npm nodejs Node.js
+  install_once azurite $pin "Azurite from npm" \
+    npm install --silent --ignore-scripts --no-audit --no-fund $pin --prefix
+  export PATH=$cache/azurite/node_modules/.bin:$PATH
+}
+
+go_install() {
+  need_program go go-nocgo Go
+  GOBIN=$2/bin go install "$1"
+}
+
+need_fake_gcs_server() {
+  local pin=github.com/fsouza/fake-gcs-server@v1.56.1
+  install_once fake-gcs-server $pin "fake-gcs-server, built from its Go module," go_install $pin
+  export PATH=$cache/fake-gcs-server/bin:$PATH
+}
+
+copy_keda_definition() {
+  need_program go go-nocgo Go
+  (cd "$2" && go mod download "$1") &&
+    cp "$(go env GOMODCACHE)/$1/config/crd/bases/keda.sh_scaledobjects.yaml" "$2/scaledobjects.yaml"
+}
+
+need_kubernetes() {
+  local pin=github.com/kedacore/keda/v2@v2.16.1
+  need_etcd
+  need_openssl
+  conda_install "$cache/kubernetes-server" kubernetes-server=1.34.3 "Kubernetes 1.34"
+  export PATH=$cache/kubernetes-server/bin:$PATH
+  install_once keda $pin "KEDA's ScaledObject definition from its Go module" copy_keda_definition $pin
+}
+
+need_soak_tools() {
+  need_spark
   need_postgres
   need_jdbc_driver
   need_etcd

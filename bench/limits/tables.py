@@ -1,13 +1,12 @@
 """Tables that are larger than the race's in one respect."""
 
-import os
 import subprocess
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 
-from harness.spark import RUNTIME_JAR
+from harness.jvm import PYSPARK_JARS, jdk_program
+from harness.spark import iceberg_runtime
 from harness.table import Table
 from harness.writer import Writer
 from workloads import COLUMNS, create, once
@@ -18,13 +17,7 @@ def repeat(table: Table, source: Table, times: int, how: str, scale: float) -> N
 
     def fill() -> None:
         create(table, scale, COLUMNS, "hours(ts)")
-        home = os.environ.get("JAVA_HOME")
-        iceberg = files("snowpark_connect_deps_iceberg") / "jars" / RUNTIME_JAR
-        java = [
-            f"{home}/bin/java" if home else "java",
-            "-cp",
-            f"{iceberg}:{files('pyspark')}/jars/*",
-        ]
+        java = [jdk_program("java"), "-cp", f"{iceberg_runtime()}:{PYSPARK_JARS}/*"]
         arguments = [
             Path(__file__).with_name("Repeat.java"),
             source.folder,

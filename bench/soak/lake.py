@@ -1,21 +1,20 @@
 """A JDBC catalog on PostgreSQL, and one JVM that holds Spark and the writers of `java/`."""
 
 import os
-import subprocess
 import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
 
+from harness.jvm import PYSPARK_JARS, compile_java
 from harness.servers import POSTGRES_PASSWORD, Postgres, postgres
-from harness.spark import FOR_SMALL_TABLES, RUNTIME_JAR, start_spark
+from harness.spark import FOR_SMALL_TABLES, iceberg_runtime, start_spark
 
 CANCELLED = "cancelled part of cancelled job tag"
 COLUMNS = "id bigint, version int, ts timestamp, payload string"
@@ -97,15 +96,6 @@ class Lake:
             context.removeJobTag(tag)
 
 
-def compile_java(classes: Path, class_path: str) -> None:
-    home = os.environ.get("JAVA_HOME")
-    sources = map(str, Path(__file__).with_name("java").glob("*.java"))
-    hadoop = next(Path(str(files("pyspark") / "jars")).glob("hadoop-client-api-*.jar"))
-    command = [f"{home}/bin/javac" if home else "javac", "-J-XX:TieredStopAtLevel=1", "-proc:none"]
-    command += ["-nowarn", "-d", str(classes), "-cp", f"{class_path}:{hadoop}", *sources]
-    subprocess.run(command, check=True)
-
-
 @contextmanager
 def no_output() -> Iterator[None]:
     """Keeps what child processes print out of the report. Their errors still show."""
@@ -121,9 +111,9 @@ def no_output() -> Iterator[None]:
 
 @contextmanager
 def open_lake(folder: Path) -> Iterator[Lake]:
-    bundled = files("snowpark_connect_deps_iceberg") / "jars" / RUNTIME_JAR
-    iceberg, classes = os.environ.get("ICEBERG_SPARK_JAR", str(bundled)), folder / "classes"
-    compile_java(classes, iceberg)
+    iceberg, sources = iceberg_runtime(), Path(__file__).with_name("java").glob("*.java")
+    libraries = [iceberg, *PYSPARK_JARS.glob("hadoop-client-api-*.jar")]
+    classes = compile_java(sources, libraries, folder / "classes")
     with ExitStack() as stack:
         with no_output():
             server = stack.enter_context(postgres())

@@ -4,6 +4,7 @@ import os
 import socket
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 pytest.register_assert_rewrite("harness")
 
 from harness import servers  # noqa: E402
+from harness.engine_pool import EnginePool  # noqa: E402
 from harness.sinter import Sinter  # noqa: E402
 
 # PySpark turns timestamps into local time.
@@ -23,7 +25,10 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "PYICEBERG_
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 # In a parallel run, one process takes all tests that use such a fixture, so that it starts once.
-COSTLY_FIXTURES = ("spark", "seaweedfs", "postgres", "members", "metastore", "glue")
+COSTLY_FIXTURES = (
+    *("engines", "spark", "seaweedfs", "postgres", "members"),
+    *("metastore", "metastore_4", "glue", "nessie", "kubernetes"),
+)
 
 
 def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
@@ -55,6 +60,12 @@ def closed_address() -> Iterator[str]:
 def minio(tmp_path_factory: pytest.TempPathFactory) -> Iterator[servers.S3]:
     with servers.minio(tmp_path_factory.mktemp("minio")) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def engines(tmp_path_factory: pytest.TempPathFactory) -> Iterator[EnginePool]:
+    with ExitStack() as stack:
+        yield EnginePool(stack, tmp_path_factory.mktemp("engines"))
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Spark and Sinter share tables in a Hive Metastore, which runs in Spark's own JVM."""
+"""Spark and Sinter share tables in a Hive Metastore."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from hive_metastore.ttypes import LockState
 
-from harness.metastore import metastore_in
+from harness.metastore import hive_2
 from harness.sinter import compact_arguments, finish
 from harness.small_table import reach
 from harness.thrift_gate import ALTER, ThriftGate
@@ -18,7 +18,7 @@ ROWS_PER_INSERT = 10
 
 @pytest.fixture
 def metastore(spark, tmp_path):
-    with metastore_in(spark._jvm, tmp_path) as server:
+    with hive_2(tmp_path) as server:
         spark.conf.set("spark.sql.catalog.hive", "org.apache.iceberg.spark.SparkCatalog")
         for key, value in {"type": "hive", "uri": server.uri, "cache-enabled": "false"}.items():
             spark.conf.set(f"spark.sql.catalog.hive.{key}", value)

@@ -167,3 +167,12 @@ def handler_for(gate: Gate) -> type[BaseHTTPRequestHandler]:
             pass
 
     return Handler
+
+
+def call(server: str, method: str, target: str, body: bytes | None = None) -> Answer:
+    """One request of the test's own. A body is declared to be JSON."""
+    address = server.removeprefix("http://")
+    with closing(HTTPConnection(address, timeout=PATIENCE_SECONDS)) as connection:
+        connection.request(method, target, body, {"Content-Type": "application/json"})
+        response = connection.getresponse()
+        return Answer(response.status, response.getheaders(), response.read())

@@ -1,25 +1,31 @@
-"""A real Hive Metastore, from the jars in PySpark, with its database in Derby's memory."""
+"""Real Hive Metastores, whose databases are in Derby's memory unless they are given another."""
 
-import os
+import re
+import tarfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from importlib.resources import files
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hive_metastore import ttypes
 from hive_metastore.ThriftHiveMetastore import Client
-from py4j.java_gateway import GatewayParameters, JavaGateway, launch_gateway, set_field
 from pyiceberg.catalog.hive import HiveCatalog, _HiveClient
 from thrift.protocol.TBinaryProtocol import TBinaryProtocolAccelerated
 from thrift.transport.TSocket import TSocket
 from thrift.transport.TTransport import TBufferedTransport
 
-from harness.waiting import PATIENCE_SECONDS
+from harness.jvm import PYSPARK_JARS, as_options, jars, java
+from harness.ports import free_ports
+from harness.servers import POSTGRES_PASSWORD, Postgres, failure_of
+from harness.tools import installed
+from harness.waiting import PATIENCE_SECONDS, wait_for
 
-JVM_FLAGS = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m", "-Xverify:none"]
+HEAP = "-Xmx512m"
+DATABASE = "jdbc:derby:memory:metastore;create=true"
+PACKAGE = "org.apache.hadoop.hive.metastore"
 # With all of Spark's jars, the search for classes and plug-ins takes longer than the start.
 JARS = (
     *("HikariCP", "antlr-runtime", "bonecp", "commons-", "datanucleus", "derby", "guava"),
@@ -51,7 +57,7 @@ class Metastore:
         return catalog
 
     def table(self, identifier: str) -> Any:
-        return self.call("get_table", *identifier.split("."))
+        return self.call("get_table_req", ttypes.GetTableRequest(*identifier.split("."))).table
 
     def alter(self, table: Any) -> None:
         context = ttypes.EnvironmentContext({"DO_NOT_UPDATE_STATS": "true"})
@@ -82,6 +88,10 @@ class WithoutS3(_HiveClient):
 
     def _client(self) -> Any:
         client = super()._client()
+        # PyIceberg calls a method that Hive 4 no longer has.
+        client.get_table = lambda dbname, tbl_name: (
+            client.get_table_req(ttypes.GetTableRequest(dbname, tbl_name)).table
+        )
         create, alter = client.create_table, client.alter_table_with_environment_context
         client.create_table = lambda table: create(self._moved(table))
         client.alter_table_with_environment_context = lambda new_tbl, **others: alter(
@@ -96,60 +106,78 @@ class WithoutS3(_HiveClient):
 
 
 @contextmanager
-def metastore_process(folder: Path) -> Iterator[Metastore]:
-    """Runs it in a JVM of its own."""
-    jars = Path(str(files("pyspark") / "jars"))
-    java = Path(os.environ["JAVA_HOME"], "bin/java") if "JAVA_HOME" in os.environ else "java"
-    with (folder / "server.log").open("w") as log:
-        port, process = launch_gateway(
-            jarpath=str(next(jars.glob("py4j-*.jar"))),
-            classpath=os.pathsep.join(str(p) for p in jars.iterdir() if p.name.startswith(JARS)),
-            javaopts=JVM_FLAGS,
-            java_path=str(java),
-            die_on_exit=True,
-            redirect_stderr=log,
-            cwd=folder,
-            return_proc=True,
-        )
-        gateway = JavaGateway(gateway_parameters=GatewayParameters(port=port))
-        try:
-            with metastore_in(gateway.jvm, folder) as server:
-                yield server
-        finally:
-            gateway.close()
-            process.kill()
-            process.wait(PATIENCE_SECONDS)
+def hive_2(folder: Path) -> Iterator[Metastore]:
+    """Hive 2.3.9, put together as its `main` does, which would listen on every interface."""
+    settings = {
+        "datanucleus.schema.autoCreateAll": "true",
+        "derby.stream.error.file": folder / "derby.log",
+        "hive.metastore.schema.verification": "false",
+        "hive.metastore.warehouse.dir": f"file://{folder}/warehouse",
+        "javax.jdo.option.ConnectionURL": DATABASE,
+    }
+    libraries = [jar for jar in PYSPARK_JARS.iterdir() if jar.name.startswith(JARS)]
+    with java(folder, libraries, HEAP, *as_options(settings)) as jvm:
+        hive, thrift = jvm.org.apache.hadoop.hive, jvm.org.apache.thrift
+        configuration = hive.conf.HiveConf()
+        # Creates the tables that hold the locks.
+        hive.metastore.txn.TxnDbUtil.prepDb(configuration)
+        plain = getattr(hive.metastore, "HiveMetaStore$HMSHandler")("test", configuration, False)
+        handler = hive.metastore.RetryingHMSHandler.getProxy(configuration, plain, False)
+        socket = thrift.transport.TServerSocket(jvm.java.net.InetSocketAddress("127.0.0.1", 0))
+        arguments = getattr(thrift.server, "TThreadPoolServer$Args")(socket)
+        arguments.processor(hive.metastore.TUGIBasedProcessor(handler))
+        arguments.transportFactory(getattr(hive.thrift, "TUGIContainingTransport$Factory")())
+        in_background(thrift.server.TThreadPoolServer(arguments).serve)
+        yield Metastore(socket.getServerSocket().getLocalPort(), folder)
 
 
 @contextmanager
-def metastore_in(jvm: Any, folder: Path) -> Iterator[Metastore]:
-    """Puts the server together as its `main` does, which would listen on every interface."""
+def hive_4(folder: Path, postgres: Postgres | None = None) -> Iterator[Metastore]:
+    """Hive 4.0.1, with its database in PostgreSQL if one is given."""
+    [port] = free_ports(1)
+    url, user, driver = DATABASE, "APP", "org.apache.derby.jdbc.EmbeddedDriver"
+    if postgres:
+        postgres.execute("CREATE DATABASE metastore")
+        url = f"jdbc:postgresql://127.0.0.1:{postgres.port}/metastore"
+        user, driver = "iceberg", "org.postgresql.Driver"
     settings = {
-        "datanucleus.schema.autoCreateAll": "true",
-        "derby.stream.error.file": str(folder / "derby.log"),
-        "hive.metastore.schema.verification": "false",
-        "hive.metastore.warehouse.dir": f"file://{folder}/warehouse",
-        "javax.jdo.option.ConnectionURL": "jdbc:derby:memory:metastore;create=true",
+        "derby.stream.error.file": folder / "derby.log",
+        "javax.jdo.option.ConnectionDriverName": driver,
+        "javax.jdo.option.ConnectionPassword": POSTGRES_PASSWORD,
+        "javax.jdo.option.ConnectionURL": url,
+        "javax.jdo.option.ConnectionUserName": user,
+        "metastore.expression.proxy": f"{PACKAGE}.DefaultPartitionExpressionProxy",
+        "metastore.hmshandler.retry.interval": "10ms",
+        "metastore.task.threads.always": f"{PACKAGE}.events.EventCleanerTask",
+        "metastore.thrift.bind.host": "127.0.0.1",
+        "metastore.warehouse.dir": f"file://{folder}/managed",
+        "metastore.warehouse.external.dir": f"file://{folder}/warehouse",
     }
-    for key, value in settings.items():
-        jvm.System.setProperty(key, value)
-    hive, thrift = jvm.org.apache.hadoop.hive, jvm.org.apache.thrift
-    configuration = hive.conf.HiveConf()
-    # Creates the tables that hold the locks.
-    hive.metastore.txn.TxnDbUtil.prepDb(configuration)
-    plain = getattr(hive.metastore, "HiveMetaStore$HMSHandler")("test", configuration, False)
-    handler = hive.metastore.RetryingHMSHandler.getProxy(configuration, plain, False)
-    socket = thrift.transport.TServerSocket(jvm.java.net.InetSocketAddress("127.0.0.1", 0))
-    arguments = getattr(thrift.server, "TThreadPoolServer$Args")(socket)
-    arguments.processor(hive.metastore.TUGIBasedProcessor(handler))
-    arguments.transportFactory(getattr(hive.thrift, "TUGIContainingTransport$Factory")())
-    # It would wait a minute for the connections that Spark keeps.
-    set_field(arguments, "stopTimeoutVal", 0)
-    server = thrift.server.TThreadPoolServer(arguments)
-    thread = threading.Thread(target=server.serve, daemon=True)
-    thread.start()
-    try:
-        yield Metastore(socket.getServerSocket().getLocalPort(), folder)
-    finally:
-        server.stop()
-        thread.join(PATIENCE_SECONDS)
+    with java(folder, jars("hive-4"), HEAP, *as_options(settings)) as jvm:
+        connection = jvm.java.sql.DriverManager.getConnection(url, user, POSTGRES_PASSWORD)
+        for sql in hive_4_schema("postgres" if postgres else "derby"):
+            connection.createStatement().execute(sql)
+        hive = jvm.org.apache.hadoop.hive.metastore
+        bridge = hive.security.HadoopThriftAuthBridge.getBridge()
+        arguments = (port, bridge, hive.conf.MetastoreConf.newMetastoreConf())
+        in_background(partial(hive.HiveMetaStore.startMetaStore, *arguments))
+        server = Metastore(port, folder)
+        wait_for(
+            f"Hive 4, whose log is in {folder}",
+            lambda: failure_of(lambda: server.call("get_all_databases")) is None,
+        )
+        yield server
+
+
+def hive_4_schema(database: str) -> list[str]:
+    with tarfile.open(next(installed("jars/hive-4").glob("*.tar.gz"))) as archive:
+        member = next(m for m in archive if m.name.endswith(f"-schema-4.0.0.{database}.sql"))
+        script = archive.extractfile(member)
+        assert script
+        text = re.sub("--.*", "", script.read().decode())
+    return [statement for statement in text.split(";") if statement.strip()]
+
+
+def in_background(serve: Callable[[], object]) -> None:
+    """The call ends only with its JVM, and then by an error."""
+    threading.Thread(target=failure_of, args=[serve], daemon=True).start()

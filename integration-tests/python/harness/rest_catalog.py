@@ -148,7 +148,8 @@ class RestCatalog:
         rest, table = self.table.api.rest, self.table
         try:
             if update is None:
-                response = rest.CatalogHandlers.loadTable(table.catalog, table.identifier)
+                every = getattr(rest, "RESTCatalogProperties$SnapshotMode").ALL
+                response = rest.CatalogHandlers.loadTable(table.catalog, table.identifier, every)
             else:
                 change = rest.requests.UpdateTableRequestParser.fromJson(update)
                 response = rest.CatalogHandlers.updateTable(table.catalog, table.identifier, change)

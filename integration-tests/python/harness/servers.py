@@ -22,7 +22,8 @@ from sqlalchemy import create_engine, text
 
 from harness.ports import free_ports
 
-START_SECONDS = 90
+# Trino takes about 30 seconds on two idle cores, and the tests share them.
+START_SECONDS = 300
 ACCESS_KEY = "test-access-key"
 SECRET_KEY = "test-secret-key"
 REGION = "us-east-1"
