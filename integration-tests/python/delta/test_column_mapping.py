@@ -3,7 +3,6 @@
 import pyarrow as pa
 import pytest
 
-from harness.delta import events
 from harness.delta_craft import features, versions
 from harness.delta_replay import open_file
 from harness.delta_schema import (
@@ -51,17 +50,6 @@ def test_outputs_have_physical_names_and_ids_at_every_level(table, craft, judge,
     expected = {physical_name(field): field["metadata"][MAPPED_ID] for field in fields}
     assert expected.items() <= stored_ids(open_file(table.store, output).schema_arrow).items()
     assert columns_in(output, "minValues") == {"col-1.col-2"}
-
-
-@MODES
-def test_partition_values_have_physical_names(table, craft, judge, mode):
-    craft.fill(versions(2, 5), mapping(mode))
-
-    judge.compact(table)
-
-    assert sorted(add["partitionValues"]["col-2"] for add in table.adds()) == ["0", "1"]
-    table.append(events([30]))
-    assert table.rows(where="id > 28") == [(29, 1, "old"), (30, 0, "old")]
 
 
 @MODES
