@@ -14,6 +14,7 @@ use crate::numbered::READS_IN_FLIGHT;
 
 /// In a plan's `extraMetadata`.
 pub(super) const JOB_KEY: &str = "sinter.job";
+const MOST_LISTINGS: u32 = 5;
 
 /// File ids, by partition.
 pub(super) type Groups = BTreeMap<String, BTreeSet<String>>;
@@ -154,6 +155,22 @@ pub(super) async fn commit(table: &Shared, file: &File) -> Result<Arc<Record>> {
 pub(super) async fn commits(table: &Shared, files: Vec<&File>) -> Result<Vec<Arc<Record>>> {
     let reads: Vec<_> = files.into_iter().map(|file| commit(table, file)).collect();
     stream::iter(reads).buffered(READS_IN_FLIGHT).try_collect().await
+}
+
+/// Lists the timeline and at once reads its commits into the cache, since a writer may archive them
+/// while a large table is listed. If one has gone already, it lists the timeline again.
+pub(super) async fn timeline_with_commits(table: &Shared, config: &Config) -> Result<Timeline> {
+    let mut listings = 1;
+    loop {
+        let timeline = Timeline::load(table, config).await?;
+        let reads: Vec<_> = timeline.completed().into_iter().map(|(_, file)| read(table, file)).collect();
+        match stream::iter(reads).buffered(READS_IN_FLIGHT).try_collect::<Vec<_>>().await {
+            Err(error) if error.kind() == ErrorKind::NotFound && listings < MOST_LISTINGS => listings += 1,
+            Err(error) if error.is_retryable() => return Err(error),
+            // A damaged commit is reported by the step that needs it.
+            _ => return Ok(timeline),
+        }
+    }
 }
 
 /// A rollback may remove the file at any time, which leaves an empty record.

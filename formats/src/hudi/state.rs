@@ -110,7 +110,7 @@ impl State {
     /// its commits are listed.
     pub(super) async fn load(table: &Shared, partitions: Option<&BTreeSet<String>>) -> Result<Self> {
         let (config, signs) = futures::try_join!(Config::load(table), Signs::load(table))?;
-        let timeline = Timeline::load(table, &config).await?;
+        let timeline = records::timeline_with_commits(table, &config).await?;
         let replacing = timeline.completed().into_iter().filter(|(_, file)| file.replaces());
         let (times, files): (Vec<_>, Vec<_>) = replacing.unzip();
         let replacements = records::commits(table, files).await?;

@@ -181,3 +181,19 @@ def test_a_metadata_table_that_is_turned_on_meanwhile(s3):
 
     assert "metadata table" in finished.error()
     assert (len(s3.table.timeline.instants()), leftovers(s3.table)) == (3, [])
+
+
+@pytest.mark.parametrize(
+    "moment",
+    [r"^GET .*\.commit$", r"^GET /\w+\?list-type=2&prefix=hudi/[\w-]+/$"],
+    ids=["commit", "listing"],
+)
+def test_a_writer_archives_commits_while_the_table_is_read(s3, moment):
+    s3.create()
+    s3.writer.commit(s3.writer.insert("a"))
+    with s3.until(hold := s3.gate.hold(moment, every=True), LOCKED) as job:
+        s3.writer.archive()
+        hold.release()
+        finish(job).report()
+
+    s3.check_settled(commits=1)
