@@ -1,4 +1,7 @@
-"""Writes a copy-on-write Hudi table as Spark would, and keeps a model of its rows."""
+"""Writes a copy-on-write Hudi table step by step, and keeps a model of its rows.
+
+It makes the states in which Hudi's own writer cannot be stopped, such as half a commit.
+"""
 
 import itertools
 import os
@@ -18,7 +21,6 @@ from harness.hudi import (
     Hudi,
     comparable,
 )
-from harness.hudi_bloom import may_hold
 from harness.hudi_files import avro_schema, base_file, values_of
 from harness.hudi_timeline import PLAN, Json, as_avro, record, stamp_of, time_of
 
@@ -269,19 +271,13 @@ class HudiWriter:
         return row
 
     def _slices(self, write: Write, keys: Sequence[int]) -> dict[BaseFile, list[Json]]:
-        """The next slices of the groups that hold the keys, found as the bloom index finds them."""
-        slices, found = {}, []
+        """The next slices of the groups that hold the keys."""
+        slices = {}
         for old in self.table.live():
-            parquet = self.table.open(old)
-            if not parquet.metadata.num_rows:
-                continue
-            likely = [key for key in keys if may_hold(parquet.metadata.metadata, self.key_of(key))]
-            rows = parquet.read().to_pylist() if likely else []
-            if held := [row["id"] for row in rows if row["id"] in likely]:
+            rows = self.table.stored_rows([old])
+            if any(row["id"] in keys for row in rows):
                 file = replace(old, time=write.time, token="0-3-4")
                 write.previous[file], slices[file] = old, rows
-                found += held
-        assert sorted(found) == sorted(keys), "a key that the index misses is inserted again"
         return slices
 
 

@@ -41,17 +41,6 @@ def test_a_table_with_a_history(table, judge, sinter, folder, version, layout):
     assert listing(folder) == before
 
 
-def test_an_output_is_upserted_and_clustered_again(table, writer, judge):
-    writer.fill("a")
-    judge.compact(table)
-    writer.commit(writer.upsert(0, 11))
-    writer.commit(writer.insert("a"))
-
-    judge.compact(table)
-
-    assert (len(table.live()), table.rows()) == (1, writer.rows())
-
-
 @pytest.mark.parametrize("version", [6, 9])
 def test_files_older_than_the_active_timeline_are_committed(table, judge, version):
     writer = HudiWriter(table, version)

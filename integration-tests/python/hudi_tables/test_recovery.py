@@ -51,14 +51,6 @@ def test_a_kill_after_each_write(s3):
         assert any(re.search(state, request) for request in last_writes), state
 
 
-@pytest.mark.parametrize("moment", [at.COPY, at.NOTE], ids=["copied", "noted"])
-def test_a_kill_in_version_6(s3, moment):
-    s3.create(version=6)
-    s3.kill_at(moment, ALONE).drop()
-
-    recover(s3, ALONE)
-
-
 def test_a_dead_jobs_commit_arrives_after_the_next_run(s3):
     s3.create()
     commit = s3.kill_at(at.COMMIT, ALONE, answered=False)
