@@ -155,7 +155,7 @@ def test_pins(disk):
     assert table.snapshots() == made[2:]
 
 
-def test_flink_can_restore_after_the_whole_cycle(lake):
+def test_what_is_kept_for_a_flink_job_goes_once_it_is_released(lake):
     table = lake.table()
     table.add(**flink(6))
     marked = table.add(**flink(7))

@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 use sinter_common::{Error, Result};
 use sinter_proto::Hold;
 
-use super::writers::{is_released, markers};
+use super::writers::{deleting_writer, is_released, markers};
 use crate::iceberg::model::{MAIN, Metadata, Snapshot};
 use crate::settings::number;
 use crate::upkeep::{Claims, Cutoff, DAY_MS, Errand, unknown_pin};
@@ -60,6 +60,9 @@ pub(super) fn decide(metadata: &Metadata, errand: &Errand, claims: &Claims) -> R
     let mut holds = Holds { due, held: HashSet::new(), list: Vec::new() };
     tags.into_iter().for_each(|(name, tip)| holds.add(format!("the tag `{name}`"), None, &[tip]));
     lines.iter().for_each(|line| holds.of_line(line, errand));
+    if metadata.version >= 3 {
+        lines.iter().for_each(|line| holds.for_vectors(line, errand));
+    }
     holds.add(WINDOW.to_owned(), None, &recent_off_lines(metadata, cutoff, &on_lines));
     if let Some(pin) = errand.request.pins.iter().find(|pin| metadata.snapshot(**pin).is_none()) {
         return Err(unknown_pin(*pin));
@@ -117,6 +120,18 @@ impl Holds {
             self.list.push(Hold { reason, snapshot: oldest.id, snapshots: due.len() as u64, writer });
         }
         self.held.extend(due);
+    }
+
+    /// Flink's sinks check each commit that has a deletion vector against the branch's whole history, and
+    /// fail for good once its start has expired. A history that is cut already is not worth holding.
+    fn for_vectors(&mut self, Line { name, snapshots, .. }: &Line<'_>, errand: &Errand) {
+        let is_whole = snapshots.last().is_some_and(|first| first.parent.is_none());
+        if let Some(writer) = deleting_writer(errand, snapshots).filter(|_| is_whole) {
+            let reason = format!(
+                "{writer}, which cannot commit a deletion vector unless `{name}` has all its snapshots"
+            );
+            self.add(reason, Some(writer), snapshots);
+        }
     }
 
     fn of_line(&mut self, Line { name, snapshots, guard_ms }: &Line<'_>, errand: &Errand) {

@@ -26,6 +26,13 @@ pub(crate) fn markers(snapshot: &Snapshot) -> impl Iterator<Item = Marker<'_>> {
     })
 }
 
+/// A streaming writer that has committed delete files in these snapshots, and is not released.
+pub(super) fn deleting_writer(errand: &Errand, snapshots: &[&Snapshot]) -> Option<String> {
+    let with_deletes = snapshots.iter().filter(|snapshot| !snapshot.summary["added-delete-files"].is_null());
+    let mut writers = with_deletes.flat_map(|snapshot| markers(snapshot)).map(|marker| marker.writer);
+    writers.find(|writer| !is_released(errand, writer))
+}
+
 /// The name may be given without its kind.
 pub(super) fn is_released(errand: &Errand, writer: &str) -> bool {
     let short = writer.split_once(':').map_or(writer, |(_, id)| id);
