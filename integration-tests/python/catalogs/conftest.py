@@ -4,15 +4,36 @@ from collections.abc import Iterator
 
 import pytest
 
-from harness import servers
+from harness import rest_servers, servers
 from harness.glue import Glue, GlueGate, moto
-from harness.metastore import Metastore, metastore_process
+from harness.metastore import Metastore, hive_2, hive_4
+from harness.rest_servers import RestServer
+from harness.servers import S3
 from harness.thrift_gate import ThriftGate
 
 
 @pytest.fixture(scope="session")
 def metastore(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Metastore]:
-    with metastore_process(tmp_path_factory.mktemp("metastore")) as server:
+    with hive_2(tmp_path_factory.mktemp("metastore")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def metastore_4(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Metastore]:
+    folder = tmp_path_factory.mktemp("metastore")
+    with servers.postgres() as database, hive_4(folder, database) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def iceberg_rest(tmp_path_factory: pytest.TempPathFactory, minio: S3) -> Iterator[RestServer]:
+    with rest_servers.iceberg_rest(tmp_path_factory.mktemp("rest"), minio) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def nessie(tmp_path_factory: pytest.TempPathFactory, minio: S3) -> Iterator[RestServer]:
+    with rest_servers.nessie(tmp_path_factory.mktemp("nessie"), minio) as server:
         yield server
 
 

@@ -8,11 +8,12 @@ from pyiceberg.catalog.sql import SqlCatalog
 
 from harness import catalog_kinds as kinds
 from harness.gate import Gate
-from harness.rest_front import served
+from harness.rest_servers import ExpiringTokens
 from harness.rule_gate import ExpiringStore
 from harness.servers import BUCKET
 from harness.sinter import compact_arguments, finish
 from harness.small_table import SmallTable, reach
+from harness.thrift_gate import ThriftGate
 from harness.wire_gate import PostgresGate
 
 
@@ -26,8 +27,10 @@ KINDS = [
     using("glue", "sqlite"),
     using("glue", "postgres"),
     using("glue", "rest"),
-    using("metastore", "hive"),
-    using("metastore", "hive-lock-free"),
+    using("nessie", "nessie"),
+    using("metastore", "hive-2"),
+    using("metastore_4", "hive-4"),
+    using("metastore_4", "hive-4-lock-free"),
     using("glue", "glue"),
 ]
 
@@ -52,19 +55,23 @@ def kind(request, minio, store, sqlite_uri):
                 yield kinds.Postgres(catalog, store, gate)
             catalog.close()
         case "rest":
-            server = kinds.RestServer(SqlCatalog("lake", uri=sqlite_uri, **properties))
-            with served(server.respond, quiet=True) as address, Gate(address) as gate:
-                yield kinds.Rest(server, store, gate)
+            with ExpiringTokens(fixture("iceberg_rest").endpoint) as gate:
+                yield kinds.Rest(fixture("iceberg_rest").catalog(), store, gate)
+        case "nessie":
+            with Gate(fixture("nessie").endpoint) as gate:
+                yield kinds.Nessie(fixture("nessie").catalog(), store, gate)
         case "glue":
             yield kinds.Glue(fixture("glue").catalog(**properties), store, fixture("glue_gate"))
         case _:
-            catalog = fixture("metastore").catalog(**properties)
-            yield kinds.Hive(catalog, store, fixture("thrift_gate"), request.param == "hive")
+            server = fixture("metastore" if request.param == "hive-2" else "metastore_4")
+            with ThriftGate(server) as gate:
+                locks = request.param != "hive-4-lock-free"
+                yield kinds.Hive(server.catalog(**properties), store, gate, locks)
 
 
 @pytest.fixture
 def table(kind):
-    return SmallTable(kind.catalog, location=f"s3://{BUCKET}/catalogs/{uuid.uuid4()}")
+    return kind.table(kind.catalog, location=f"s3://{BUCKET}/catalogs/{uuid.uuid4()}")
 
 
 @pytest.fixture
@@ -129,7 +136,7 @@ def test_a_dropped_table(kind, table, compact):
 def test_a_table_that_is_dropped_and_made_again(kind, table, compact):
     with compact(hold := kind.hold_before_swap()) as process:
         kind.catalog.drop_table(table.identifier)
-        namesake = SmallTable(kind.catalog, table.identifier, table.location)
+        namesake = kind.table(kind.catalog, table.identifier, table.location)
         hold.release()
         message = finish(process).error()
 
@@ -151,10 +158,10 @@ def test_credentials_that_expire_in_mid_job(kind, table, compact, sinter, minio)
     assert kind.refusals() > 0
 
 
-def test_a_list_longer_than_one_page(kind, sinter, tmp_path):
+def test_a_list_longer_than_one_page(kind, sinter):
     namespace = f"crowd_{uuid.uuid4().hex[:8]}"
     names = [f"{namespace}.t{number:03}" for number in range(kinds.PAGE + 1)]
-    first = SmallTable(kind.catalog, names[0], f"file://{tmp_path}/t", appends=0)
+    first = SmallTable(kind.catalog, names[0], f"s3://{BUCKET}/catalogs/{namespace}", appends=0)
     kind.add_namesakes(first, names[1:])
 
     listed = sinter.run("inspect", f"lake.{namespace}", "--json", *kind.flags).report()["tables"]

@@ -7,9 +7,10 @@ import pytest
 from hive_metastore.ttypes import LockLevel, LockState, LockType
 
 from harness.catalog_table import flags
+from harness.metastore import hive_4
 from harness.sinter import compact_arguments, finish
 from harness.small_table import SmallTable, reach
-from harness.thrift_gate import ALTER, PROBE
+from harness.thrift_gate import ALTER, PROBE, ThriftGate
 from harness.waiting import wait_for
 
 
@@ -127,18 +128,18 @@ def test_a_lock_that_the_server_took_away(metastore, thrift_gate, table, compact
     assert metastore.locks(table.identifier) == []
 
 
-def test_the_tables_property_decides_whether_to_lock(metastore, thrift_gate, sinter):
-    thrift_gate.is_conditional = True
-    for of_table, of_catalog in (("false", "true"), ("true", "false")):
-        table = SmallTable(metastore.catalog(), properties={"engine.hive.lock-enabled": of_table})
-        at = flags("catalog", {"uri": thrift_gate.uri, "hive.lock-enabled": of_catalog})
+@pytest.mark.parametrize(("of_table", "of_catalog"), [("false", "true"), ("true", "false")])
+def test_the_tables_property_decides_whether_to_lock(metastore_4, sinter, of_table, of_catalog):
+    table = SmallTable(metastore_4.catalog(), properties={"engine.hive.lock-enabled": of_table})
+    with ThriftGate(metastore_4) as gate:
+        at = flags("catalog", {"uri": gate.uri, "hive.lock-enabled": of_catalog})
 
         table.check_compacted(sinter.compact(table.name, *at))
 
-        assert len(thrift_gate.calls("lock")) == (of_table == "true")
-        context = thrift_gate.calls(ALTER)[-1].environment_context.properties
-        assert context["expected_parameter_key"] == "metadata_location"
-        assert context["expected_parameter_value"] == table.metadata_location
+    assert len(gate.calls("lock")) == (of_table == "true")
+    context = gate.calls(ALTER)[-1].environment_context.properties
+    assert context["expected_parameter_key"] == "metadata_location"
+    assert context["expected_parameter_value"] == table.metadata_location
 
 
 def test_without_locks_a_server_that_ignores_the_condition_is_refused(
@@ -153,3 +154,16 @@ def test_without_locks_a_server_that_ignores_the_condition_is_refused(
     assert commit["result"] == "failed"
     assert (len(thrift_gate.calls(PROBE)), thrift_gate.calls(ALTER)) == (2, [])
     assert (metastore.table(table.identifier), table.stored()) == (record, files)
+
+
+def test_a_server_that_fails_on_any_condition(sinter, tmp_path):
+    """Hive 4.0.1 cannot compare the parameter in Derby, which is its default database."""
+    with hive_4(tmp_path) as server:
+        table = SmallTable(server.catalog())
+        lock_free = flags("catalog", {"uri": server.uri, "hive.lock-enabled": "false"})
+
+        assert "`hive.lock-enabled` on" in sinter.compact(table.name, *lock_free).error()
+        table.check_untouched()
+        table.check_compacted(sinter.compact(table.name, "--catalog-uri", server.uri))
+        table.check_no_strays()
+        assert server.locks(table.identifier) == []

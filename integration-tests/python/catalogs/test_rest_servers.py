@@ -3,14 +3,13 @@
 import json
 import ssl
 from http.server import HTTPServer
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from harness.catalog_kinds import RestServer
 from harness.certificates import Authority
 from harness.rest_catalog import Reply, error
-from harness.rest_front import served
+from harness.rest_front import respond, served
 from harness.small_table import SmallTable
 from harness.table import local_path
 from harness.upkeep_lake import until_now
@@ -18,12 +17,11 @@ from harness.upkeep_lake import until_now
 DELETING = ["expire", "remove-orphans"]
 
 
-class Server(RestServer):
-    """A test sets what it answers differently."""
+class Server:
+    """Lists one name in each page. A test sets what else it answers differently."""
 
     def __init__(self, catalog):
-        super().__init__(catalog)
-        self.tokens.add("token")
+        self.catalog = catalog
         self.overrides = {}
         # By the end of a path: the status of its answers.
         self.failures = {}
@@ -31,18 +29,30 @@ class Server(RestServer):
         self.before_commit = lambda updates: None
 
     def respond(self, method, target, headers, body):
-        path = urlsplit(target).path
+        path, query = urlsplit(target).path, dict(parse_qsl(urlsplit(target).query))
         if path == "/v1/config":
             return Reply(200, json.dumps({"defaults": {}, "overrides": self.overrides}))
         for ending, status in self.failures.items():
             if path.endswith(ending):
                 return error(status, "this one is broken")
+        if path == "/v1/namespaces":
+            return page("namespaces", self.catalog.list_namespaces(query.get("parent", ())), query)
+        if path.endswith("/tables"):
+            tables = sorted(self.catalog.list_tables(path.split("/")[-2]))
+            names = [{"namespace": name[:-1], "name": name[-1]} for name in tables]
+            return page("identifiers", names, query)
         if method == "POST" and (refusal := self.before_commit(json.loads(body)["updates"])):
             return refusal
-        reply = super().respond(method, target, headers, body)
+        reply = respond(self.catalog, method, target, headers, body)
         if "metadata" in (answer := json.loads(reply.body)):
             self.edit_table(answer)
         return Reply(reply.status, json.dumps(answer))
+
+
+def page(key, items, query):
+    end = int(query.get("pageToken") or 0) + 1
+    token = str(end) if end < len(items) else None
+    return Reply(200, json.dumps({key: items[end - 1 : end], "next-page-token": token}))
 
 
 @pytest.fixture
@@ -88,31 +98,17 @@ def test_a_server_that_takes_one_id_for_each_removal(server, table, run):
     table.check_rows()
 
 
-def test_without_history_a_job_commits_beside_a_writer_and_offers_no_rollback(server, table, run):
-    rivals = [table.append, table.append]
-    server.edit_table = hide_history
-    server.before_commit = lambda _: rivals.pop()() if rivals else None
+def test_a_list_in_pages(server, table, run):
+    others = [SmallTable(table.catalog, appends=0).name for _ in range(2)]
+    table.name, first = "lake.db", table.name
 
-    finished = run("compact")
+    listed = run("inspect").report()["tables"]
 
-    table.check_compacted(finished, newer_files=2)
-    assert finished.report()["rollback"] is None
-    assert "Nessie" in run("rollback").error()
-
-
-def test_without_history_a_row_that_is_deleted_meanwhile_stays_deleted(server, table, run):
-    def delete_once(_):
-        server.before_commit = lambda _: None
-        table.catalog.load_table(table.identifier).delete(f"id = '{table.ids.pop(0)}'")
-
-    server.edit_table, server.before_commit = hide_history, delete_once
-
-    assert run("compact").report()["outcome"] == "committed"
-    table.check_rows()
+    assert sorted(own["table"] for own in listed) == sorted([first, *others])
 
 
 @pytest.mark.parametrize("sign", ["configuration", "property", "no-history"])
-def test_nothing_is_deleted_on_nessie(server, table, run, sign):
+def test_each_sign_of_nessie_is_enough_to_stop_deletions(server, table, run, sign):
     properties = {"gc.enabled": "true"} | (
         {"nessie.commit.id": "2e1c"} if sign == "property" else {}
     )

@@ -4,12 +4,9 @@ import json
 import shlex
 import sqlite3
 import sys
-import uuid
 from contextlib import closing
-from email.message import Message
 from pathlib import Path
-from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import urlsplit
 
 import boto3
 from botocore.config import Config
@@ -18,12 +15,11 @@ from pyiceberg.catalog import Catalog
 from harness.catalog_table import flags
 from harness.gate import Gate, Hold
 from harness.glue import ROLE, GlueGate
-from harness.rest_catalog import Reply, error
-from harness.rest_front import respond
+from harness.rest_servers import ExpiringTokens
 from harness.rule_gate import ExpiringStore
 from harness.servers import ACCESS_KEY, REGION, S3, SECRET_KEY
 from harness.sinter import Sinter
-from harness.small_table import SmallTable
+from harness.small_table import SmallTable, TableWithoutHistory
 from harness.thrift_gate import ALTER, ThriftGate
 from harness.wire_gate import PostgresGate
 
@@ -41,6 +37,8 @@ print(json.dumps(first))
 
 class Kind:
     """PyIceberg reaches the catalog and the store directly, and Sinter through gates."""
+
+    table = SmallTable
 
     def __init__(self, catalog: Catalog, store: ExpiringStore, properties: dict[str, str]) -> None:
         self.catalog = catalog
@@ -138,43 +136,9 @@ class Postgres(Kind):
         return self.gate.hold(r"\.metadata\.json", answered)
 
 
-class RestServer:
-    """Adds OAuth and listings in pages to a PyIceberg catalog that is served over REST."""
-
-    def __init__(self, catalog: Catalog) -> None:
-        self.catalog = catalog
-        self.tokens: set[str] = set()
-        self.refused = 0
-
-    def respond(self, method: str, target: str, headers: Message, body: str) -> Reply:
-        path, query = urlsplit(target).path, dict(parse_qsl(urlsplit(target).query))
-        if path == "/v1/oauth/tokens":
-            self.tokens.add(token := uuid.uuid4().hex)
-            grant = {"access_token": token, "token_type": "bearer", "expires_in": 3600}
-            return Reply(200, json.dumps(grant))
-        if headers.get("Authorization", "").removeprefix("Bearer ") not in self.tokens:
-            self.refused += 1
-            return error(419, "the token has expired", "AuthenticationTimeoutException")
-        if path == "/v1/namespaces":
-            return page("namespaces", self.catalog.list_namespaces(query.get("parent", ())), query)
-        if path.endswith("/tables"):
-            tables = sorted(self.catalog.list_tables(path.split("/")[-2]))
-            return page(
-                "identifiers", [{"namespace": t[:-1], "name": t[-1]} for t in tables], query
-            )
-        return respond(self.catalog, method, target, headers, body)
-
-
-def page(key: str, items: list[Any], query: dict[str, str]) -> Reply:
-    end = int(query.get("pageToken") or 0) + PAGE
-    token = str(end) if end < len(items) else None
-    return Reply(200, json.dumps({key: items[end - PAGE : end], "next-page-token": token}))
-
-
 class Rest(Kind):
-    def __init__(self, server: RestServer, store: ExpiringStore, gate: Gate) -> None:
-        super().__init__(server.catalog, store, {"uri": gate.endpoint, "credential": "id:secret"})
-        self.server = server
+    def __init__(self, catalog: Catalog, store: ExpiringStore, gate: ExpiringTokens) -> None:
+        super().__init__(catalog, store, {"uri": gate.endpoint, "credential": "id:secret"})
         self.gate = gate
 
     def hold_commit(self, answered: bool = False) -> Hold:
@@ -184,25 +148,30 @@ class Rest(Kind):
         """Its tokens are."""
 
     def expire_credentials(self) -> None:
-        self.server.tokens.clear()
+        self.gate.has_expired = True
 
     def refusals(self) -> int:
-        return self.server.refused
+        return self.gate.refused
 
-    def pages(self) -> int:
-        return len(self.gate.seen(r"^GET .*/tables(\?|$)"))
+
+class Nessie(Kind):
+    table = TableWithoutHistory
+
+    def __init__(self, catalog: Catalog, store: ExpiringStore, gate: Gate) -> None:
+        super().__init__(catalog, store, {"uri": f"{gate.endpoint}/iceberg"})
+        self.gate = gate
+
+    def hold_commit(self, answered: bool = False) -> Hold:
+        return self.gate.hold("^POST .*/tables/", answered)
 
 
 class Hive(Kind):
-    """With locks the server is as it is. Without, the gate enforces the alter's condition."""
-
     def __init__(
         self, catalog: Catalog, store: ExpiringStore, gate: ThriftGate, locks: bool
     ) -> None:
         super().__init__(catalog, store, {"uri": gate.uri, "hive.lock-enabled": str(locks).lower()})
         self.gate = gate
         self.locks = locks
-        gate.is_conditional = not locks
 
     def hold_commit(self, answered: bool = False) -> Hold:
         return self.gate.hold(ALTER, answered)

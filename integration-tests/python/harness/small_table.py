@@ -48,7 +48,7 @@ class SmallTable:
         self.location = self._table.location()
         for _ in range(appends):
             self.append()
-        self.metadata_location = self._table.metadata_location
+        self.metadata_location = self.refresh()
 
     def append(self) -> None:
         """On top of the last state that this object has seen."""
@@ -75,11 +75,14 @@ class SmallTable:
         self.refresh()
         assert sorted(self._table.scan().to_arrow()["id"].to_pylist()) == sorted(self.ids)
 
+    def check_operations(self) -> None:
+        assert self.operations() == ["append"] * (len(self.ids) // 3) + ["replace"]
+
     def check_compacted(self, finished: Finished, newer_files: int = 0) -> None:
         """The run made one `replace`, and every append and row is still there."""
         report = finished.report()
         assert report["outcome"] == "committed"
-        assert self.operations() == ["append"] * (len(self.ids) // 3) + ["replace"]
+        self.check_operations()
         assert str(self._table.metadata.current_snapshot_id) == report["snapshot_after"]
         assert len(live_paths(self._table)) == 1 + newer_files
         self.check_rows()
@@ -94,3 +97,15 @@ class SmallTable:
         paths += [snapshot.manifest_list for snapshot in metadata.snapshots]
         stored = {n for n in self.stored() if n.startswith("snap-") or ".metadata.json" in n}
         assert stored == {PurePosixPath(path).name for path in paths}
+
+
+class TableWithoutHistory(SmallTable):
+    """In a catalog such as Nessie, which serves only the current snapshot."""
+
+    def check_operations(self) -> None:
+        assert self.operations() == ["replace"]
+
+    def check_no_strays(self) -> None:
+        """There is a manifest list for each append and for the compaction, and no other."""
+        lists = {name for name in self.stored() if name.startswith("snap-")}
+        assert len(lists) == len(self.ids) // 3 + 1

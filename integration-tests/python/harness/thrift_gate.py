@@ -1,7 +1,6 @@
-"""A proxy before a Hive Metastore, which can also stand for a newer or an older one."""
+"""A proxy before a Hive Metastore, which can also stand for Hive 1 or 3."""
 
 import socket
-import threading
 from collections.abc import Callable
 from functools import partial
 from io import BufferedIOBase
@@ -69,8 +68,6 @@ class ThriftGate(WireGate):
         super().__init__(metastore.port)
         self.metastore = metastore
         self.uri = f"thrift://127.0.0.1:{self.port}"
-        # Whether an alter's expected value counts, as it does from Hive 2.3.10 and 4.0 on.
-        self.is_conditional = False
         # Hive 3 gives no batch with such a table to a client that does not say it knows them.
         self.has_insert_only_tables = False
         self.unknown_methods: set[str] = set()
@@ -79,7 +76,6 @@ class ThriftGate(WireGate):
         # By method: changes what the server returned.
         self.edits: dict[str, Callable[[Any], object]] = {}
         self._calls: list[tuple[str, Any]] = []
-        self._altering = threading.Lock()
 
     def calls(self, method: str) -> list[Any]:
         """The arguments of each."""
@@ -109,10 +105,6 @@ class ThriftGate(WireGate):
             return encode(method, number, unknown, TMessageType.EXCEPTION)
         if method in self.failures:
             return refusal(method, number, self.failures[method])
-        if method == ALTER and self.is_conditional:
-            with self._altering:
-                broken = self._broken_condition(arguments)
-                return refusal(method, number, broken) if broken else forward()
         if method == "get_table_objects_by_name_req" and self.has_insert_only_tables:
             declared = arguments.req.capabilities
             if not (declared and ttypes.ClientCapability.INSERT_ONLY_TABLES in declared.values):
@@ -123,21 +115,6 @@ class ThriftGate(WireGate):
             self.edits[method](result.success)
             return encode(method, number, result)
         return forward()
-
-    def _broken_condition(self, alter: Any) -> str | None:
-        """The rule and the words of HIVE-26882."""
-        context = alter.environment_context.properties
-        key, expected = (context.get(f"expected_parameter_{part}") for part in ("key", "value"))
-        try:
-            table = self.metastore.table(f"{alter.dbname}.{alter.tbl_name}")
-        except ttypes.NoSuchObjectException:
-            return None
-        if None in (key, expected) or (found := table.parameters.get(key)) == expected:
-            return None
-        return (
-            f"The table has been modified. The parameter value for key '{key}' is '{found}'. "
-            f"The expected was value was '{expected}'"
-        )
 
 
 def refusal(method: str, number: int, message: str) -> bytes:

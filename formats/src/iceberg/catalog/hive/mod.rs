@@ -5,12 +5,13 @@ mod lock;
 pub(crate) mod thrift;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use client::{Client, Fault};
 use lock::{Lock, Locking};
-use sinter_common::{Error, Properties, Result};
+use sinter_common::{Error, Properties, Result, secrets};
 use thrift::Value;
 use tokio::sync::OnceCell;
 
@@ -29,6 +30,8 @@ const BETWEEN_SENDINGS: Duration = Duration::from_millis(250);
 const LONGEST_VALUE: usize = 4000;
 /// How a metastore that checks the expected value says that it differs.
 const MODIFIED: &str = "The table has been modified";
+/// How it says that its database could not check that value. Hive 4.0.1 never can in Derby.
+const CHECK_FAILED: [&str; 2] = ["update \"TABLE_PARAMS\"", "Cannot update parameter with JDO"];
 const ALTER: &str = "alter_table_with_environment_context";
 /// No table's `metadata_location` is this.
 const IMPOSSIBLE_LOCATION: &str = "sinter-probe";
@@ -38,6 +41,8 @@ pub(super) struct Metastore {
     locking: Locking,
     /// Set once the metastore has been seen to check an alteration's condition.
     probed: OnceCell<()>,
+    /// Set once it has failed on a condition. Alterations under a lock then go without one, as Java's do.
+    fails_on_conditions: AtomicBool,
 }
 
 fn parameters(table: &Value) -> Properties {
@@ -59,8 +64,8 @@ fn folders(table: &Value) -> Vec<String> {
     location(table).map(str::to_owned).into_iter().chain(path).collect()
 }
 
-/// The arguments that move the pointer, and leave all that is not a copy of the metadata.
-fn alteration(mut table: Value, Swap { name, from, to, facts, .. }: &Swap) -> Value {
+/// The table with its pointer moved. All that is not a copy of the metadata stays as it is.
+fn moved(mut table: Value, Swap { from, to, facts, .. }: &Swap) -> Value {
     for (key, old) in parameters(&table) {
         if let Some(new) = facts.get(&key) {
             table.put(
@@ -72,17 +77,15 @@ fn alteration(mut table: Value, Swap { name, from, to, facts, .. }: &Swap) -> Va
     }
     table.put(PARAMETERS, LOCATION, Some(to));
     table.put(PARAMETERS, PREVIOUS_LOCATION, Some(from));
-    // The condition also guards a commit whose lock has lapsed, where the metastore knows it.
-    conditional(table, name, from)
+    table
 }
 
-/// The arguments that store `table`, provided that the stored one's pointer is `expected`.
-fn conditional(table: Value, name: &Name, expected: &str) -> Value {
-    let context = Value::map([
-        ("DO_NOT_UPDATE_STATS", "true"),
-        ("expected_parameter_key", LOCATION),
-        ("expected_parameter_value", expected),
-    ]);
+/// The arguments that store `table`. With `expected`, the stored one's pointer must be that.
+fn alteration(table: Value, name: &Name, expected: Option<&str>) -> Value {
+    let condition =
+        expected.map(|value| [("expected_parameter_key", LOCATION), ("expected_parameter_value", value)]);
+    let context =
+        Value::map([("DO_NOT_UPDATE_STATS", "true")].into_iter().chain(condition.into_iter().flatten()));
     Value::record([
         (1, name.namespace[..].into()),
         (2, name.table[..].into()),
@@ -97,6 +100,7 @@ impl Metastore {
             client: Client::new(uris, properties)?,
             locking: Locking::new(properties)?,
             probed: OnceCell::new(),
+            fails_on_conditions: AtomicBool::default(),
         })
     }
 
@@ -123,7 +127,7 @@ impl Metastore {
         })
     }
 
-    /// Sends the alteration once, if the pointer is still at its base. After an error, nothing was sent.
+    /// Sends the alteration, if the pointer is still at its base. After an error, nothing was sent.
     async fn alter(&self, swap: &Swap, lock: Option<&Lock<'_>>) -> Result<CommitOutcome> {
         let table = self.table(&swap.name).await?;
         match pointer(&table, &swap.name)? {
@@ -138,7 +142,10 @@ impl Metastore {
             }
         }
         let doing = format!("commit to {}", swap.name);
-        match self.client.send(ALTER, &alteration(table, swap)).await {
+        // The condition also guards a commit whose lock has lapsed, where the metastore knows it.
+        let is_conditional = lock.is_none() || !self.fails_on_conditions.load(Ordering::Relaxed);
+        let arguments = alteration(moved(table, swap), &swap.name, is_conditional.then_some(&swap.from));
+        match self.client.send(ALTER, &arguments).await {
             // Had the lock lapsed meanwhile, another writer could have committed on the same base.
             Ok(_)
                 if let Some(lock) = lock
@@ -148,6 +155,20 @@ impl Metastore {
             }
             Ok(_) => Ok(CommitOutcome::Committed),
             Err(Fault::Thrown(_, said)) if said.contains(MODIFIED) => Ok(CommitOutcome::Lost),
+            Err(Fault::Thrown(_, said))
+                if is_conditional && CHECK_FAILED.iter().any(|text| said.contains(text)) =>
+            {
+                if lock.is_none() {
+                    return Ok(CommitOutcome::Rejected(Error::invalid(format!(
+                        "locks are off for {}, and the metastore's database failed to check the condition of the \
+                         alteration ({}); turn `engine.hive.lock-enabled` and `hive.lock-enabled` on for all writers",
+                        swap.name,
+                        secrets::quote(&said)
+                    ))));
+                }
+                self.fails_on_conditions.store(true, Ordering::Relaxed);
+                Box::pin(self.alter(swap, lock)).await
+            }
             // A `MetaException` may come from a listener, after the change, or from a database that gave no answer.
             Err(fault @ (Fault::MaybeSent(_) | Fault::Thrown(2, _))) => match fault.into_error(&doing) {
                 error if error.is_retryable() => Ok(CommitOutcome::Unknown(error)),
@@ -177,7 +198,7 @@ impl Metastore {
     /// a lock. It sends the table back unchanged, with a condition that cannot hold.
     async fn check_conditional(&self, name: &Name) -> Result<()> {
         let probe = || async {
-            let unchanged = conditional(self.table(name).await?, name, IMPOSSIBLE_LOCATION);
+            let unchanged = alteration(self.table(name).await?, name, Some(IMPOSSIBLE_LOCATION));
             match self.client.send(ALTER, &unchanged).await {
                 Err(Fault::Thrown(_, said)) if said.contains(MODIFIED) => Ok(()),
                 Err(fault) => Err(fault.into_error(&format!("alter {name}"))),
