@@ -65,6 +65,8 @@ fn scalar(yaml: &Yaml) -> Option<String> {
         Yaml::String(text) | Yaml::Real(text) => Some(text.clone()),
         Yaml::Integer(number) => Some(number.to_string()),
         Yaml::Boolean(value) => Some(value.to_string()),
+        // The only lists are of OAuth's scopes, which it separates by spaces.
+        Yaml::Array(items) => Some(Vec::from_iter(items.iter().filter_map(scalar)).join(" ")),
         _ => None,
     }
 }

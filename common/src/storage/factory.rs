@@ -99,7 +99,7 @@ pub(super) async fn build(
 }
 
 /// These are the quick tries that every failure gets. The transport waits out longer outages.
-fn retries() -> RetryConfig {
+pub(super) fn retries() -> RetryConfig {
     RetryConfig { max_retries: 6, retry_timeout: Duration::from_secs(90), ..RetryConfig::default() }
 }
 
@@ -119,7 +119,7 @@ fn require_opt_in(settings: &StorageSettings, store: &str, how: &str) -> Result<
     )))
 }
 
-fn unusable(cause: impl fmt::Display) -> Error {
+pub(super) fn unusable(cause: impl fmt::Display) -> Error {
     Error::invalid(format!("the storage settings are unusable: {cause}"))
 }
 
@@ -194,21 +194,32 @@ fn gcs(bucket: &str, settings: &StorageSettings, keys: &Keys, connector: Connect
     if let Some(endpoint) = endpoint {
         builder = builder.with_base_url(endpoint);
     }
-    if let Some(vended) = keys.vended() {
-        builder = builder.with_credentials(vended);
-    } else if let Some(token) = settings.header_value("gcs.oauth2.token")? {
+    builder = match keys.vended() {
+        Some(vended) => builder.with_credentials(vended),
+        None => google_login(builder, settings, &format!("gs://{bucket}"))?,
+    };
+    Ok(Client { store: Arc::new(builder.build().map_err(unusable)?), single_delete: None })
+}
+
+/// Gives the builder the credentials of the settings. `purpose` says in an error what they are for.
+pub(super) fn google_login(
+    builder: GoogleCloudStorageBuilder,
+    settings: &StorageSettings,
+    purpose: &str,
+) -> Result<GoogleCloudStorageBuilder> {
+    Ok(if let Some(token) = settings.header_value("gcs.oauth2.token")? {
         let credential = GcpCredential { bearer: token.to_owned() };
-        builder = builder.with_credentials(Arc::new(StaticCredentialProvider::new(credential)));
+        builder.with_credentials(Arc::new(StaticCredentialProvider::new(credential)))
     } else if let Some(path) = settings.get("gcs.service-account-path") {
-        builder = match Federation::from_file(path)? {
+        match Federation::from_file(path)? {
             Some(federation) => builder.with_credentials(Arc::new(federation)),
             None => builder.with_application_credentials(path),
-        };
+        }
     } else {
         let how = "GOOGLE_APPLICATION_CREDENTIALS, `gcs.service-account-path` or `gcs.oauth2.token`";
-        require_opt_in(settings, &format!("gs://{bucket}"), how)?;
-    }
-    Ok(Client { store: Arc::new(builder.build().map_err(unusable)?), single_delete: None })
+        require_opt_in(settings, purpose, how)?;
+        builder
+    })
 }
 
 fn azure(

@@ -10,11 +10,11 @@ use object_store::CredentialProvider;
 use object_store::gcp::GcpCredential;
 use serde_json::{Value as Json, json};
 
+use super::GoogleTokens;
 use super::cloud::wrap;
 use crate::renewal::{Issued, Renewed};
 use crate::{Error, Result, aws, describe, now_ms, secrets};
 
-const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// What is asked for a service account's token, and what is assumed if an answer gives no life.
 const LIFE_SECONDS: i64 = 3600;
@@ -72,7 +72,7 @@ impl Federation {
         let mut form = vec![
             ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange".to_owned()),
             ("requested_token_type", "urn:ietf:params:oauth:token-type:access_token".to_owned()),
-            ("scope", SCOPE.to_owned()),
+            ("scope", GoogleTokens::SCOPE.to_owned()),
             ("audience", field("audience").to_owned()),
             ("subject_token_type", field("subject_token_type").to_owned()),
             ("subject_token", self.subject_token()?),
@@ -82,7 +82,7 @@ impl Federation {
         }
         let (mut token, mut life) = ask(http.post(field("token_url")).form(&form), "access_token").await?;
         if let Some(url) = self.config["service_account_impersonation_url"].as_str() {
-            let wanted = json!({"scope": [SCOPE], "lifetime": format!("{LIFE_SECONDS}s")});
+            let wanted = json!({"scope": [GoogleTokens::SCOPE], "lifetime": format!("{LIFE_SECONDS}s")});
             (token, life) = ask(http.post(url).bearer_auth(&token).json(&wanted), "accessToken").await?;
         }
         let ends_ms = asked_ms.saturating_add(life.saturating_mul(1000));

@@ -105,7 +105,8 @@ impl StorageSettings {
         self.get(key).map(|value| crate::aws::sendable(&format!("`{key}`"), value)).transpose()
     }
 
-    pub(super) fn endpoint(&self, key: &str) -> Result<Option<&str>> {
+    /// The value of a key that must be an HTTP URL, without a slash at its end.
+    pub fn endpoint(&self, key: &str) -> Result<Option<&str>> {
         let Some(endpoint) = self.header_value(key)? else { return Ok(None) };
         match url::Url::parse(endpoint) {
             Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(Some(endpoint.trim_end_matches('/'))),

@@ -11,6 +11,7 @@ import pytest
 from harness.certificates import Authority
 from harness.rest_catalog import Reply, error
 from harness.rest_front import respond, served
+from harness.token_issuer import POD_TOKEN, TokenIssuer
 from harness.vending_catalog import VendingCatalog
 from harness.waiting import wait_for
 
@@ -83,11 +84,66 @@ def test_the_auth_blocks_of_pyiceberg(sinter, catalog, shared_table, store):
         oauth2 = files(
             "oauth2", client_id="me", client_secret="a-long-password", token_url=f"{uri}/login"
         )
-        google = files("google")
+        custom = files("custom")
 
     assert [len(run.stdout.splitlines()) for run in (basic, oauth2)] == [3, 3]
     assert forms[0] == {"grant_type": "client_credentials"}
-    assert "`auth.type` is `google`" in google.error()
+    assert "`auth.type` is `custom`" in custom.error()
+
+
+@pytest.fixture
+def cloud_login(sinter, catalog, shared_table, store):
+    """Reads a table with an `auth` block, from a catalog that takes only an issuer's tokens."""
+    with TokenIssuer() as issuer:
+
+        def with_login(method, target, headers, body):
+            if headers["Authorization"] != f"Bearer {issuer.token}":
+                return error(401, "who is this?")
+            return respond(catalog, method, target, headers, body)
+
+        def files(kind, **block):
+            config = {"catalog": {"lake": {"auth": {"type": kind, kind: block}}}}
+            (sinter.home / ".pyiceberg.yaml").write_text(json.dumps(config))
+            return sinter.run("files", shared_table.name)
+
+        with served(with_login) as uri:
+            sinter.variables |= store.s3.variables | {"SINTER_CATALOG_URI": uri}
+            yield issuer, files
+
+
+def test_a_google_login(sinter, cloud_login, tmp_path):
+    issuer, files = cloud_login
+    path = str(issuer.external_account(tmp_path))
+
+    assert "GOOGLE_APPLICATION_CREDENTIALS" in files("google").error()
+    assert "cloud-platform" in files("google", credentials_path=path, scopes=["other"]).error()
+    assert issuer.logins == []
+    assert len(files("google", credentials_path=path).stdout.splitlines()) == 3
+    sinter.variables["GOOGLE_APPLICATION_CREDENTIALS"] = path
+    assert len(files("google").stdout.splitlines()) == 3
+
+
+def test_an_entra_login(sinter, cloud_login, tmp_path):
+    issuer, files = cloud_login
+    assert "AZURE_CLIENT_SECRET" in files("entra").error()
+
+    sinter.variables |= issuer.workload_identity(tmp_path)
+    assert len(files("entra").stdout.splitlines()) == 3
+    by_identity = issuer.logins[-1]
+    sinter.variables["AZURE_CLIENT_SECRET"] = "a-long-secret"
+    assert len(files("entra", scopes=["api://lake/.default"]).stdout.splitlines()) == 3
+
+    assert set(issuer.seen("")) == {"POST /tenant/oauth2/v2.0/token"}
+    usual = {"grant_type": "client_credentials", "client_id": "client"}
+    assert by_identity == usual | {
+        "scope": "https://storage.azure.com/.default",
+        "client_assertion_type": "urn:ietf:params:oauth:client-assertion-type:jwt-bearer",
+        "client_assertion": POD_TOKEN,
+    }
+    assert issuer.logins[-1] == usual | {
+        "scope": "api://lake/.default",
+        "client_secret": "a-long-secret",
+    }
 
 
 def test_postgres_is_reached_only_as_securely_as_its_uri_asks(sinter, postgres, authority):

@@ -1,40 +1,34 @@
-//! Authentication to a REST catalog: a bearer token, a password, OAuth2 client credentials, and SigV4.
+//! Authentication to a REST catalog: a bearer token, a password, tokens from an issuer, and SigV4.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use reqwest::Request;
 use reqwest::header::{AUTHORIZATION, HeaderValue};
 use sinter_common::aws::{self, Aws, Identity};
-use sinter_common::storage::StorageSettings;
+use sinter_common::storage::{GoogleTokens, StorageSettings};
 use sinter_common::{Error, Properties, Result, flag, secrets};
 use tokio::sync::{Mutex, OnceCell};
-use url::Url;
 
-use super::endpoint;
-use crate::iceberg::catalog::http::{Unanswered, exchange_patiently};
-
-/// A token is replaced when this share of its life has passed.
-const REFRESH_AT: f64 = 0.9;
+use super::oauth::OAuth;
 
 pub(super) struct Auth {
     token: Mutex<Option<Token>>,
-    oauth: Option<OAuth>,
+    issuer: Option<Issuer>,
     signer: Option<Signer>,
 }
 
-struct Token {
-    header: HeaderValue,
-    refresh_at: Option<Instant>,
+pub(super) struct Token {
+    pub(super) header: HeaderValue,
+    pub(super) refresh_at: Option<Instant>,
 }
 
-struct OAuth {
-    url: Url,
-    form: Vec<(&'static str, String)>,
-    /// The client's id and secret, if they go in a header and not in the form.
-    login: Option<HeaderValue>,
+/// Where the tokens that lapse come from.
+enum Issuer {
+    OAuth(Box<OAuth>),
+    Google(GoogleTokens),
 }
 
 struct Signer {
@@ -55,53 +49,66 @@ pub(super) fn bearer(token: &str) -> Result<HeaderValue> {
     header("Bearer", token)
 }
 
-fn basic(user: &str, password: &str) -> Result<HeaderValue> {
+pub(super) fn basic(user: &str, password: &str) -> Result<HeaderValue> {
     let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));
     [password, &encoded].into_iter().for_each(secrets::remember);
     header("Basic", &encoded)
 }
 
-/// The header that never changes, if there is one: that of `token`, or of PyIceberg's `auth` block.
-/// A kind of block that Sinter lacks is refused, unless other credentials take its place.
-fn fixed_header(properties: &Properties, is_signed: bool) -> Result<Option<HeaderValue>> {
-    let property = |key: &str| properties.get(key).map(String::as_str);
-    if let Some(token) = property("token") {
-        secrets::remember(token);
-        return bearer(token).map(Some);
+/// The type of PyIceberg's `auth` block, unless other credentials take its place.
+fn block_type(properties: &Properties, is_signed: bool) -> Option<&str> {
+    let replaces = |key: &String| {
+        key == "token" || key == "credential" || key.eq_ignore_ascii_case("header.authorization")
+    };
+    properties.get("auth.type").map(String::as_str).filter(|_| !is_signed && !properties.keys().any(replaces))
+}
+
+fn google(properties: &Properties, storage: &StorageSettings) -> Result<GoogleTokens> {
+    let scopes = properties.get("auth.google.scopes");
+    if scopes.is_some_and(|scopes| scopes.split_whitespace().all(|scope| scope != GoogleTokens::SCOPE)) {
+        return Err(Error::invalid(format!(
+            "Sinter's tokens from Google have the scope {}, which the catalog's `auth.google.scopes` lacks; add it, or \
+             give the catalog a `token`",
+            GoogleTokens::SCOPE
+        )));
     }
-    let is_replaced = is_signed
-        || properties
-            .keys()
-            .any(|key| key == "credential" || key.eq_ignore_ascii_case("header.authorization"));
-    match property("auth.type").filter(|_| !is_replaced) {
-        None | Some("noop") => Ok(None),
-        Some("basic") => match property("auth.basic.username").zip(property("auth.basic.password")) {
-            Some((user, password)) => basic(user, password).map(Some),
-            None => Err(Error::invalid(
-                "the catalog's `auth.basic` block is incomplete; give it `username` and `password`",
-            )),
-        },
-        Some("oauth2") => Err(Error::invalid(
-            "the catalog's `auth.oauth2` block is incomplete; give it `client_id` and `client_secret`",
-        )),
-        Some(other) => Err(Error::invalid(format!(
-            "the catalog's `auth.type` is `{other}`, and Sinter supports noop, basic and oauth2; give the catalog a \
-             `token`, or a `credential` with `oauth2-server-uri` and `scope`"
-        ))),
-    }
+    GoogleTokens::new(properties.get("auth.google.credentials_path").map(String::as_str), storage)
 }
 
 impl Auth {
     pub(super) fn new(uri: &str, properties: &Properties, storage: &StorageSettings) -> Result<Self> {
+        let property = |key: &str| properties.get(key).map(String::as_str);
         let is_signed = flag(properties, "rest.sigv4-enabled").map_err(Error::usage)? == Some(true);
+        let mut header =
+            property("token").inspect(|token| secrets::remember(token)).map(bearer).transpose()?;
+        let oauth = property("credential").map(|credential| OAuth::new(uri, credential, properties));
+        let mut issuer = oauth.transpose()?.map(|oauth| Issuer::OAuth(oauth.into()));
+        match block_type(properties, is_signed) {
+            None | Some("noop") => {}
+            Some("basic") => {
+                let incomplete =
+                    "the catalog's `auth.basic` block is incomplete; give it `username` and `password`";
+                let login = property("auth.basic.username").zip(property("auth.basic.password"));
+                let (user, password) = login.ok_or_else(|| Error::invalid(incomplete))?;
+                header = Some(basic(user, password)?);
+            }
+            Some("entra") => issuer = Some(Issuer::OAuth(OAuth::entra(properties, storage)?.into())),
+            Some("google") => issuer = Some(Issuer::Google(google(properties, storage)?)),
+            Some("oauth2") => {
+                return Err(Error::invalid(
+                    "the catalog's `auth.oauth2` block is incomplete; give it `client_id` and `client_secret`",
+                ));
+            }
+            Some(other) => {
+                return Err(Error::invalid(format!(
+                    "the catalog's `auth.type` is `{other}`, and Sinter supports noop, basic, oauth2, google and entra; \
+                     give the catalog a `token`, or a `credential` with `oauth2-server-uri` and `scope`"
+                )));
+            }
+        }
         Ok(Self {
-            token: Mutex::new(
-                fixed_header(properties, is_signed)?.map(|header| Token { header, refresh_at: None }),
-            ),
-            oauth: properties
-                .get("credential")
-                .map(|credential| OAuth::new(uri, credential, properties))
-                .transpose()?,
+            token: Mutex::new(header.map(|header| Token { header, refresh_at: None })),
+            issuer,
             signer: is_signed.then(|| Signer::new(properties, storage)).transpose()?,
         })
     }
@@ -110,8 +117,10 @@ impl Auth {
         let mut token = self.token.lock().await;
         let is_fresh =
             token.as_ref().is_some_and(|token| token.refresh_at.is_none_or(|time| Instant::now() < time));
-        if let (false, Some(oauth)) = (is_fresh, &self.oauth) {
-            *token = Some(oauth.fetch(http).await?);
+        match &self.issuer {
+            Some(Issuer::Google(tokens)) => return bearer(&tokens.current().await?).map(Some),
+            Some(Issuer::OAuth(oauth)) if !is_fresh => *token = Some(oauth.fetch(http).await?),
+            Some(Issuer::OAuth(_)) | None => {}
         }
         Ok(token.as_ref().map(|token| token.header.clone()))
     }
@@ -146,62 +155,11 @@ impl Auth {
 
     /// Drops a token that the catalog refused, and says whether a new one can be had.
     pub(super) async fn forget_token(&self) -> bool {
-        if self.oauth.is_some() {
+        let can_renew = matches!(self.issuer, Some(Issuer::OAuth(_)));
+        if can_renew {
             *self.token.lock().await = None;
         }
-        self.oauth.is_some()
-    }
-}
-
-impl OAuth {
-    fn new(uri: &str, credential: &str, properties: &Properties) -> Result<Self> {
-        let url = match properties.get("oauth2-server-uri") {
-            Some(url) => {
-                Url::parse(url).map_err(|_| Error::usage("the catalog's `oauth2-server-uri` is not a URL"))?
-            }
-            None => endpoint(uri, ["oauth", "tokens"])?,
-        };
-        let (id, secret) =
-            credential.split_once(':').map_or((None, credential), |(id, secret)| (Some(id), secret));
-        secrets::remember(secret);
-        let property = |key| properties.get(key).map(String::as_str);
-        // For its `auth` block, PyIceberg logs in with HTTP Basic and has no default scope.
-        let is_block = property("auth.oauth2.client_secret") == Some(secret);
-        let login = id.filter(|_| is_block).map(|id| basic(id, secret)).transpose()?;
-        let fields = [
-            ("grant_type", Some("client_credentials")),
-            ("client_id", id.filter(|_| login.is_none())),
-            ("client_secret", login.is_none().then_some(secret)),
-            ("scope", property("scope").or(login.is_none().then_some("catalog"))),
-            ("audience", property("audience")),
-            ("resource", property("resource")),
-        ];
-        Ok(Self {
-            url,
-            login,
-            form: fields
-                .into_iter()
-                .filter_map(|(name, value)| Some((name, value?.trim().to_owned())))
-                .collect(),
-        })
-    }
-
-    async fn fetch(&self, http: &reqwest::Client) -> Result<Token> {
-        let asked_at = Instant::now();
-        let request = http
-            .post(self.url.clone())
-            .headers(self.login.iter().map(|login| (AUTHORIZATION, login.clone())).collect())
-            .form(&self.form)
-            .build()
-            .map_err(|cause| Error::usage(cause.without_url()))?;
-        let reply = exchange_patiently(http, request, true).await.map_err(Unanswered::into_error)?;
-        let Some(token) = reply.body["access_token"].as_str().filter(|_| reply.status.is_success()) else {
-            return Err(reply.refusal("issue a token for its `credential`"));
-        };
-        let life = reply.body["expires_in"]
-            .as_f64()
-            .and_then(|seconds| Duration::try_from_secs_f64(REFRESH_AT * seconds).ok());
-        Ok(Token { header: bearer(token)?, refresh_at: life.and_then(|life| asked_at.checked_add(life)) })
+        can_renew
     }
 }
 

@@ -3,6 +3,7 @@
 mod auth;
 mod client;
 mod list;
+mod oauth;
 mod vend;
 
 use std::sync::Arc;
