@@ -1,65 +1,35 @@
 """The chart is linted and rendered, and the binary is started on what it renders."""
 
-import json
 import re
-import subprocess
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-# PyIceberg brings this YAML parser along.
-from strictyaml.ruamel import YAML
-
 from harness.certificates import Authority
+from harness.chart import (
+    CONFIG,
+    ETCD,
+    ETCD_SECRETS,
+    HPA,
+    KEDA,
+    SHAPES,
+    SHARED_VOLUME,
+    TLS,
+    helm,
+    parsed,
+)
 from harness.node import Node
-from harness.servers import program
 
-CHART = Path(__file__).parents[3] / "deploy/helm/sinter"
-CONFIG = '[allow]\ncatalogs = ["lake"]\nlocations = ["s3://lake/tables"]\n'
-
-LONE = {
-    "image.repository": "registry.example/sinter",
-    "coordinator.config": CONFIG,
-    "tokens.secret": "tokens",
-}
-ETCD = {
-    "coordinator.replicas": 3,
-    "coordinator.workDir": "s3://lake/work",
-    "etcd.endpoints": ["https://etcd-0:2379", "https://etcd-1:2379"],
-}
-TLS = {"tls.secret": "server", "tls.clientSecret": "client"}
-HPA = {"autoscaling.kind": "hpa", "autoscaling.hpa.matchLabels": {"release": "lake"}}
-KEDA = {"autoscaling.kind": "keda", "autoscaling.keda.prometheus": "http://prometheus:9090"}
-OPEN = {"tokens.secret": "", "allowUnauthenticated": True}
-SHARED_VOLUME = {
-    "volumes": [{"name": "lake", "persistentVolumeClaim": {"claimName": "lake"}}],
-    "volumeMounts": [{"name": "lake", "mountPath": "/lake"}],
-    "coordinator.workDir": "/lake/work",
-}
-ETCD_SECRETS = {"etcd.userSecret": "user", "etcd.caSecret": "ca", "etcd.clientSecret": "member"}
-SHAPES = {
-    "lone": {},
-    "open": OPEN | KEDA,
-    "shared-volume": ETCD | SHARED_VOLUME,
-    "secured": ETCD | ETCD_SECRETS | TLS | HPA,
-}
 every_shape = pytest.mark.parametrize("values", SHAPES.values(), ids=SHAPES)
-
-
-def helm(*arguments, values):
-    flags = [f"--set-json={key}={json.dumps(value)}" for key, value in (LONE | values).items()]
-    command = [program("helm"), *arguments, CHART, "--namespace=data", *flags]
-    env = {"KUBECONFIG": "/dev/null"}
-    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
 
 
 def render(values):
     """The objects by kind and role, such as ("Deployment", "worker")."""
     done = helm("template", "lake", values=values)
     assert done.returncode == 0, done.stderr
-    objects = [each for each in YAML(typ="safe", pure=True).load_all(done.stdout) if each]
+    objects = parsed(done.stdout)
     found = {(o["kind"], o["metadata"]["name"].removeprefix("lake-sinter-")): o for o in objects}
     assert len(found) == len(objects)
     return found
