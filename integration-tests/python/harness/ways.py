@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from harness.judge import Compaction, Judge
 from harness.rows import duckdb_connection
+from harness.sinter import Report
 from harness.table import Table
 from harness.writer import Writer
 
@@ -31,6 +32,9 @@ WAYS: dict[str, tuple[Sequence[str] | bool, list[str]]] = {
     "recoded": (True, ["--recode-only"]),
     "sorted": (True, ["--sort-by", "kind desc, x"]),
 }
+# Both the inputs' dictionaries and the outputs' give way to plain pages where values differ.
+PROPERTIES = {"write.parquet.page-row-limit": "2000", "write.parquet.dict-size-bytes": "40000"}
+PAGES = {"data_page_size": 32 << 10, "dictionary_pagesize_limit": 40_000, "write_page_index": True}
 
 
 def arrow_rows(first: int, count: int = ROWS) -> pa.Table:
@@ -50,16 +54,17 @@ def arrow_rows(first: int, count: int = ROWS) -> pa.Table:
 
 def compact_by(way: str, table: Table, judge: Judge) -> Compaction:
     dictionaries, flags = WAYS[way]
-    # Both the inputs' dictionaries and the outputs' give way to plain pages where values differ.
-    limits = {"write.parquet.page-row-limit": 2000, "write.parquet.dict-size-bytes": 40_000}
-    table.create(COLUMNS, properties=limits)
-    pages = {"data_page_size": 32 << 10, "dictionary_pagesize_limit": 40_000}
-    writer = Writer(table, use_dictionary=dictionaries, write_page_index=True, **pages)
+    table.create(COLUMNS, properties=PROPERTIES)
+    writer = Writer(table, use_dictionary=dictionaries, **PAGES)
     writer.commit([writer.data(arrow_rows(n * ROWS)) for n in range(3)])
     done = judge.compact_large(table, *flags)
-    ways = done.report["bytes_by_way"]
-    assert way == "sorted" or ways[way] > 0.9 * sum(ways.values()), ways
+    check_way(way, done.report)
     return done
+
+
+def check_way(way: str, report: Report) -> None:
+    ways = report["bytes_by_way"]
+    assert way == "sorted" or ways[way] > 0.9 * sum(ways.values()), ways
 
 
 def expected_ids(where: str) -> list[int]:

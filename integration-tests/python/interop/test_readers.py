@@ -1,0 +1,101 @@
+"""Trino reads every format after Sinter. DuckDB's Iceberg extension and Spark 4 read Iceberg."""
+
+import pyarrow.parquet as pq
+import pytest
+
+from harness.delta_store import Disk
+from harness.duckdb_iceberg import duckdb_iceberg
+from harness.folder import Folder
+from harness.hudi import Hudi
+from harness.hudi_judge import ALONE
+from harness.spark_delta import SparkDelta
+from harness.spark_hudi import SparkHudi
+from harness.table import local_path
+from harness.ways import FILTERS, PAGES, PROPERTIES, ROWS, WAYS, arrow_rows, check_way, expected_ids
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_iceberg_is_read_and_filtered_after_each_way(engines, sinter, local_catalog, way):
+    dictionaries, flags = WAYS[way]
+    batches = [arrow_rows(number * ROWS) for number in range(3)]
+    local_catalog.create_namespace("db")
+    properties = PROPERTIES | {"write.parquet.compression-codec": "zstd"}
+    table = local_catalog.create_table("db.t", batches[0].schema, properties=properties)
+    paths = [str(local_path(table.location()) / f"{number}.parquet") for number in range(3)]
+    for batch, path in zip(batches, paths, strict=True):
+        typed = batch.cast(table.schema().as_arrow())
+        pq.write_table(typed, path, compression="zstd", use_dictionary=dictionaries, **PAGES)
+    table.add_files(paths)
+
+    at = ["--catalog-uri", local_catalog.properties["uri"]]
+    check_way(way, sinter.compact("lake.db.t", *at, *flags).report())
+
+    metadata = local_path(table.refresh().metadata_location)
+    trino, spark = engines.trino(), engines.spark("4.1")
+    in_trino, in_spark = trino.iceberg(metadata), spark.view("iceberg", metadata)
+    written = [row for batch in batches for row in batch.to_pylist()]
+    assert trino.sql(f"SELECT * FROM {in_trino} ORDER BY id") == [[*r.values()] for r in written]
+    assert duckdb_iceberg(metadata, "SELECT * FROM t ORDER BY id") == written
+
+    def scans(name):
+        each = (f"SELECT {n} AS f, id FROM {name} WHERE {w}" for n, w in enumerate(FILTERS))
+        return " UNION ALL ".join(each)
+
+    expected = [[n, key] for n, where in enumerate(FILTERS) for key in expected_ids(where)]
+    assert sorted(trino.sql(scans(in_trino))) == expected
+    for rows in (duckdb_iceberg(metadata, scans("t")), spark.rows(scans(in_spark))):
+        assert sorted([row["f"], row["id"]] for row in rows) == expected
+
+
+def test_trino_reads_delta_through_sinters_checkpoint(engines, sinter, tmp_path):
+    features = {"columnMapping.mode": "name", "enableChangeDataFeed": "true"}
+    table, trino = SparkDelta(engines.spark("3.5"), tmp_path / "table", features), engines.trino()
+    table.fill()
+
+    def answers():
+        name = trino.delta(table.folder)
+        filters = ["true", "part = 1 AND id < 30", "day > DATE '2024-02-20'", "text = 'updated'"]
+        return [trino.sql(f"SELECT * FROM {name} WHERE {where} ORDER BY id") for where in filters]
+
+    before = answers()
+    assert sinter.compact(table.folder).report()["outcome"] == "committed"
+    assert answers() == before
+    assert sinter.run("rewrite-manifests", table.folder, "--json").report()["checkpoint"]
+    assert answers() == before
+    assert [row[0] for row in before[0]] == sorted(table.labels())
+
+
+def test_trino_reads_hudi(engines, sinter, tmp_path):
+    """This release of Trino knows only tables of version 6."""
+    folder, trino = tmp_path / "table", engines.trino()
+    table = SparkHudi(engines.hudi("0.15"), Hudi(Disk(folder)), 6)
+    table.insert()
+    table.insert()
+    columns = {"id": "bigint", "amount": "decimal(9,2)", "numbers": "array<bigint>"}
+    columns["lists"] = "map<string,array<bigint>>"
+
+    def rows():
+        name = trino.hudi(folder, columns, {"a": "a", "b": "b"})
+        return trino.sql(f"SELECT * FROM {name} ORDER BY id")
+
+    before = rows()
+    assert sinter.compact(folder, ALONE).report()["outcome"] == "committed"
+
+    assert rows() == before
+    assert [(row[0], row[3]) for row in before] == [(key, {"k": [key]}) for key in range(20)]
+
+
+def test_trino_follows_the_symlink_manifests(engines, sinter, tmp_path):
+    folder, trino = Folder(sinter, tmp_path / "events"), engines.trino()
+    partitions = {"a": "part=a", "b c": "part=b c", "d/e": "part=d%2Fe"}
+    folder.add(*partitions.values())
+    folder.publish()
+    # The manifest of this partition then names a file of the source folder too.
+    folder.add("part=a", files=1)
+    folder.publish("--min-input-files=3")
+
+    columns = {"id": "bigint", "text": "string"}
+    name = trino.symlinks(folder.output / "_symlink_format_manifest", columns, partitions)
+
+    assert len(folder.files()) == 4
+    assert trino.sql(f"SELECT * FROM {name} ORDER BY id") == [[*r.values()] for r in folder.rows]
