@@ -174,7 +174,7 @@ def markdown(races: list[Race]) -> str:
     ]
     for each in races:
         heading = [f"`{each.case}`", describe(each.before)]
-        sparks = each.results.get(("Iceberg", "Spark"))
+        sparks = next((own for (_, tool), own in each.results.items() if tool == "Spark"), None)
         for (table_format, tool), result in each.results.items():
             cells = [
                 *heading,
