@@ -22,6 +22,7 @@ use crate::settings;
 use crate::value::{Primitive, Value};
 
 const STRING_CHARACTERS: usize = 32;
+const DOUBLE_DIGITS: u32 = 15;
 const USUAL_COLUMNS: i64 = 32;
 
 /// What another writer recorded. The parts stay text until they are needed, and numbers exact.
@@ -224,12 +225,28 @@ fn bound(bytes: &[u8], kind: Primitive, side: Side) -> Option<String> {
         }
         // A float is given as the double that it equals, which stays a bound if the column is widened.
         (Value::Float(number), _) => number.is_finite().then(|| Json::from(number).to_string()),
-        (number @ (Value::Integer(_) | Value::Decimal(_)), _) => Some(number.display(kind)),
+        (Value::Decimal(digits), Primitive::Decimal { precision, .. }) => {
+            let digits = widen_for_doubles(digits, side)?;
+            (digits.unsigned_abs() < 10_u128.checked_pow(precision)?)
+                .then(|| Value::Decimal(digits).display(kind))
+        }
+        (number @ Value::Integer(_), _) => Some(number.display(kind)),
         (Value::Bytes(text), Primitive::String) => Some(
             Json::from(String::from_utf8(shorten(&text, kind, STRING_CHARACTERS, side)?).ok()?).to_string(),
         ),
         _ => None,
     }
+}
+
+/// Trino reads a bound as a double, and would skip the file if that rounded inwards. So a decimal with
+/// more digits than a double holds is rounded outwards, with one more unit to spare.
+fn widen_for_doubles(digits: i128, side: Side) -> Option<i128> {
+    let count = digits.unsigned_abs().checked_ilog10().map_or(1, |log| log + 1);
+    if count <= DOUBLE_DIGITS {
+        return Some(digits);
+    }
+    let unit = 10_i128.pow(count - DOUBLE_DIGITS);
+    (digits.div_euclid(unit) + if side == Side::Upper { 2 } else { -1 }).checked_mul(unit)
 }
 
 #[cfg(test)]
@@ -274,6 +291,19 @@ mod tests {
         #[test]
         fn written_bounds_enclose_the_value((value, kind) in values()) {
             prop_assert!(written(&value, kind).is_none_or(|[min, max]| min <= value && value <= max));
+        }
+
+        #[test]
+        fn decimal_bounds_enclose_the_value_when_read_as_doubles(
+            digits in any::<i128>(), shift in 2..127_u32, scale in 0..38_u32,
+        ) {
+            let (value, kind) = (Value::Decimal(digits >> shift), Primitive::Decimal { precision: 38, scale });
+            let through_double = |bound: Value| {
+                let double: f64 = bound.display(kind).parse().unwrap();
+                Value::parse(&format!("{double:.0$}", scale as usize), kind).unwrap()
+            };
+            let [min, max] = written(&value, kind).unwrap().map(through_double);
+            prop_assert!(min <= value && value <= max);
         }
     }
 

@@ -124,7 +124,8 @@ def test_the_bounds_of_each_type(craft, judge):
     cases = {
         "long": ([2**63 - 1, -(2**63)], -(2**63), 2**63 - 1),
         "double": ([0.1, -1e300], Decimal("-1e300"), Decimal("0.1")),
-        "decimal(38,10)": ([wide, Decimal("-1e-10")], Decimal("-1e-10"), wide),
+        "decimal(38,10)": ([wide, Decimal("-1e-10")], Decimal("-1e-10"), Decimal("1.23456789012347e27")),
+        "decimal(16,0)": ([Decimal(10**16 - 1), Decimal(0)], None, None),
         "string": (['b"\\\n', ""], "", 'b"\\\n'),
         "date": ([date.max, date(1582, 10, 15)], "1582-10-15", "9999-12-31"),
         "timestamp": ([1001, -1], "1969-12-31T23:59:59.999Z", "1970-01-01T00:00:00.002Z"),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from operator import eq, ge, gt, le, lt
 from random import Random
 from typing import Any
 
@@ -22,6 +23,7 @@ TEXTS = ["", " ", "Zoë", "日本語", "😀" * 20, "\U0010ffff" * 40, "z" * 300
 FLOATS = [math.nan, math.inf, -math.inf, 0.0, -0.0, 1.5, -(2.0**-149), 2.0**127]
 RECENT_DAYS = [date(1969, 12, 31), date(1970, 1, 1), date(1900, 1, 2), date(2200, 12, 31)]
 OLD_DAYS = [date(1, 1, 3), date(1000, 3, 1), date(1582, 10, 4), date(1899, 12, 31)]
+COMPARISONS = {"=": eq, "<": lt, "<=": le, ">": gt, ">=": ge}
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,12 @@ class Filter:
     operator: str
     # None for `IS NULL` and `IS NOT NULL`.
     value: Any = None
+
+    def holds(self, row: dict[str, Any]) -> bool:
+        value = value_at(row, self.column)
+        if self.value is None:
+            return (value is None) == (self.operator == "IS NULL")
+        return value is not None and bool(COMPARISONS[self.operator](value, self.value))
 
     @property
     def sql(self) -> str:

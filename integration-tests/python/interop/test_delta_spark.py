@@ -38,10 +38,10 @@ def filled(engines, tmp_path_factory):
 
 
 def run(sinter, table, stage):
+    if stage == "vacuum":
+        (table.folder / "part-0-of-a-failed-write.parquet").write_bytes(b"PAR1")
     for line in STAGES[stage]:
         command, *flags = line.split()
-        if command == "remove-orphans":
-            (table.folder / "part-0-of-a-failed-write.parquet").write_bytes(b"PAR1")
         flags += until_now() if command in ("expire", "remove-orphans") else []
         report = sinter.run(command, table.folder, "--json", *flags).report()
         assert report["outcome"] in ("committed", "done"), report

@@ -5,6 +5,7 @@ must be able to go on. DIFFERENTIAL_SEEDS, as in `0..300`, chooses other seeds.
 """
 
 import os
+from functools import partial
 from random import Random
 
 import pytest
@@ -45,10 +46,13 @@ def commands(subject):
 def answers(subject, filters):
     """What each engine answers, and the error of each that cannot."""
     found, errors = {}, {}
-    for engine, read in subject.readers().items():
-        for name, own in {"rows": [], "filters": filters}.items():
+    for engine, reader in subject.readers().items():
+        queries = {"rows": reader.rows} | (
+            {"ids": partial(reader.ids, filters)} if reader.ids else {}
+        )
+        for name, run in queries.items():
             try:
-                found[engine, name] = read(own)
+                found[engine, name] = run()
             except Exception as error:
                 errors[engine, name] = str(error)[:2000]
     return found, errors
@@ -78,6 +82,11 @@ def test_engines_give_the_same_answers(engines, sinter, tmp_path, table_format, 
 
     after, errors = answers(subject, filters)
     assert {key: errors[key] for key in before.keys() & errors.keys()} == {}
-    for key, answer in before.items():
-        assert after[key] == answer, key
+    for (engine, name), answer in before.items():
+        if name == "rows":
+            assert after[engine, name] == answer, engine
+            continue
+        # The writer's statistics can make an engine miss rows that it finds with Sinter's.
+        for own, old, new in zip(filters, answer, after[engine, name], strict=True):
+            assert new in (old, subject.true_ids(own)), (engine, own.sql)
     subject.go_on_writing()

@@ -1,8 +1,13 @@
 """Trino reads every format after Sinter. DuckDB's Iceberg extension and Spark 4 read Iceberg."""
 
+from decimal import Decimal
+
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from deltalake import QueryBuilder
 
+from harness.delta import Delta
 from harness.delta_store import Disk
 from harness.duckdb_iceberg import duckdb_iceberg
 from harness.folder import Folder
@@ -48,7 +53,8 @@ def test_iceberg_is_read_and_filtered_after_each_way(engines, sinter, local_cata
 
 
 def test_trino_reads_delta_through_sinters_checkpoint(engines, sinter, tmp_path):
-    features = {"columnMapping.mode": "name", "enableChangeDataFeed": "true"}
+    # This release of Trino refuses the protocol that Spark would choose for a column mapping.
+    features = {"columnMapping.mode": "name", "minReaderVersion": 2, "minWriterVersion": 5}
     table, trino = SparkDelta(engines.spark("3.5"), tmp_path / "table", features), engines.trino()
     table.fill()
 
@@ -63,6 +69,26 @@ def test_trino_reads_delta_through_sinters_checkpoint(engines, sinter, tmp_path)
     assert sinter.run("rewrite-manifests", table.folder, "--json").report()["checkpoint"]
     assert answers() == before
     assert [row[0] for row in before[0]] == sorted(table.labels())
+
+
+def test_trino_finds_decimals_that_a_double_cannot_hold(engines, sinter, tmp_path):
+    """As doubles, the least is higher and the greatest is lower."""
+    values = [Decimal("-21083880451225.2810"), Decimal("21083880451225.2810")]
+    table, trino = Delta(Disk(tmp_path / "table")), engines.trino()
+    for value in values:
+        table.append({"amount": pa.array([value], pa.decimal128(18, 4))})
+
+    assert sinter.compact(table.location).report()["outcome"] == "committed"
+
+    name = trino.delta(tmp_path / "table")
+    for value in values:
+        assert trino.sql(f"SELECT * FROM {name} WHERE amount = {value}") == [[str(value)]]
+    # The bounds are not the values, so no engine may answer from them.
+    extremes = "SELECT min(amount), max(amount) FROM {t}"
+    in_delta_rs = QueryBuilder().register("t", table.load()).execute(extremes.format(t="t"))
+    assert [column[0].as_py() for column in pa.table(in_delta_rs.read_all())] == values
+    [row] = SparkDelta(engines.spark("4.1"), tmp_path / "table", {}).query(extremes)
+    assert list(map(Decimal, row.values())) == values
 
 
 def test_trino_reads_hudi(engines, sinter, tmp_path):

@@ -32,6 +32,7 @@ FEATURES = {
 
 class DeltaLake(Subject):
     stages = ("rewrite-manifests", "expire", "remove-orphans", "rollback")
+    deleted = DELETED_IDS
 
     def fill(self) -> None:
         self.data = RandomTable(self.random, [*USUAL_TYPES, LOCAL_TIME, pa.int16()], PART_TYPES)
@@ -53,7 +54,7 @@ class DeltaLake(Subject):
         spark.jvm.org.apache.spark.sql.delta.DeltaLog.clearCache()
         return {
             "Spark": in_spark(spark, "delta", self.path),
-            "delta-rs": in_arrow(lambda own: self.table.arrow(where=own.sql if own else None)),
+            "delta-rs": in_arrow(self.table.arrow, lambda own: self.table.arrow(where=own.sql)),
             "Trino": in_trino(trino, lambda: trino.delta(self.path)),
         }
 

@@ -10,7 +10,7 @@ from py4j.protocol import Py4JJavaError
 from harness.differential.subject import Reader, Subject, in_arrow, in_spark, in_trino
 from harness.hudi import FILE_NAME, META_COLUMNS
 from harness.hudi_judge import ALONE
-from harness.random_table import USUAL_TYPES, Filter, RandomTable
+from harness.random_table import USUAL_TYPES, RandomTable
 from harness.spark_hudi import writer_options
 
 TWO_LEVEL_LISTS = "parquet.avro.write-old-list-structure"
@@ -44,9 +44,7 @@ class HudiLake(Subject):
     def readers(self) -> dict[str, Reader]:
         names = [name for name in META_COLUMNS if name != FILE_NAME] + self.data.schema.names
 
-        def scan(own: Filter | None) -> pa.Table:
-            if own:
-                raise NotImplementedError("the filters of hudi-rs choose only partitions")
+        def scan() -> pa.Table:
             return pa.Table.from_batches(HudiTable(str(self.path)).read()).select(names)
 
         spark = self.engines.hudi(self.reader)

@@ -1,6 +1,8 @@
 """An Iceberg table that Spark or PyIceberg writes."""
 
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 from pyiceberg import expressions
@@ -17,8 +19,8 @@ from harness.differential.subject import (
     Subject,
     in_arrow,
     in_spark,
+    in_sql,
     in_trino,
-    query,
 )
 from harness.duckdb_iceberg import duckdb_iceberg
 from harness.random_table import INSTANT, LOCAL_TIME, USUAL_TYPES, Filter, RandomTable
@@ -39,6 +41,7 @@ OPERATORS = {
 
 class Iceberg(Subject):
     stages = ("compact-deletes", "rewrite-manifests", "expire", "remove-orphans", "rollback")
+    deleted = DELETED_IDS
 
     def fill(self) -> None:
         self.data = RandomTable(self.random, [*USUAL_TYPES, LOCAL_TIME, pa.uuid()], PART_TYPES)
@@ -63,20 +66,23 @@ class Iceberg(Subject):
     def readers(self) -> dict[str, Reader]:
         metadata, trino = self._metadata_file(), self.engines.trino()
 
-        def scan(own: Filter | None) -> pa.Table:
-            table = StaticTable.from_metadata(str(metadata))
-            if own is None:
-                return table.scan().to_arrow()
+        def scan(*arguments: Any) -> pa.Table:
+            return StaticTable.from_metadata(str(metadata)).scan(*arguments).to_arrow()
+
+        def scan_where(own: Filter) -> pa.Table:
             value = (
                 f"{own.value.isoformat()}+00:00" if own.kind == INSTANT and own.value else own.value
             )
             test = OPERATORS[own.operator](own.column, *([] if value is None else [value]))
-            return table.scan(test, ("id",)).to_arrow()
+            return scan(test, ("id",))
+
+        def in_duckdb(text: str) -> Iterable[Iterable[Any]]:
+            return map(dict.values, duckdb_iceberg(metadata, text.replace("{t}", "t")))
 
         return {
             "Spark": in_spark(self.engines.spark(self.reading_spark), "iceberg", metadata),
-            "PyIceberg": in_arrow(scan),
-            "DuckDB": lambda own: sorted(map(repr, duckdb_iceberg(metadata, query("t", own)))),
+            "PyIceberg": in_arrow(scan, scan_where),
+            "DuckDB": in_sql(in_duckdb),
             "Trino": in_trino(trino, lambda: trino.iceberg(metadata)),
         }
 

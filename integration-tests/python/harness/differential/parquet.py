@@ -1,8 +1,9 @@
 """A folder of plain Parquet that PyArrow, DuckDB or Spark writes."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,8 +16,8 @@ from harness.differential.subject import (
     Subject,
     in_arrow,
     in_spark,
+    in_sql,
     in_trino,
-    query,
 )
 from harness.folder_readers import exact_rows
 from harness.random_table import LOCAL_TIME, USUAL_TYPES, Filter, RandomTable
@@ -70,24 +71,26 @@ class ParquetFolder(Subject):
                 return trino.symlinks(self.output / "_symlink_format_manifest", columns, PARTITIONS)
             return trino.parquet(folder, columns, PARTITIONS)
 
-        def scan(own: Filter | None) -> pa.Table:
-            files = ds.dataset(folder, partitioning="hive")
-            if own is None:
-                return files.to_table()
+        def scan(*arguments: Any) -> pa.Table:
+            return ds.dataset(folder, partitioning="hive").to_table(*arguments)
+
+        def scan_where(own: Filter) -> pa.Table:
             values = [] if own.value is None else [pa.scalar(own.value, own.kind)]
             test = OPERATORS[own.operator](pc.field(*own.column.split(".")), *values)
-            return files.to_table(["id"], test)
+            return scan(["id"], test)
 
-        def in_duckdb(filters: Sequence[Filter]) -> object:
+        def in_duckdb(text: str) -> Iterable[Iterable[Any]]:
             with duckdb_connection() as connection:
                 files = connection.read_parquet(f"{folder}/*/*.parquet", hive_partitioning=True)
                 files.create_view("t")
-                return exact_rows(connection.sql(query("t", filters)).to_arrow_table())
+                return exact_rows(
+                    connection.sql(text.replace("{t}", "t")).to_arrow_table()
+                ).elements()
 
         return {
             "Spark": in_spark(self.engines.spark(self.reading_spark), "parquet", folder),
-            "PyArrow": in_arrow(scan),
-            "DuckDB": in_duckdb,
+            "PyArrow": in_arrow(scan, scan_where),
+            "DuckDB": in_sql(in_duckdb),
             "Trino": in_trino(trino, enter),
         }
 

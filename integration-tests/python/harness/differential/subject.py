@@ -2,7 +2,8 @@
 
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from random import Random
@@ -18,12 +19,20 @@ from harness.sinter import Sinter
 from harness.spark_sql import Spark
 from harness.trino import Trino
 
-# Gives the rows, or with filters the ids under each.
-Reader = Callable[[Sequence[Filter]], object]
+# Runs a query in which `{t}` stands for the table, and returns the values of each row.
+Sql = Callable[[str], Iterable[Iterable[Any]]]
+
+
+@dataclass
+class Reader:
+    rows: Callable[[], object]
+    # The sorted ids under each filter. Some engines cannot filter.
+    ids: Callable[[Sequence[Filter]], list[list[int]]] | None = None
+
 
 SPARKS = ["3.5", "4.1"]
 DELETED = "id < 3 OR id = 13"
-DELETED_IDS = {0, 1, 2, 13}
+DELETED_IDS = frozenset([0, 1, 2, 13])
 
 
 class Subject(ABC):
@@ -35,6 +44,8 @@ class Subject(ABC):
     # What may follow a compaction, or with `compact-deletes` take its place.
     stages: Sequence[str]
     compact_flags: Sequence[str] = ()
+    # The ids that `fill` deletes.
+    deleted: frozenset[int] = frozenset()
 
     def __init__(self, random: Random, engines: EnginePool, sinter: Sinter, folder: Path) -> None:
         self.random = random
@@ -56,6 +67,10 @@ class Subject(ABC):
     @abstractmethod
     def go_on_writing(self) -> None:
         """Makes more writes, and requires the writer to find the right ids afterwards."""
+
+    def true_ids(self, where: Filter) -> list[int]:
+        """From the rows as they were before any was stored."""
+        return [r["id"] for r in self.data.rows if r["id"] not in self.deleted and where.holds(r)]
 
     def choose(self, name: str, options: Sequence[Any]) -> Any:
         self.choices[name] = self.random.choice(options)
@@ -87,9 +102,15 @@ class Subject(ABC):
         return {f.name: hive_type(f.type) for f in self.data.schema if f.name != "part"}
 
 
-def query(name: str, filters: Sequence[Filter], columns: str = "*") -> str:
-    scans = [f"SELECT {n} AS f, id FROM {name} WHERE {f.sql}" for n, f in enumerate(filters)]
-    return " UNION ALL ".join(scans) or f"SELECT {columns} FROM {name}"
+def in_sql(run: Sql, columns: str = "*") -> Reader:
+    def ids(filters: Sequence[Filter]) -> list[list[int]]:
+        scans = (f"SELECT {n} AS f, id FROM {{t}} WHERE {own.sql}" for n, own in enumerate(filters))
+        found = sorted(map(tuple, run(" UNION ALL ".join(scans))))
+        return [[key for place, key in found if place == n] for n in range(len(filters))]
+
+    return Reader(
+        lambda: sorted(repr(list(row)) for row in run(f"SELECT {columns} FROM {{t}}")), ids
+    )
 
 
 def in_spark(
@@ -100,20 +121,22 @@ def in_spark(
     columns: str = "*",
 ) -> Reader:
     view = cache(lambda: spark.view(source, path, options))
-    return lambda filters: spark.rows(query(view(), filters, columns))
+    return in_sql(lambda text: map(dict.values, spark.rows(text.replace("{t}", view()))), columns)
 
 
 def in_trino(trino: Trino, enter: Callable[[], str]) -> Reader:
     """`enter` puts the table in Trino's catalog, and returns its name there."""
     name = cache(enter)
-    return lambda filters: sorted(trino.sql(query(name(), filters)), key=repr)
+    return in_sql(lambda text: trino.sql(text.replace("{t}", name())))
 
 
-def in_arrow(scan: Callable[[Filter | None], pa.Table]) -> Reader:
-    def read(filters: Sequence[Filter]) -> object:
-        if filters:
-            return [sorted(scan(own)["id"].to_pylist()) for own in filters]
-        rows = scan(None)
-        return exact_rows(rows.select(sorted(rows.column_names)))
+def in_arrow(
+    scan: Callable[[], pa.Table], scan_where: Callable[[Filter], pa.Table] | None = None
+) -> Reader:
+    def rows() -> object:
+        found = scan()
+        return exact_rows(found.select(sorted(found.column_names)))
 
-    return read
+    if scan_where is None:
+        return Reader(rows)
+    return Reader(rows, lambda filters: [sorted(scan_where(f)["id"].to_pylist()) for f in filters])
