@@ -6,23 +6,21 @@ leaves out JVM start and a warm-up run. Sinter's is its whole process, with the 
 
 import argparse
 import shutil
-import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from harness import spark_sql
 from harness.delta_store import Disk
-from harness.hudi import Hudi
+from harness.hudi import FILE_NAME, Hudi
 from harness.hudi_judge import ALONE
 from harness.spark import start_spark
-from harness.spark_sql import Spark
+from harness.spark_sql import Spark, with_hudi, with_iceberg_and_delta
 from harness.table import Table
-from measure import Layout, Result, Run, Subject, disposable, measure, restore, run_process
+from measure import Layout, Run, Subject, disposable, measure, restore, run_process
 from race import (
-    CASES,
     DeltaSubject,
     Race,
     markdown,
@@ -33,9 +31,9 @@ from race import (
 )
 from workloads import delta_folder, ensure, target_bytes
 
-NAMES = ["tiny", "topup", "bulk_java", "zorder"]
 # Hudi puts a filter of 430 KB in each file, which would make `tiny` 90 times as large.
-HUDI_NAMES = ["topup", "bulk_java"]
+NAMES = ["topup", "bulk_java"]
+HUDI_FLAGS = [ALONE, "--timeline-timezone=UTC"]
 HUDI_OPTIONS = {
     "hoodie.embed.timeline.server": "false",
     "hoodie.metadata.enable": "false",
@@ -52,8 +50,7 @@ class HudiSubject:
 
     def rows(self) -> object:
         view = self.spark.view("hudi", self.folder, HUDI_OPTIONS)
-        kept = f"SELECT * FROM {view}"
-        names = [name for name in self.spark.session.sql(kept).columns() if "file_name" not in name]
+        names = [name for name in self.spark.session.table(view).columns() if name != FILE_NAME]
         row_hash = f"cast(xxhash64({', '.join(names)}) AS decimal(38, 0))"
         return self.spark.rows(f"SELECT count(*), sum({row_hash}) FROM {view}")
 
@@ -84,7 +81,7 @@ def hudi_twin(spark: Spark, delta: Path) -> HudiSubject:
     return HudiSubject(spark, folder)
 
 
-def optimize(spark: Spark, folder: Path, order: tuple[str, ...], target: int) -> None:
+def optimize(spark: Spark, folder: Path, target: int) -> None:
     spark.jvm.org.apache.spark.sql.delta.DeltaLog.clearCache()
     settings = {
         "spark.databricks.delta.optimize.maxFileSize": str(target),
@@ -92,7 +89,7 @@ def optimize(spark: Spark, folder: Path, order: tuple[str, ...], target: int) ->
         "spark.sql.parquet.compression.codec": "zstd",
     }
     with spark.configured(settings):
-        spark.sql(f"OPTIMIZE delta.`{folder}`" + f" ZORDER BY ({', '.join(order)})" * bool(order))
+        spark.sql(f"OPTIMIZE delta.`{folder}`")
 
 
 def cluster(spark: Spark, folder: Path, target: int) -> None:
@@ -105,43 +102,32 @@ def cluster(spark: Spark, folder: Path, target: int) -> None:
 
 
 def race(
-    subject: Subject, in_spark: Callable[[], None], flags: list[str], options: argparse.Namespace
-) -> dict[str, Result]:
+    name: str,
+    table_format: str,
+    subject: Subject,
+    in_spark: Callable[[Path, int], None],
+    options: argparse.Namespace,
+) -> Race:
+    say(f"{name}: {table_format}")
+    target = target_bytes(options.scale)
+
     def with_spark() -> Run:
         start = time.perf_counter()
-        in_spark()
+        in_spark(subject.folder, target)
         return Run(time.perf_counter() - start)
 
     def with_sinter() -> Run:
-        size = f"--target-size={target_bytes(options.scale)}"
-        return run_process([options.sinter, "compact", str(subject.folder), size, *flags])[0]
+        flags = [f"--target-size={target}", *HUDI_FLAGS * (table_format == "Hudi")]
+        return run_process([options.sinter, "compact", str(subject.folder), *flags])[0]
 
     rows = subject.rows()
     with disposable(subject.folder):
         with_spark()
-    tools = {"Spark": with_spark, "Sinter": with_sinter}
-    return {name: measure(subject, rows, run, options.runs) for name, run in tools.items()}
-
-
-def race_case(
-    name: str, folder: Path, sparks: list[Spark], options: argparse.Namespace
-) -> list[Race]:
-    (with_delta, with_hudi), case, target = sparks, CASES[name], target_bytes(options.scale)
-    say(f"{name}: Delta")
-    delta = DeltaSubject(folder)
-    results = race(
-        delta, lambda: optimize(with_delta, folder, case.order, target), case.sinter_flags, options
-    )
-    races = [Race(name, delta.layout(), {("Delta", tool): own for tool, own in results.items()})]
-    if name in HUDI_NAMES:
-        say(f"{name}: Hudi")
-        hudi = hudi_twin(with_hudi, folder)
-        flags = [ALONE, "--timeline-timezone=UTC"]
-        results = race(hudi, lambda: cluster(with_hudi, hudi.folder, target), flags, options)
-        races.append(
-            Race(name, hudi.layout(), {("Hudi", tool): own for tool, own in results.items()})
-        )
-    return races
+    results = {
+        (table_format, tool): measure(subject, rows, run, options.runs)
+        for tool, run in [("Spark", with_spark), ("Sinter", with_sinter)]
+    }
+    return Race(name, subject.layout(), results)
 
 
 def main() -> None:
@@ -155,25 +141,24 @@ def main() -> None:
     options = parse_cases(parser, NAMES)
     warehouse = (options.warehouse or usual_warehouse(options.scale)).resolve()
     session = start_spark(warehouse, {"spark.driver.memory": "4g"})
-    tables = {name: Table(session, warehouse, CASES[name].table) for name in options.cases or NAMES}
+    tables = {name: Table(session, warehouse, name) for name in options.cases or NAMES}
     for name, table in tables.items():
         say(f"{name}: preparing {table.folder}")
         ensure(table, options.scale)
     session.stop()
 
-    with ExitStack() as stack:
-        sparks = []
-        for start, release in [
-            (spark_sql.with_iceberg_and_delta, "4.1"),
-            (spark_sql.with_hudi, "1.2"),
-        ]:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            sparks.append(stack.enter_context(start(folder, release, is_timed=True)))
-        races = [
-            own
-            for name, table in tables.items()
-            for own in race_case(name, delta_folder(table), sparks, options)
-        ]
+    races = []
+    with (
+        TemporaryDirectory() as logs,
+        with_iceberg_and_delta(Path(logs), "4.1", is_timed=True) as spark,
+    ):
+        for name, table in tables.items():
+            delta = DeltaSubject(delta_folder(table))
+            races.append(race(name, "Delta", delta, partial(optimize, spark), options))
+    with TemporaryDirectory() as logs, with_hudi(Path(logs), "1.2", is_timed=True) as spark:
+        for name, table in tables.items():
+            hudi = hudi_twin(spark, delta_folder(table))
+            races.append(race(name, "Hudi", hudi, partial(cluster, spark), options))
     print(markdown(races))
     print(f"\nMedian of {options.runs} at scale {options.scale:g}.")
 

@@ -124,7 +124,11 @@ def test_the_bounds_of_each_type(craft, judge):
     cases = {
         "long": ([2**63 - 1, -(2**63)], -(2**63), 2**63 - 1),
         "double": ([0.1, -1e300], Decimal("-1e300"), Decimal("0.1")),
-        "decimal(38,10)": ([wide, Decimal("-1e-10")], Decimal("-1e-10"), Decimal("1.23456789012347e27")),
+        "decimal(38,10)": (
+            [wide, Decimal("-1e-10")],
+            Decimal("-1e-10"),
+            Decimal("1.23456789012347e27"),
+        ),
         "decimal(16,0)": ([Decimal(10**16 - 1), Decimal(0)], None, None),
         "string": (['b"\\\n', ""], "", 'b"\\\n'),
         "date": ([date.max, date(1582, 10, 15)], "1582-10-15", "9999-12-31"),

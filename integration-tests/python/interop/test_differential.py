@@ -47,9 +47,9 @@ def answers(subject, filters):
     """What each engine answers, and the error of each that cannot."""
     found, errors = {}, {}
     for engine, reader in subject.readers().items():
-        queries = {"rows": reader.rows} | (
-            {"ids": partial(reader.ids, filters)} if reader.ids else {}
-        )
+        queries = {"rows": reader.rows}
+        if reader.ids:
+            queries["ids"] = partial(reader.ids, filters)
         for name, run in queries.items():
             try:
                 found[engine, name] = run()
@@ -69,9 +69,8 @@ def test_engines_give_the_same_answers(engines, sinter, tmp_path, table_format, 
     filters = subject.data.filters(3)
     print(*(own.sql for own in filters), sep="\n")
     before, unable = answers(subject, filters)
-    print(
-        *(f"{key} failed before Sinter ran: {text[:300]}" for key, text in unable.items()), sep="\n"
-    )
+    for key, text in unable.items():
+        print(key, "failed before Sinter ran:", text[:300])
     assert any(name == "rows" for _, name in before), "no engine can read the table"
 
     for command, *flags in commands(subject):
