@@ -12,12 +12,11 @@ import java.util.UUID;
 import org.apache.iceberg.AppendFiles;
 import org.apache.iceberg.DataFile;
 import org.apache.iceberg.DeleteFile;
-import org.apache.iceberg.FileFormat;
 import org.apache.iceberg.PartitionKey;
 import org.apache.iceberg.RowDelta;
 import org.apache.iceberg.Schema;
 import org.apache.iceberg.Table;
-import org.apache.iceberg.data.GenericAppenderFactory;
+import org.apache.iceberg.data.GenericFileWriterFactory;
 import org.apache.iceberg.data.GenericRecord;
 import org.apache.iceberg.data.InternalRecordWrapper;
 import org.apache.iceberg.data.Record;
@@ -31,14 +30,17 @@ import org.apache.iceberg.encryption.EncryptedOutputFile;
 public class Writer {
   private final Table table;
   private final Schema keySchema;
-  private final GenericAppenderFactory files;
+  private final GenericFileWriterFactory files;
 
   public Writer(Table table) {
     this.table = table;
     this.keySchema = table.schema().select("id");
     int[] keyIds = {keySchema.findField("id").fieldId()};
-    this.files = new GenericAppenderFactory(table.schema(), table.spec(), keyIds, keySchema, null);
-    files.setAll(table.properties());
+    this.files =
+        new GenericFileWriterFactory.Builder(table)
+            .equalityFieldIds(keyIds)
+            .equalityDeleteRowSchema(keySchema)
+            .build();
   }
 
   public void append(String rows) throws IOException {
@@ -63,7 +65,7 @@ public class Writer {
   private List<DataFile> writeData(List<Record> rows) throws IOException {
     List<DataFile> written = new ArrayList<>();
     for (var group : byPartition(rows)) {
-      var writer = files.newDataWriter(newFile(group.getKey()), FileFormat.PARQUET, group.getKey());
+      var writer = files.newDataWriter(newFile(group.getKey()), table.spec(), group.getKey());
       try (writer) {
         group.getValue().forEach(writer::write);
       }
@@ -77,7 +79,7 @@ public class Writer {
     Record key = GenericRecord.create(keySchema);
     for (var group : byPartition(rows)) {
       var writer =
-          files.newEqDeleteWriter(newFile(group.getKey()), FileFormat.PARQUET, group.getKey());
+          files.newEqualityDeleteWriter(newFile(group.getKey()), table.spec(), group.getKey());
       try (writer) {
         for (Record row : group.getValue()) {
           key.set(0, row.getField("id"));
