@@ -61,7 +61,19 @@ def test_a_commit_uses_the_token_that_came_with_the_table(sinter, catalog, table
     table.check_committed_once(finished)
 
 
-def test_the_auth_blocks_of_pyiceberg(sinter, catalog, shared_table, store):
+@pytest.fixture
+def files(sinter, shared_table):
+    """Lists a table's files, with an `auth` block of that kind in PyIceberg's configuration."""
+
+    def run(kind, **block):
+        config = {"catalog": {"lake": {"auth": {"type": kind, kind: block}}}}
+        (sinter.home / ".pyiceberg.yaml").write_text(json.dumps(config))
+        return sinter.run("files", shared_table.name)
+
+    return run
+
+
+def test_the_auth_blocks_of_pyiceberg(sinter, catalog, files, store):
     login, forms = f"Basic {base64.b64encode(b'me:a-long-password').decode()}", []
 
     def with_login(method, target, headers, body):
@@ -71,11 +83,6 @@ def test_the_auth_blocks_of_pyiceberg(sinter, catalog, shared_table, store):
             forms.append(dict(parse_qsl(body)))
             return Reply(200, json.dumps({"access_token": "issued-token"}))
         return respond(catalog, method, target, headers, body)
-
-    def files(kind, **block):
-        config = {"catalog": {"lake": {"auth": {"type": kind, kind: block}}}}
-        (sinter.home / ".pyiceberg.yaml").write_text(json.dumps(config))
-        return sinter.run("files", shared_table.name)
 
     with served(with_login) as uri:
         sinter.variables |= store.s3.variables | {"SINTER_CATALOG_URI": uri}
@@ -92,8 +99,8 @@ def test_the_auth_blocks_of_pyiceberg(sinter, catalog, shared_table, store):
 
 
 @pytest.fixture
-def cloud_login(sinter, catalog, shared_table, store):
-    """Reads a table with an `auth` block, from a catalog that takes only an issuer's tokens."""
+def issuer(sinter, catalog, store):
+    """Sinter is given a catalog that takes only this issuer's tokens."""
     with TokenIssuer() as issuer:
 
         def with_login(method, target, headers, body):
@@ -101,18 +108,12 @@ def cloud_login(sinter, catalog, shared_table, store):
                 return error(401, "who is this?")
             return respond(catalog, method, target, headers, body)
 
-        def files(kind, **block):
-            config = {"catalog": {"lake": {"auth": {"type": kind, kind: block}}}}
-            (sinter.home / ".pyiceberg.yaml").write_text(json.dumps(config))
-            return sinter.run("files", shared_table.name)
-
         with served(with_login) as uri:
             sinter.variables |= store.s3.variables | {"SINTER_CATALOG_URI": uri}
-            yield issuer, files
+            yield issuer
 
 
-def test_a_google_login(sinter, cloud_login, tmp_path):
-    issuer, files = cloud_login
+def test_a_google_login(sinter, issuer, files, tmp_path):
     path = str(issuer.external_account(tmp_path))
 
     assert "GOOGLE_APPLICATION_CREDENTIALS" in files("google").error()
@@ -123,8 +124,7 @@ def test_a_google_login(sinter, cloud_login, tmp_path):
     assert len(files("google").stdout.splitlines()) == 3
 
 
-def test_an_entra_login(sinter, cloud_login, tmp_path):
-    issuer, files = cloud_login
+def test_an_entra_login(sinter, issuer, files, tmp_path):
     assert "AZURE_CLIENT_SECRET" in files("entra").error()
 
     sinter.variables |= issuer.workload_identity(tmp_path)
