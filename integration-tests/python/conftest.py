@@ -14,6 +14,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness import servers  # noqa: E402
 from harness.engine_pool import EnginePool  # noqa: E402
+from harness.gate import Gate  # noqa: E402
 from harness.sinter import Sinter  # noqa: E402
 
 # PySpark turns timestamps into local time.
@@ -73,6 +74,14 @@ def sinter(binary: Path, tmp_path: Path, closed_address: str) -> Sinter:
     home = tmp_path / "home"
     home.mkdir()
     return Sinter(binary, home, proxy=f"http://{closed_address}")
+
+
+@pytest.fixture
+def gate(sinter: Sinter, minio: servers.S3) -> Iterator[Gate]:
+    """Sinter reaches MinIO through it."""
+    with Gate(minio.endpoint) as running:
+        sinter.variables = servers.S3(running.endpoint).variables
+        yield running
 
 
 @pytest.fixture

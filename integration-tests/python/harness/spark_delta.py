@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from harness.sinter import Sinter
 from harness.spark_sql import Record, Spark
+from harness.upkeep_lake import until_now
 
 COLUMNS = (
     "id bigint, part int, small smallint, label string, day date, at timestamp, x double, "
@@ -112,6 +114,15 @@ class SparkDelta:
     def forget(self) -> None:
         """Makes Spark read the log from its newest checkpoint, as a new session would."""
         self.spark.jvm.org.apache.spark.sql.delta.DeltaLog.clearCache()
+
+    def run_stages(self, sinter: Sinter, *commands: str) -> None:
+        """Each is a command of Sinter's with its flags, and must find something to do."""
+        for line in commands:
+            command, *flags = line.split()
+            flags += until_now() if command in ("expire", "remove-orphans") else []
+            report = sinter.run(command, self.folder, "--json", *flags).report()
+            assert report["outcome"] in ("committed", "done"), report
+        self.forget()
 
     def history(self) -> list[Record]:
         return sorted(self.query("DESCRIBE HISTORY {t}"), key=lambda commit: commit["version"])

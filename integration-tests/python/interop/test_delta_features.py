@@ -51,14 +51,6 @@ def table(engines, tmp_path):
     return SparkDelta(engines.spark("4.1"), tmp_path / "table", {})
 
 
-def run(sinter, table, *stages):
-    for stage in stages:
-        flags = until_now() if stage == "expire" else []
-        report = sinter.run(stage, table.folder, "--json", *flags).report()
-        assert report["outcome"] in ("committed", "done"), report
-    table.forget()
-
-
 def test_every_widening(table, sinter):
     def nested(kind):
         return f"struct<n: {kind}, a: array<{kind}>, m: map<{kind}, {kind}>>"
@@ -80,7 +72,7 @@ def test_every_widening(table, sinter):
     insert(1, str(2**40))
     rows = table.rows()
 
-    run(sinter, table, "compact")
+    table.run_stages(sinter, "compact")
 
     assert table.rows() == rows
     [output] = table.folder.glob("sinter-*/*/*.parquet")
@@ -95,7 +87,7 @@ def test_a_feature(table, sinter, column, clauses, value, where):
     rows, matches = table.rows(), table.query(f"SELECT id FROM {{t}} WHERE {where}")
     assert matches
 
-    run(sinter, table, "compact", "rewrite-manifests", "expire")
+    table.run_stages(sinter, "compact", "rewrite-manifests", "expire")
 
     assert (table.rows(), table.query(f"SELECT id FROM {{t}} WHERE {where}")) == (rows, matches)
     table.sql(insert)
@@ -109,7 +101,7 @@ def test_a_clustered_table_stays_clustered_through_a_checkpoint(table, sinter):
     rows = table.rows()
 
     assert "clustering" in sinter.compact(table.folder).error()
-    run(sinter, table, "rewrite-manifests", "expire")
+    table.run_stages(sinter, "rewrite-manifests", "expire")
 
     assert table.rows() == rows
     assert table.query("DESCRIBE DETAIL {t}")[0]["clusteringColumns"] == ["id"]
@@ -122,7 +114,7 @@ def test_a_shallow_clone_is_compacted_and_its_source_stays_whole(table, sinter, 
     table.sql(f"CREATE TABLE {{t}} SHALLOW CLONE delta.`{source.folder}`")
     rows = source.rows()
 
-    run(sinter, table, "compact", "rewrite-manifests")
+    table.run_stages(sinter, "compact", "rewrite-manifests")
     sinter.run("expire", table.folder, "--json", *until_now()).report()
 
     assert table.rows() == source.rows() == rows

@@ -8,7 +8,6 @@ from py4j.protocol import Py4JJavaError
 
 from harness.matrix import combinations
 from harness.spark_delta import FEATURES, SETTLED_VERSION, SparkDelta
-from harness.upkeep_lake import until_now
 from harness.watcher import jobs_of, watching
 
 RELEASES = ["3.5", "4.1"]
@@ -40,12 +39,7 @@ def filled(engines, tmp_path_factory):
 def run(sinter, table, stage):
     if stage == "vacuum":
         (table.folder / "part-0-of-a-failed-write.parquet").write_bytes(b"PAR1")
-    for line in STAGES[stage]:
-        command, *flags = line.split()
-        flags += until_now() if command in ("expire", "remove-orphans") else []
-        report = sinter.run(command, table.folder, "--json", *flags).report()
-        assert report["outcome"] in ("committed", "done"), report
-    table.forget()
+    table.run_stages(sinter, *STAGES[stage])
 
 
 @pytest.mark.parametrize(

@@ -42,13 +42,6 @@ PREFER_WRITER = {
 
 
 @pytest.fixture
-def gate(sinter, minio):
-    with Gate(minio.endpoint) as running:
-        sinter.variables = S3(running.endpoint).variables
-        yield running
-
-
-@pytest.fixture
 def new_table(engines, minio):
     def create(release, options):
         (spark := engines.hudi(release)).reach(minio)

@@ -35,13 +35,6 @@ def craft(table):
 
 
 @pytest.fixture
-def gate(minio, sinter):
-    with Gate(minio.endpoint) as running:
-        sinter.variables = S3(running.endpoint).variables
-        yield running
-
-
-@pytest.fixture
 def judge(sinter, gate):
     return DeltaJudge(sinter)
 

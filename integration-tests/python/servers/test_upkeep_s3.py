@@ -10,8 +10,7 @@ from harness.delta_replay import rows_of
 from harness.delta_store import Bucket
 from harness.delta_upkeep import DeltaUpkeep, check_double_encoding, check_path_encoding, names
 from harness.folder_on_s3 import S3Folder
-from harness.gate import Gate
-from harness.servers import BUCKET, S3
+from harness.servers import BUCKET
 from harness.sinter import compact_arguments, finish
 from harness.sweeper import Sweeper, up_to_now
 
@@ -22,13 +21,6 @@ COMMIT = r"^PUT .*/_delta_log/\d+\.json"
 @pytest.fixture
 def table(minio):
     return Delta(Bucket(minio, f"s3://{BUCKET}/delta/{uuid.uuid4()}"))
-
-
-@pytest.fixture
-def gate(minio, sinter):
-    with Gate(minio.endpoint) as running:
-        sinter.variables = S3(running.endpoint).variables
-        yield running
 
 
 @pytest.fixture
