@@ -80,11 +80,8 @@ fn report(lease: &Lease) -> Report {
             stored_fingerprint: vec![1; 16],
         }),
     };
-    let inputs = task
-        .inputs
-        .iter()
-        .map(|input| InputRows { dropped: Vec::new(), read: input.rows, deleted: 0 })
-        .collect();
+    let inputs =
+        task.inputs.iter().map(|input| InputRows { read: input.rows, ..InputRows::default() }).collect();
     Report { inputs, outputs: vec![output], ..Report::default() }
 }
 

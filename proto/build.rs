@@ -11,6 +11,7 @@ const PRINTED: &[&str] = &[
     "BytesByWay",
     "Cause",
     "DeadFile",
+    "FileRows",
     "GivenUp",
     "GroupFacts",
     "GroupStatus",
@@ -46,6 +47,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     // A plan holds an input for every file, and few of them have a vector.
     let builder = builder.boxed(".sinter.v1.Input.deletion_vector");
     let builder = builder.type_attribute(".sinter.v1.DeadFile", "#[derive(serde::Deserialize)]");
+    let builder = builder.boxed(".sinter.v1.Input.stand_in").boxed(".sinter.v1.Finding.measured");
     // It holds secrets.
     let builder = builder.skip_debug([".sinter.v1.StorageGrant"]);
     PRINTED.iter().fold(builder, printed).compile_fds(descriptors)?;

@@ -52,6 +52,10 @@ async fn run(Cli { command, global }: &Cli, matches: &clap::ArgMatches) -> Resul
         | Command::Analyze(args)
         | Command::Expire(args)
         | Command::RemoveOrphans(args)
+        | Command::Verify(args)
+        | Command::Repair(args)
+        | Command::ExpireData(args)
+        | Command::Purge(args)
         | Command::Rollback(args) => {
             let command =
                 args::job_command(name).ok_or_else(|| Error::internal("the command runs no job"))?;

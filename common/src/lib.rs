@@ -1,6 +1,8 @@
 //! What every part of Sinter shares: the types of a job, errors, storage, Parquet footers, delete files,
 //! Hudi's log files, credentials, gRPC and units.
 
+pub mod age;
+pub mod avro;
 pub mod aws;
 pub mod bounds;
 pub mod cancellation;
@@ -22,11 +24,12 @@ pub mod telemetry;
 pub mod threads;
 pub mod units;
 pub mod values;
+pub mod zone;
 
 pub use error::{Error, ErrorKind, Result, describe};
 pub use job::{
     AttemptId, Base, ColumnReader, Dispatcher, Group, GroupId, JobId, PackedGroup, PartitionKey, Rewrite,
-    RowMapping, ValueSink,
+    RowMapping, ValueSink, origins,
 };
 
 pub type Properties = std::collections::BTreeMap<String, String>;

@@ -3,8 +3,8 @@
 //! `api/` is that interface, and `commit/` is the protocol that every commit follows. Each format has
 //! a folder of its own, and imports no other format.
 
+pub mod ages;
 mod api;
-mod avro;
 mod catalog;
 pub mod check;
 mod commit;
@@ -26,6 +26,7 @@ mod shared;
 pub mod spill;
 mod table_options;
 mod value;
+pub mod verify;
 
 pub use api::*;
 pub use catalog::{CATALOG_KEYS, Discovered, DiscoveredKind, storage_of};
@@ -33,7 +34,8 @@ pub use commit::*;
 pub use discover::{Finder, folders};
 pub use filter::Filter;
 pub use maintenance::{
-    MIN_AGE_MS, Maintenance, MaintenanceRun, MarkerGuard, ROLLBACK_WINDOW_MS, SinterFolder, commit_id,
+    MIN_AGE_MS, Maintenance, MaintenanceRun, MarkerGuard, ROLLBACK_WINDOW_MS, Rewritten, SinterFolder,
+    commit_id,
 };
 pub use open::open;
 pub use shared::hive_paths::SIBLING_SUFFIX as OUTPUT_SUFFIX;

@@ -18,7 +18,7 @@ pub fn set_table_option(table: &mut TableName, key: &str, text: &str) -> Result<
         "no-other-writers" => table.hudi.get_or_insert_default().no_other_writers = switch()?,
         "storage-lock" => table.hudi.get_or_insert_default().storage_lock = switch()?,
         "timeline-timezone" => {
-            crate::hudi::check_timezone(text)?;
+            sinter_common::zone::Zone::parse(text)?;
             table.hudi.get_or_insert_default().timeline_timezone = Some(text.to_owned());
         }
         _ => return Err(unknown_key(key, &TABLE_OPTIONS)),

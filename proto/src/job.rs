@@ -86,22 +86,31 @@ impl job_request::Stage {
             Self::Compact(_) => "compact",
             Self::CompactDeletes(_) => "compact-deletes",
             Self::Upkeep(request) => request.chore().name(),
+            Self::Verify(_) => "verify",
+            Self::Repair(_) => "repair",
+            Self::ExpireData(_) => "expire-data",
         }
     }
 
-    /// Returns the options of a stage that workers carry out.
+    /// Returns the options of a stage that compacts data or deletes.
     pub fn options(&self) -> Option<&CompactRequest> {
         match self {
             Self::Compact(options) | Self::CompactDeletes(options) => Some(options),
-            Self::Upkeep(_) => None,
+            Self::Upkeep(_) | Self::Verify(_) | Self::Repair(_) | Self::ExpireData(_) => None,
         }
     }
 }
 
 impl MaintenanceStage {
     /// Every maintenance stage. Those that policies run come first, in the order in which they run.
-    pub const ALL: [Self; 5] =
-        [Self::RewriteManifests, Self::Expire, Self::RemoveOrphans, Self::Analyze, Self::Rollback];
+    pub const ALL: [Self; 6] = [
+        Self::RewriteManifests,
+        Self::Expire,
+        Self::RemoveOrphans,
+        Self::Purge,
+        Self::Analyze,
+        Self::Rollback,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -111,6 +120,7 @@ impl MaintenanceStage {
             Self::Expire => "expire",
             Self::RemoveOrphans => "remove-orphans",
             Self::Rollback => "rollback",
+            Self::Purge => "purge",
         }
     }
 }
@@ -124,6 +134,19 @@ impl From<MaintenanceStage> for MaintenanceRequest {
 impl JobRequest {
     pub fn maintenance_stage(&self) -> Option<MaintenanceStage> {
         if let Some(job_request::Stage::Upkeep(request)) = &self.stage { Some(request.chore()) } else { None }
+    }
+
+    /// Whether the job starts with a plan of tasks for workers.
+    pub fn has_plan(&self) -> bool {
+        self.maintenance_stage().is_none_or(|stage| stage == MaintenanceStage::Purge)
+    }
+
+    /// Whether the job changes nothing in the table's storage.
+    pub fn only_reads(&self) -> bool {
+        match &self.stage {
+            Some(job_request::Stage::Repair(request)) => request.is_dry_run,
+            stage => matches!(stage, Some(job_request::Stage::Verify(_))),
+        }
     }
 
     pub fn stage_name(&self) -> &'static str {

@@ -8,6 +8,7 @@ mod v1 {
 mod job;
 mod report;
 mod task;
+mod verify;
 
 pub use v1::*;
 // Clients of the gRPC contract use the names on the left, so the contract keeps them.

@@ -63,6 +63,15 @@ impl Amount {
     }
 }
 
+impl crate::FileRows {
+    /// Adds one file.
+    pub fn add(&mut self, bytes: u64, rows: u64) {
+        self.files += 1;
+        self.bytes = self.bytes.saturating_add(bytes);
+        self.rows = self.rows.saturating_add(rows);
+    }
+}
+
 impl Inspection {
     /// Returns a key for which a compaction would spare a lookup at least a tenth of its files.
     pub fn badly_clustered_key(&self) -> Option<&KeyOverlap> {
@@ -77,6 +86,23 @@ impl Inspection {
 }
 
 impl MaintenanceReport {
+    /// Adds the deletions of a step of the same run.
+    pub fn absorb(&mut self, step: Self) {
+        self.has_work |= step.has_work;
+        self.expired_snapshots += step.expired_snapshots;
+        for (kind, amount) in step.deleted {
+            let sum = self.deleted.entry(kind).or_default();
+            (sum.files, sum.bytes) = (sum.files + amount.files, sum.bytes + amount.bytes);
+        }
+        self.removed_refs.extend(step.removed_refs);
+        self.holds.extend(step.holds);
+        self.files.extend(step.files);
+        self.spared.extend(step.spared);
+        self.warnings.extend(step.warnings);
+        self.warnings.dedup();
+        self.refusal = self.refusal.take().or(step.refusal);
+    }
+
     pub fn total_deleted(&self) -> Amount {
         let add =
             |sum: Amount, own: &Amount| Amount { files: sum.files + own.files, bytes: sum.bytes + own.bytes };

@@ -32,6 +32,25 @@ impl Task {
         self.writes_deletes() != DeleteForm::None
     }
 
+    pub fn writes_nothing(&self) -> bool {
+        self.examination.is_some() || self.drops_inputs
+    }
+
+    /// Whether the task's outputs hold the live rows of its inputs, in their order, and nothing else is asked of it.
+    pub fn only_merges(&self) -> bool {
+        self.is_compaction() && !self.is_deletes_only() && self.order.is_none()
+    }
+
+    /// Whether the task is of any stage other than `verify`, `repair` and `expire-data`.
+    pub fn is_compaction(&self) -> bool {
+        !self.writes_nothing() && self.age_limit.is_none() && self.repair.is_none()
+    }
+
+    /// Whether live rows of the inputs are left out of the outputs.
+    pub fn loses_rows(&self) -> bool {
+        self.drops_inputs || self.repair.as_ref().is_some_and(|repair| repair.is_lossy)
+    }
+
     /// Whether the task sorts a key range after the first. Only the first range's task counts the inputs.
     pub fn is_later_range(&self) -> bool {
         self.range.is_some_and(|range| range.index > 0)
@@ -53,7 +72,14 @@ impl Task {
         let held = self.held.iter().flat_map(|held| held.files.iter().chain(&held.except));
         let others = self.position_deletes.iter().chain(&self.equality_deletes).chain(held);
         let inputs = self.inputs.iter().map(|input| &input.path[..]);
-        inputs.chain(vectors).chain(others.map(|file| &file.path[..]))
+        let stand_ins = self.inputs.iter().filter_map(|input| Some(&input.stand_in.as_ref()?.path[..]));
+        let of_source: Vec<_> = self.source().into_iter().flat_map(Self::paths).collect();
+        inputs.chain(vectors).chain(others.map(|file| &file.path[..])).chain(stand_ins).chain(of_source)
+    }
+
+    /// Returns the task that makes this task's lost inputs again, if there is one.
+    pub fn source(&self) -> Option<&Self> {
+        self.repair.as_ref()?.source.as_deref()
     }
 
     /// Returns how many delete files and deletion vectors apply to the inputs.
@@ -83,6 +109,9 @@ impl Input {
 }
 
 impl FileSizes {
+    /// With these sizes, a task has one output however large that is.
+    pub const ONE_FILE: Self = Self { target: 1 << 50, min: 0, max: 1 << 51 };
+
     /// Returns the number of equally sized files over which this many bytes are spread.
     pub fn files_for(&self, bytes: f64) -> f64 {
         let target = self.target.max(1) as f64;

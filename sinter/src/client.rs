@@ -68,7 +68,7 @@ impl Client {
         observer: &impl Observer,
     ) -> Result<Outcome> {
         let (cluster, request) = (self.require_cluster()?, self.request(command, table, options)?);
-        match options.dry_run {
+        match options.dry_run && !request.only_reads() {
             true => self.run_request(request, options, observer).await,
             false => job::submit(cluster, &request, observer).await.map(Outcome::Detached),
         }
@@ -89,9 +89,11 @@ impl Client {
         options: &Options,
         observer: &impl Observer,
     ) -> Result<Outcome> {
+        // The dry run of a repair needs workers, so it is a job.
+        let only_plans = options.dry_run && !request.only_reads();
         let (tables, resources) = match &self.0 {
             Backend::Local(tables, resources) => (tables, resources),
-            Backend::Cluster(cluster) if options.dry_run => {
+            Backend::Cluster(cluster) if only_plans => {
                 return Ok(Outcome::Planned(Box::new(cluster.dry_run(&request).await?), request));
             }
             Backend::Cluster(cluster) => return job::run_in_cluster(cluster, &request, observer).await,
@@ -99,7 +101,7 @@ impl Client {
         let storage = tables.resolver.resolve(&request.table.clone().unwrap_or_default())?.storage;
         let memory = options.memory_limit.unwrap_or(resources.memory);
         spill::configure(memory, &resources.spill_folder);
-        if !options.dry_run {
+        if !only_plans {
             let resources = Resources { memory, ..resources.clone() };
             return job::run_here(request, tables.clone(), storage, resources, observer).await;
         }
@@ -153,8 +155,8 @@ impl Resolver {
     /// Tries each permission that a stage needs, without changing the table. Also returns the table's full name.
     pub async fn check(&self, table: &TableName, stage: &str) -> Result<(String, Vec<Finding>)> {
         let resolved = self.resolve_for(table, stage)?;
-        let deleting =
-            [MaintenanceStage::Expire, MaintenanceStage::RemoveOrphans].map(MaintenanceStage::name);
+        let deleting = [MaintenanceStage::Expire, MaintenanceStage::RemoveOrphans, MaintenanceStage::Purge]
+            .map(MaintenanceStage::name);
         let ResolvedTable { address, storage, branch } = &resolved;
         Ok((resolved.key(), check::run(address, storage, branch.as_deref(), deleting.contains(&stage)).await))
     }

@@ -84,9 +84,19 @@ impl Outcome {
         })
     }
 
-    /// Whether the job gave up on some of its groups.
+    /// Whether the job gave up on some of its groups, left old rows, or met a hold that only a person can end.
     pub fn is_partial(&self) -> bool {
-        matches!(self, Self::Ended(JobStatus { tally: Some(tally), .. }, _) if !tally.given_up.is_empty())
+        let Self::Ended(job, _) = self else { return false };
+        let mut holders =
+            job.upkeep.iter().flat_map(|report| &report.receipt).flat_map(|receipt| &receipt.holders);
+        job.tally.as_ref().is_some_and(|tally| !tally.given_up.is_empty())
+            || job.plan.as_ref().is_some_and(|plan| plan.unfinished.is_some())
+            || holders.any(|holder| holder.until_ms.is_none())
+    }
+
+    /// Whether the job found damage that is still there.
+    pub fn has_damage(&self) -> bool {
+        matches!(self, Self::Ended(JobStatus { verification: Some(found), .. }, _) if found.damaged_files > 0)
     }
 
     pub(crate) fn was_cancelled(&self) -> bool {

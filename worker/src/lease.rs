@@ -220,6 +220,7 @@ impl Worker {
     /// can refer to files that were never reported.
     async fn rewrite(&self, active: &ActiveAttempt<'_>, task: Task) -> Outcome {
         let (engine, prefix) = (self.engine_for(&active.lease, &task), active.lease.output_prefix.clone());
+        let may_write = !task.writes_nothing();
         let mut run = tokio::spawn({
             let (engine, prefix, progress) = (engine.clone(), prefix.clone(), active.progress.clone());
             async move { engine.run(task, prefix, progress).await }.in_current_span()
@@ -230,7 +231,12 @@ impl Worker {
             () = self.stuck(&active.progress) => None,
             () = self.drained(Drain::HandBack) => None,
         };
-        let discard = async move { engine.storage().discard_folder(&prefix).await }.in_current_span();
+        let discard = async move {
+            if may_write {
+                engine.storage().discard_folder(&prefix).await;
+            }
+        }
+        .in_current_span();
         match ran {
             // A job that has ended would never delete a late report's files, so the leader is asked again.
             Some(Ok(report)) => {

@@ -50,7 +50,15 @@ pub enum Command {
     Expire(Box<JobArgs>),
     /// Delete old files that no metadata reaches
     RemoveOrphans(Box<JobArgs>),
-    /// Undo a compaction, keep later writes, and pause the table's policy
+    /// Look for missing and damaged files, and change nothing
+    Verify(Box<JobArgs>),
+    /// Restore damaged files and correct the metadata of an Iceberg or Delta table, in one commit
+    Repair(Box<JobArgs>),
+    /// Drop the rows that are older than an age
+    ExpireData(Box<JobArgs>),
+    /// Make deleted rows leave storage, and write a receipt
+    Purge(Box<JobArgs>),
+    /// Undo a compaction, a repair or an expiry of data, keep later writes, and pause the table's policy
     Rollback(Box<JobArgs>),
     /// Compact data and deletes, rewrite manifests and, where switched on, expire, remove orphans and analyze
     Maintain(Box<JobArgs>),

@@ -9,6 +9,10 @@ use sinter::{Command, Options, Place, Result};
 /// Each flag has a name, a name for its value and a help text. A switch has no name for its value.
 #[rustfmt::skip]
 const FLAGS: &[(&str, &str, &str)] = &[
+    ("deep", "", "Also decode every page, and hold counts, bounds and partition values against the metadata"),
+    ("column", "NAME", "The column that says how old a row is [default: the policy's]"),
+    ("format", "FORMAT", "How a text or integer column holds its times: iso, epoch-seconds, epoch-millis, epoch-micros, epoch-nanos, or a pattern such as yyyy-MM-dd"),
+    ("timezone", "ZONE", "The zone of dates and of times that have none, such as Europe/Paris or +05:30 [default: UTC]"),
     ("where", "FILTER", "Only files that may hold matching rows, such as \"ts >= '2025-01-01'\""),
     ("target-size", "SIZE", "The size of the new files [default: the policy's or the table's, or 512 MiB; 1 GiB in Delta and Hudi]"),
     ("min-file-size", "SIZE", "Rewrite files smaller than this [default: 0.75 x target]"),
@@ -45,11 +49,23 @@ const FLAGS: &[(&str, &str, &str)] = &[
     ("delete-sources", "", "Also delete a plain Parquet table's own files, once they have been merged for that long"),
     ("release-folders-before", "N", "Declare that every reader of a plain Parquet folder has moved on to folders/N or a later one, so that earlier complete folders may be deleted"),
     ("max-delete-share", "SHARE", "Refuse if more than this share of the table's files would go [default: 0.5]"),
+    ("versions-kept-for", "AGE", "Declare that the bucket removes the old versions of a deleted file within this time"),
     ("job", "ID", "The job to undo: its id, or the first 8 characters or more [default: the last compaction]"),
     ("memory-limit", "SIZE", "The most memory to use [default: 3/4 of the cgroup's or the machine's]"),
     ("keep-going", "", "When a group cannot be rewritten, commit the others instead of failing [default: on in a cluster]"),
     ("dry-run", "", "Show what would be done, and change nothing"),
     ("job-id", "UUID", "A UUID for the job, which makes the command safe to repeat"),
+];
+
+/// Some flags mean something else for these commands.
+#[rustfmt::skip]
+const OWN_HELP: &[(Command, &str, &str)] = &[
+    (Command::Verify, "where", "Decode only the data files that may hold matching rows"),
+    (Command::Repair, "where", "Of the files that look sound, decode only those that may hold matching rows"),
+    (Command::Repair, "drop-missing", "Also give up the rows that cannot be restored, and keep a damaged file's sound row groups"),
+    (Command::Repair, "trust-files", "Take a sound file that seems to have been replaced for the right one"),
+    (Command::ExpireData, "older-than", "An age such as 90d, or a time such as 2025-01-31 [default: the policy's]"),
+    (Command::ExpireData, "max-delete-share", "Refuse if more than this share of the table's rows would go [default: 0.5]"),
 ];
 
 fn flags_of(command: Command) -> impl Iterator<Item = &'static (&'static str, &'static str, &'static str)> {
@@ -63,7 +79,11 @@ fn variable(flag: &str) -> String {
 /// Gives a subcommand the flags of `command`.
 pub fn add_flags(parser: clap::Command, command: Command) -> clap::Command {
     let flag = |&(name, value_name, help): &(&'static str, &'static str, &'static str)| {
-        let flag = Arg::new(name).long(name).env(variable(name)).help(help);
+        let flag = match OWN_HELP.iter().find(|(own, flag, _)| (*own, *flag) == (command, name)) {
+            // A variable that was set for another command must not make these drop rows.
+            Some((.., help)) => Arg::new(name).long(name).help(help),
+            None => Arg::new(name).long(name).env(variable(name)).help(help),
+        };
         if value_name.is_empty() {
             return flag.action(ArgAction::SetTrue).value_parser(BoolishValueParser::new());
         }
@@ -71,7 +91,7 @@ pub fn add_flags(parser: clap::Command, command: Command) -> clap::Command {
             move |text: &str| Options::check(Place::Command(command), name, text).map(|()| text.to_owned());
         let flag = flag.value_name(value_name).value_parser(check);
         match name {
-            "where" => flag.allow_hyphen_values(true),
+            "where" | "timezone" => flag.allow_hyphen_values(true),
             "strategy" => flag.value_parser(PossibleValuesParser::new(["binpack", "sort"])),
             "unique-key" => flag.action(ArgAction::Append).num_args(0..=1),
             "pin" => flag.action(ArgAction::Append).allow_negative_numbers(true).value_delimiter(','),

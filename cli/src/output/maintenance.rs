@@ -12,6 +12,8 @@ pub(super) struct MaintenanceText<'a> {
     pub(super) report: &'a MaintenanceReport,
     /// A dry run has no job.
     pub(super) job: Option<&'a JobStatus>,
+    /// The groups that the dry run of a purge has planned.
+    pub(super) groups: &'a [sinter_proto::GroupFacts],
 }
 
 impl MaintenanceText<'_> {
@@ -27,16 +29,24 @@ impl MaintenanceText<'_> {
         }
         let mut lines = vec![match self.job {
             None => format!("Dry run of {stage} on {name}. Nothing was changed."),
-            Some(job) if report.has_work => format!("Ran {stage} on {name} in {:.1} s.", seconds(job)),
+            Some(job) if report.has_work || report.receipt.is_some() => {
+                format!("Ran {stage} on {name} in {:.1} s.", seconds(job))
+            }
             Some(_) => format!("Nothing to do on {name}."),
         }];
         match self.request.and_then(JobRequest::maintenance_stage) {
             Some(MaintenanceStage::RewriteManifests) => lines.push(self.manifests()),
             Some(MaintenanceStage::Analyze) => lines.extend(self.analysis()),
             Some(MaintenanceStage::Rollback) => lines.extend(self.rollback()),
+            Some(MaintenanceStage::Purge) => {
+                lines.extend(super::retention::rewritten(self.job, self.groups));
+                lines.extend(self.deletion());
+            }
             _ => lines.extend(self.deletion()),
         }
         lines.extend(report.snapshot_after.map(|id| format!("Committed snapshot {id}.")));
+        lines
+            .extend(report.receipt.iter().flat_map(|own| super::retention::receipt(own, self.job.is_none())));
         join(lines)
     }
 
@@ -78,10 +88,12 @@ impl MaintenanceText<'_> {
         let (restored, removed) =
             (counted(report.files_restored, "file"), format_count(report.files_removed));
         let (undid, leave) = (self.verb("Undid", "Would undo"), self.verb("leave", "would leave"));
-        vec![
+        let mut lines = vec![
             format!("{undid} the job {job}: {restored} in the place of {removed}."),
             format!("Policies {leave} the table alone until `sinter resume {}`.", self.table),
-        ]
+        ];
+        lines.extend(report.warnings.iter().map(|warning| format!("Warning: {warning}")));
+        lines
     }
 
     fn deletion(&self) -> Vec<String> {

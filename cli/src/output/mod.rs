@@ -4,8 +4,10 @@ mod all_stages;
 mod bar;
 mod checks;
 mod cluster;
+mod damage;
 mod inspection;
 mod maintenance;
+mod retention;
 mod tables;
 mod text;
 
@@ -62,7 +64,12 @@ fn outcome_text(outcome: &Outcome) -> String {
     match outcome {
         Outcome::Planned(preview, request) => match &preview.upkeep {
             Some(report) => {
-                MaintenanceText { table: &preview.table, request: Some(request), report, job: None }.text()
+                let groups = &preview.groups;
+                MaintenanceText { table: &preview.table, request: Some(request), report, job: None, groups }
+                    .text()
+            }
+            None if let Some(ages) = preview.plan.as_ref().and_then(|plan| plan.ages.as_ref()) => {
+                retention::planned_expiry(&preview.table, ages)
             }
             None => text::plan(preview, is_deletes_only(Some(request))),
         },

@@ -131,11 +131,18 @@ pub fn summary(job: &JobStatus) -> String {
             request: job.request.as_ref(),
             report,
             job: Some(job),
+            groups: &[],
         }
         .text();
     }
     let table = &job.table;
     let (plan, tally) = (job.plan.clone().unwrap_or_default(), job.tally.clone().unwrap_or_default());
+    if let Some(found) = &job.verification {
+        return super::damage::report(job, found);
+    }
+    if let Some(ages) = &plan.ages {
+        return super::retention::expiry(job, ages);
+    }
     let before = plan.before.unwrap_or_default();
     let is_deletes_only = super::is_deletes_only(job.request.as_ref());
     let Some((first, last)) = tally.commits.first().zip(tally.commits.last()) else {
@@ -194,8 +201,12 @@ pub fn summary(job: &JobStatus) -> String {
         lines.push(format!("Planned again {times} after conflicts with other writers."));
     }
     lines.extend(skipped(&plan).chain(given_up(&tally)).chain(published(&tally)));
-    if let Some((command, until)) = sinter::documents::rollback_command(job) {
-        lines.extend([String::new(), format!("To undo it, until {until}:"), format!("  {command}")]);
-    }
+    lines.extend(how_to_undo(job));
     join(lines)
+}
+
+pub(super) fn how_to_undo(job: &JobStatus) -> Vec<String> {
+    let lines =
+        |(command, until)| vec![String::new(), format!("To undo it, until {until}:"), format!("  {command}")];
+    sinter::documents::rollback_command(job).map(lines).unwrap_or_default()
 }

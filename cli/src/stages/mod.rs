@@ -46,7 +46,7 @@ pub async fn run(command: Command, args: &JobArgs, matches: &ArgMatches, global:
         allocator::watch(&Resources { memory, ..resources.clone() });
     }
     let client = client(&args.cluster, config, resources, matches, global)?;
-    let terminal = || Terminal::new(options.dry_run, global.json);
+    let terminal = || Terminal::new(options.dry_run && command != Command::Repair, global.json);
     if command != Command::Maintain {
         let outcome = match args.detach {
             true => client.detach(command, table, &options, &terminal()).await?,
@@ -72,5 +72,9 @@ pub async fn run(command: Command, args: &JobArgs, matches: &ArgMatches, global:
 
 pub fn print_outcome(outcome: &Outcome, json: bool) -> Result<u8> {
     output::outcome(outcome, json)?;
-    Ok(if outcome.is_partial() { EXIT_PARTIAL } else { EXIT_DONE })
+    Ok(match (outcome.has_damage(), outcome.is_partial()) {
+        (true, _) => EXIT_FAILED,
+        (_, true) => EXIT_PARTIAL,
+        _ => EXIT_DONE,
+    })
 }

@@ -67,7 +67,7 @@ fn wait_reason_of(job: &JobStatus) -> Option<String> {
         (_, Some(fault)) => Some(fault.message.clone()),
         _ if let Some(who) = &job.paused_by => Some(format!("{who} has paused commits; see `sinter resume`")),
         (JobState::Queued, _) => Some("other jobs go first; see `sinter jobs list`".to_owned()),
-        (JobState::Rewriting, _) if has_no_worker => {
+        (JobState::Rewriting | JobState::Working, _) if has_no_worker => {
             Some("no worker takes its tasks; see `sinter workers list`".to_owned())
         }
         _ => None,

@@ -1,6 +1,7 @@
 //! The types that describe a job. The glossary in `docs/architecture.md` defines their names.
 
 mod columns;
+pub mod origins;
 mod packed_group;
 mod row_map;
 mod row_mapping;

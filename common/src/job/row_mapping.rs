@@ -13,18 +13,23 @@ use crate::{ErrorKind, Result};
 /// The rows that a task keeps fill its outputs in order. If it sorts, a row map says where they went.
 #[derive(Clone, Debug)]
 pub struct RowMapping {
-    group: Arc<PackedGroup>,
-    /// The inputs that lost rows, each with its index. All rows of the other inputs were kept.
-    with_deletes: Vec<(usize, InputRows)>,
+    pub(super) group: Arc<PackedGroup>,
+    /// The inputs that lost rows or had some that were too old, each with its index.
+    pub(super) with_deletes: Vec<(usize, InputRows)>,
     /// The path and the row count of each output.
-    outputs: Vec<(String, u64)>,
+    pub(super) outputs: Vec<(String, u64)>,
     row_map: Option<RowMap>,
 }
 
 impl RowMapping {
     pub fn new(group: Arc<PackedGroup>, report: &Report) -> Self {
         let outputs = report.outputs.iter().map(|output| (output.path.clone(), output.rows)).collect();
-        let with_deletes = report.inputs.iter().cloned().enumerate().filter(|(_, rows)| rows.deleted > 0);
+        let with_deletes = report
+            .inputs
+            .iter()
+            .cloned()
+            .enumerate()
+            .filter(|(_, rows)| rows.deleted > 0 || !rows.expired.is_empty());
         Self { group, with_deletes: with_deletes.collect(), outputs, row_map: report.row_map.clone() }
     }
 
@@ -72,36 +77,52 @@ impl RowMapping {
         Ok(Some(()))
     }
 
+    /// Returns the positions of an input's rows that were too old, or `None` if they are malformed.
+    pub fn expired(rows: &InputRows) -> Option<RoaringTreemap> {
+        match &rows.expired[..] {
+            [] => Some(RoaringTreemap::new()),
+            bytes => RoaringTreemap::deserialize_from(bytes).ok(),
+        }
+    }
+
     fn follow_in_order(&self, positions: &mut Positions) -> Option<()> {
         if positions.is_empty() {
             return Some(());
         }
-        let (mut outputs, mut with_deletes) =
-            (self.outputs.iter().peekable(), self.with_deletes.iter().peekable());
-        // These count the kept rows before the current input, and the rows before the current output.
-        let (mut start, mut output_start) = (0, 0);
-        for (index, input) in self.group.task().inputs.iter().enumerate() {
+        let (task, mut with_deletes) = (self.group.task(), self.with_deletes.iter().peekable());
+        // Both lists count rows through all outputs, the second from the first row that was too old.
+        let (mut young, mut old, mut young_rows, mut old_rows) = (Vec::new(), Vec::new(), 0, 0);
+        for (index, input) in task.inputs.iter().enumerate() {
             let all_kept = InputRows { read: input.rows, ..InputRows::default() };
             let rows = with_deletes.next_if(|(own, _)| *own == index).map_or(&all_kept, |(_, rows)| rows);
+            let expired = Self::expired(rows)?;
             if let Some(marked) = positions.remove(&input.path).filter(|marked| !marked.is_empty()) {
-                let dropped = Self::dropped(rows)?;
-                let (mut earlier, mut skipped) = (dropped.iter().peekable(), 0);
-                for position in (marked - &dropped).iter().take_while(|position| *position < rows.read) {
+                if task.repair.as_ref().is_some_and(|own| own.source.is_some() && !own.keeps_positions) {
+                    return None;
+                }
+                old.extend((&marked & &expired).iter().map(|position| old_rows + expired.rank(position) - 1));
+                let gone = Self::dropped(rows)? | &expired;
+                let (mut earlier, mut skipped) = (gone.iter().peekable(), 0);
+                for position in (marked - &gone).iter().take_while(|position| *position < rows.read) {
                     while earlier.next_if(|gone| *gone < position).is_some() {
                         skipped += 1;
                     }
-                    let row = start + position - skipped;
-                    while let Some((_, rows)) = outputs.next_if(|(_, rows)| output_start + rows <= row) {
-                        output_start += rows;
-                    }
-                    let (path, _) = outputs.peek()?;
-                    match positions.get_mut(path) {
-                        Some(found) => found.insert(row - output_start),
-                        None => positions.entry(path.clone()).or_default().insert(row - output_start),
-                    };
+                    young.push(young_rows + position - skipped);
                 }
             }
-            start += rows.read - rows.deleted;
+            young_rows += rows.read - rows.deleted - expired.len();
+            old_rows += expired.len();
+        }
+        let (mut outputs, mut output_start) = (self.outputs.iter().peekable(), 0);
+        for row in young.into_iter().chain(old.into_iter().map(|row| young_rows + row)) {
+            while let Some((_, rows)) = outputs.next_if(|(_, rows)| output_start + rows <= row) {
+                output_start += rows;
+            }
+            let (path, _) = outputs.peek()?;
+            match positions.get_mut(path) {
+                Some(found) => found.insert(row - output_start),
+                None => positions.entry(path.clone()).or_default().insert(row - output_start),
+            };
         }
         Some(())
     }
@@ -169,7 +190,7 @@ mod tests {
         let counts = |(_, rows): &(String, Vec<(bool, bool)>)| {
             let gone: RoaringTreemap = (0..).zip(rows).filter(|(_, row)| row.0).map(|(at, _)| at).collect();
             let dropped = crate::deletes::to_bytes(&gone);
-            InputRows { read: rows.len() as u64, deleted: gone.len(), dropped }
+            InputRows { read: rows.len() as u64, deleted: gone.len(), dropped, expired: Vec::new() }
         };
         let kept: Vec<_> = inputs.iter().flat_map(|(_, rows)| rows).filter(|row| !row.0).copied().collect();
         let outputs: Files =

@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
 use sinter_proto::upkeep_request::OlderThan;
-use sinter_proto::{MaintenanceStage, Sorting, UniqueKey};
+use sinter_proto::{MaintenanceStage, Sorting, UniqueKey, expire_data_request};
 
 use super::{Command, Mode, Options, Place, Strategy, Window};
 use crate::units::{parse_duration, parse_size};
@@ -19,9 +19,15 @@ const COMPACT: Places = 1 << 1 | MAINTAIN;
 const REWRITES: Places = 1 << 2 | COMPACT;
 const EXPIRE: Places = 1 << 3;
 const ORPHANS: Places = 1 << 4;
-const DELETIONS: Places = EXPIRE | ORPHANS;
+const PURGE: Places = 1 << 10;
+const DELETIONS: Places = EXPIRE | ORPHANS | PURGE;
 const ROLLBACK: Places = 1 << 5;
-const COMMANDS: Places = 1 << 6 | REWRITES | DELETIONS | ROLLBACK;
+const VERIFY: Places = 1 << 11;
+const REPAIR: Places = 1 << 12;
+const EXPIRE_DATA: Places = 1 << 13;
+/// The commands that can change a table.
+const CHANGES: Places = 1 << 6 | REWRITES | DELETIONS | ROLLBACK | REPAIR | EXPIRE_DATA;
+const COMMANDS: Places = CHANGES | VERIFY;
 const SECTION: Places = 1 << 7;
 /// Whoever can set a table's properties must not get to run commands on the coordinator, or to lift its guards.
 const CONFIG_ONLY: Places = 1 << 8;
@@ -50,7 +56,11 @@ pub(super) fn of(place: Place) -> impl Iterator<Item = &'static Key> {
         Place::Command(Command::Maintenance(MaintenanceStage::Expire)) => EXPIRE,
         Place::Command(Command::Maintenance(MaintenanceStage::RemoveOrphans)) => ORPHANS,
         Place::Command(Command::Maintenance(MaintenanceStage::Rollback)) => ROLLBACK,
-        Place::Command(Command::Maintenance(_)) => COMMANDS,
+        Place::Command(Command::Maintenance(MaintenanceStage::Purge)) => PURGE,
+        Place::Command(Command::Maintenance(_)) => CHANGES,
+        Place::Command(Command::Verify) => VERIFY,
+        Place::Command(Command::Repair) => REPAIR,
+        Place::Command(Command::ExpireData) => EXPIRE_DATA,
         Place::CompactSection => SECTION,
         Place::Policy => CONFIG_ONLY,
         Place::Property => POLICY,
@@ -101,6 +111,17 @@ static KEYS: &[Key] = &[
     key("analyze", POLICY, "false", |o, text| set(&mut o.stages.analyze.is_on, switch(text))),
     key("expire", MAINTAIN | POLICY, "false", |o, text| set(&mut o.stages.expire.is_on, switch(text))),
     key("remove-orphans", MAINTAIN | POLICY, "false", |o, text| set(&mut o.stages.remove_orphans.is_on, switch(text))),
+    key("verify", POLICY, "true", |o, text| set(&mut o.stages.verify.is_on, switch(text))),
+    key("verify-every", POLICY, "1d", |o, text| set(&mut o.stages.verify.every_ms, ms(text))),
+    key("verify-bytes", POLICY, "", |o, text| set(&mut o.verify_bytes, unless_empty(text, positive_size))),
+    key("expire-data-column", CONFIG_ONLY, "", |o, text| set(&mut o.expire_data.column, optional(text))),
+    key("expire-data-older-than", CONFIG_ONLY, "", set_data_age),
+    key("expire-data-format", CONFIG_ONLY, "", |o, text| set(&mut o.expire_data.format, unless_empty(text, time_format))),
+    key("expire-data-timezone", CONFIG_ONLY, "", |o, text| set(&mut o.expire_data.timezone, unless_empty(text, zone))),
+    key("expire-data-max-share", CONFIG_ONLY, "0.5", |o, text| set(&mut o.expire_data.max_delete_share, share(text))),
+    key("expire-data-every", CONFIG_ONLY, "1d", |o, text| set(&mut o.stages.expire_data.every_ms, ms(text))),
+    key("purge-within", POLICY, "", set_purge_deadline),
+    key("versions-kept-for", PURGE | CONFIG_ONLY, "", |o, text| set(&mut o.versions_kept_ms, unless_empty(text, ms))),
     key("compact-every", POLICY, "0", |o, text| set(&mut o.stages.compact.every_ms, ms(text))),
     key("compact-deletes-every", POLICY, "0", |o, text| set(&mut o.stages.compact_deletes.every_ms, ms(text))),
     key("sort-every", POLICY, "0", |o, text| set(&mut o.stages.sort.every_ms, ms(text))),
@@ -114,8 +135,8 @@ static KEYS: &[Key] = &[
     key("spare-manifests", POLICY, "100", |o, text| set(&mut o.spare_manifests, count(text))),
     key("expire-older-than", POLICY, "", |o, text| set(&mut o.expire_older_than, age(text))),
     key("orphans-older-than", POLICY, "", |o, text| set(&mut o.orphans_older_than, age(text))),
-    key("retain-last", EXPIRE | POLICY, "", |o, text| set(&mut o.retain_last, count(text))),
-    key("max-delete-share", ORPHANS | POLICY, "0.5", |o, text| set(&mut o.max_delete_share, share(text))),
+    key("retain-last", EXPIRE | PURGE | POLICY, "", |o, text| set(&mut o.retain_last, count(text))),
+    key("max-delete-share", ORPHANS | PURGE | POLICY, "0.5", |o, text| set(&mut o.max_delete_share, share(text))),
     key("rollback-window", DELETIONS | POLICY, "3d", |o, text| set(&mut o.rollback_window_ms, ms(text))),
     key("pinned-snapshots", POLICY, "", |o, text| add(&mut o.pinned_snapshots, text, snapshot_id)),
     key("released-writers", POLICY, "", |o, text| add(&mut o.released_writers, text, owned)),
@@ -123,11 +144,11 @@ static KEYS: &[Key] = &[
     key("delete-sources", EXPIRE | CONFIG_ONLY, "false", |o, text| set(&mut o.delete_sources, switch(text))),
     key("release-folders-before", EXPIRE | POLICY, "", |o, text| set(&mut o.release_folders_before, folder_number(text))),
     // No policy has the keys from here on, or a policy has them under another name or with another range.
-    key("dry-run", COMMANDS, "", |o, text| set(&mut o.dry_run, switch(text))),
+    key("dry-run", CHANGES, "", |o, text| set(&mut o.dry_run, switch(text))),
     key("job-id", COMMANDS, "", |o, text| set(&mut o.job_id, text.parse::<JobId>())),
     key("memory-limit", COMMANDS | SECTION, "", |o, text| set(&mut o.memory_limit, memory(text))),
     key("keep-going", REWRITES | SECTION, "", |o, text| set(&mut o.keep_going, switch(text))),
-    key("where", REWRITES, "", |o, text| set(&mut o.filter, owned(text))),
+    key("where", REWRITES | VERIFY | REPAIR, "", |o, text| set(&mut o.filter, owned(text))),
     key("min-file-size", COMPACT | SECTION, "", |o, text| set(&mut o.min_file_size, parse_size(text))),
     key("max-file-size", COMPACT | SECTION, "", |o, text| set(&mut o.max_file_size, positive_size(text))),
     key("min-input-files", COMPACT | SECTION, "", |o, text| set(&mut o.min_input_files, count(text))),
@@ -137,7 +158,7 @@ static KEYS: &[Key] = &[
     key("max-bytes", COMPACT | SECTION, "", |o, text| set(&mut o.max_bytes, parse_size(text))),
     key("recode-only", COMPACT | SECTION, "", |o, text| set(&mut o.recode_only, switch(text))),
     key("rewrite-all", COMPACT, "", |o, text| set(&mut o.rewrite_all, switch(text))),
-    key("trust-files", COMPACT, "", |o, text| set(&mut o.trust_files, switch(text))),
+    key("trust-files", COMPACT | REPAIR, "", |o, text| set(&mut o.trust_files, switch(text))),
     key("rebuild", COMPACT, "", |o, text| set(&mut o.publishing.rebuild, switch(text))),
     key("drop-missing", COMPACT, "", |o, text| set(&mut o.publishing.drop_missing, switch(text))),
     key("unique-key", COMPACT, "", |o, text| set(&mut o.unique_key, Ok(unique_key(text)))),
@@ -145,8 +166,16 @@ static KEYS: &[Key] = &[
     key("sort-tasks", COMPACT, "", |o, text| set(&mut o.sorting.most_tasks, task_count(text))),
     key("older-than", EXPIRE, "", |o, text| set(&mut o.expire_older_than, age_or_time(text))),
     key("older-than", ORPHANS, "", |o, text| set(&mut o.orphans_older_than, age_or_time(text))),
-    key("pin", EXPIRE, "", |o, text| add(&mut o.pinned_snapshots, text, snapshot_id)),
+    key("pin", EXPIRE | PURGE, "", |o, text| add(&mut o.pinned_snapshots, text, snapshot_id)),
     key("release", DELETIONS, "", |o, text| add(&mut o.released_writers, text, owned)),
+    key("older-than", PURGE, "", |o, text| set(&mut o.purge_older_than, age_or_time(text))),
+    key("deep", VERIFY, "", |o, text| set(&mut o.deep, switch(text))),
+    key("drop-missing", REPAIR, "", |o, text| set(&mut o.drop_missing, switch(text))),
+    key("column", EXPIRE_DATA, "", |o, text| set(&mut o.expire_data.column, owned(text))),
+    key("older-than", EXPIRE_DATA, "", |o, text| set(&mut o.expire_data.older_than, age_or_time(text).map(of_rows))),
+    key("format", EXPIRE_DATA, "", |o, text| set(&mut o.expire_data.format, time_format(text))),
+    key("timezone", EXPIRE_DATA, "", |o, text| set(&mut o.expire_data.timezone, zone(text))),
+    key("max-delete-share", EXPIRE_DATA, "", |o, text| set(&mut o.expire_data.max_delete_share, share(text))),
     key("job", ROLLBACK, "", |o, text| set(&mut o.job_to_roll_back, owned(text))),
 ];
 
@@ -177,6 +206,40 @@ fn set_order(options: &mut Options, text: &str, kind: Sorting) -> Result<()> {
     let kind = if keys.is_empty() { Sorting::default() } else { kind };
     options.sorting = Sorting { keys, most_tasks: options.sorting.most_tasks, ..kind };
     check_sorting(&options.sorting)
+}
+
+fn set_data_age(options: &mut Options, text: &str) -> Result<()> {
+    options.expire_data.older_than = unless_empty(text, age)?.map(of_rows);
+    options.stages.expire_data.is_on = options.expire_data.older_than.is_some();
+    Ok(())
+}
+
+fn of_rows(older_than: OlderThan) -> expire_data_request::OlderThan {
+    match older_than {
+        OlderThan::AgeMs(ms) => expire_data_request::OlderThan::AgeMs(ms),
+        OlderThan::TimeMs(ms) => expire_data_request::OlderThan::TimeMs(ms),
+    }
+}
+
+/// A policy purges ten times within its deadline.
+fn set_purge_deadline(options: &mut Options, text: &str) -> Result<()> {
+    options.purge_within_ms = unless_empty(text, interval)?;
+    options.stages.purge.is_on = options.purge_within_ms.is_some();
+    options.stages.purge.every_ms = options.purge_within_ms.unwrap_or(0) / 10;
+    Ok(())
+}
+
+/// An empty value takes back what an earlier place gave.
+fn unless_empty<T>(text: &str, parse: fn(&str) -> Result<T>) -> Result<Option<T>> {
+    (!text.is_empty()).then(|| parse(text)).transpose()
+}
+
+fn time_format(text: &str) -> Result<String> {
+    text.parse::<crate::age::TimeFormat>().and(owned(text))
+}
+
+fn zone(text: &str) -> Result<String> {
+    crate::zone::Zone::parse(text).and(owned(text))
 }
 
 fn owned(text: &str) -> Result<String> {
@@ -304,7 +367,15 @@ mod tests {
 
     #[test]
     fn no_property_can_name_a_command_or_lift_a_guard() {
-        for key in ["check-command", "check-timeout", "check-slowdown", "allow-recent", "delete-sources"] {
+        for key in [
+            "check-command",
+            "check-timeout",
+            "check-slowdown",
+            "allow-recent",
+            "delete-sources",
+            "expire-data-column",
+            "expire-data-older-than",
+        ] {
             let properties = crate::Properties::from([(format!("sinter.{key}"), "2".to_owned())]);
             let error = Options::policy_defaults().with_properties(&properties).unwrap_err();
             assert!(error.to_string().contains("only in the config file"));

@@ -36,6 +36,9 @@ pub enum Place {
 pub enum Command {
     Compact,
     CompactDeletes,
+    Verify,
+    Repair,
+    ExpireData,
     Maintenance(MaintenanceStage),
     /// Runs every stage in turn.
     Maintain,
@@ -44,13 +47,24 @@ pub enum Command {
 impl Command {
     /// Lists the commands that run one job each.
     pub fn stages() -> impl Iterator<Item = Self> {
-        [Self::Compact, Self::CompactDeletes].into_iter().chain(MaintenanceStage::ALL.map(Self::Maintenance))
+        [Self::Compact, Self::CompactDeletes, Self::Verify, Self::Repair, Self::ExpireData]
+            .into_iter()
+            .chain(MaintenanceStage::ALL.map(Self::Maintenance))
+    }
+
+    /// Whether the stage deletes files or rows, other than damaged ones.
+    pub fn deletes(self) -> bool {
+        use MaintenanceStage::{Expire, Purge, RemoveOrphans};
+        matches!(self, Self::ExpireData | Self::Maintenance(Expire | RemoveOrphans | Purge))
     }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Compact => "compact",
             Self::CompactDeletes => "compact-deletes",
+            Self::Verify => "verify",
+            Self::Repair => "repair",
+            Self::ExpireData => "expire-data",
             Self::Maintenance(stage) => stage.name(),
             Self::Maintain => "maintain",
         }
@@ -107,6 +121,15 @@ pub struct Options {
     pub delete_sources: bool,
     pub release_folders_before: Option<i64>,
     pub job_to_roll_back: Option<String>,
+    pub purge_older_than: Option<OlderThan>,
+    pub purge_within_ms: Option<u64>,
+    pub versions_kept_ms: Option<u64>,
+
+    // These are for `verify`, `repair` and `expire-data`.
+    pub deep: bool,
+    pub verify_bytes: Option<u64>,
+    pub drop_missing: bool,
+    pub expire_data: sinter_proto::ExpireDataRequest,
 
     // These say when a policy starts a job, and when it stops one.
     pub mode: Mode,

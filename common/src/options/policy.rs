@@ -9,8 +9,18 @@ const PROPERTY_PREFIX: &str = "sinter.";
 const ENABLED: &str = "sinter.enabled";
 
 /// The stages of a policy, in the order in which they run.
-pub const POLICY_STAGES: [&str; 7] =
-    ["compact", "compact-deletes", "sort", "rewrite-manifests", "expire", "remove-orphans", "analyze"];
+pub const POLICY_STAGES: [&str; 10] = [
+    "compact",
+    "compact-deletes",
+    "sort",
+    "verify",
+    "expire-data",
+    "rewrite-manifests",
+    "expire",
+    "remove-orphans",
+    "purge",
+    "analyze",
+];
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub enum Mode {
@@ -55,18 +65,24 @@ pub struct Schedules {
     pub analyze: Schedule,
     pub expire: Schedule,
     pub remove_orphans: Schedule,
+    pub verify: Schedule,
+    pub expire_data: Schedule,
+    pub purge: Schedule,
 }
 
 impl Schedules {
-    /// A stage that no policy runs, which is a rollback, cannot be switched off.
+    /// A stage that no policy runs, such as a rollback, cannot be switched off.
     fn of(&self, stage: &str) -> Schedule {
         let all = [
             self.compact,
             self.compact_deletes,
             self.sort,
+            self.verify,
+            self.expire_data,
             self.rewrite_manifests,
             self.expire,
             self.remove_orphans,
+            self.purge,
             self.analyze,
         ];
         let index = POLICY_STAGES.iter().position(|name| *name == stage);

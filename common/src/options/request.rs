@@ -1,12 +1,16 @@
 //! Turns options into the request of a job.
 
+use chrono::DateTime;
+use sinter_proto::expire_data_request::OlderThan;
 use sinter_proto::job_request::Stage;
 use sinter_proto::{
-    CompactRequest, JobRequest, MaintenanceRequest, MaintenanceStage, Publishing, Sorting, TableName,
+    CompactRequest, ExpireDataRequest, JobRequest, MaintenanceRequest, MaintenanceStage, Publishing, Sorting,
+    TableName, VerifyRequest,
 };
 use uuid::Uuid;
 
 use super::{Command, Options, Place, Strategy};
+use crate::zone::Zone;
 use crate::{Error, JobId, Result};
 
 impl Options {
@@ -15,10 +19,38 @@ impl Options {
         let stage = match command {
             Command::Compact | Command::Maintain => Stage::Compact(self.compact_request(is_in_cluster)?),
             Command::CompactDeletes => Stage::CompactDeletes(self.rewrite_request(is_in_cluster)),
+            Command::Verify => Stage::Verify(self.verify_request()?),
+            Command::Repair => Stage::Repair(VerifyRequest {
+                filter: self.filter.clone(),
+                drop_missing: self.drop_missing,
+                trust_files: self.trust_files,
+                is_dry_run: self.dry_run,
+                ..VerifyRequest::default()
+            }),
+            Command::ExpireData => Stage::ExpireData(self.expire_data_request()?),
             Command::Maintenance(stage) => Stage::Upkeep(self.maintenance_request(stage)),
         };
         let id = self.job_id.unwrap_or_else(|| JobId(Uuid::new_v4())).to_string();
         Ok(JobRequest { id, table: Some(table), stage: Some(stage), ..JobRequest::default() })
+    }
+
+    fn verify_request(&self) -> Result<VerifyRequest> {
+        if self.filter.is_some() && !self.deep {
+            return Err(Error::usage("--where chooses the files that are decoded; add --deep"));
+        }
+        Ok(VerifyRequest { deep: self.deep, filter: self.filter.clone(), ..VerifyRequest::default() })
+    }
+
+    /// A cutoff without a zone is in the one that `--timezone` gives.
+    fn expire_data_request(&self) -> Result<ExpireDataRequest> {
+        let mut request = self.expire_data.clone();
+        let text = self.text_of("older-than").unwrap_or_default().trim().replacen(' ', "T", 1);
+        if let (Some(OlderThan::TimeMs(ms)), Some(zone)) = (&mut request.older_than, &request.timezone)
+            && DateTime::parse_from_rfc3339(&text).is_err()
+        {
+            *ms = Zone::parse(zone)?.instant_micros(ms.saturating_mul(1000)) / 1000;
+        }
+        Ok(request)
     }
 
     /// Takes the options that both stages which rewrite files have.
@@ -86,9 +118,17 @@ impl Options {
     }
 
     pub fn maintenance_request(&self, stage: MaintenanceStage) -> MaintenanceRequest {
-        let is_expiry = stage == MaintenanceStage::Expire;
+        // A deleted row waits up to a tenth of the deadline for one purge, and as long again for the one that ends it.
+        let purge_age_ms =
+            self.purge_within_ms.map(|ms| (ms / 4 * 3).saturating_sub(self.versions_kept_ms.unwrap_or(0)));
         MaintenanceRequest {
-            older_than: if is_expiry { self.expire_older_than } else { self.orphans_older_than },
+            older_than: match stage {
+                MaintenanceStage::Expire => self.expire_older_than,
+                MaintenanceStage::Purge => self.purge_older_than,
+                _ => self.orphans_older_than,
+            },
+            default_age_ms: purge_age_ms.filter(|_| stage == MaintenanceStage::Purge),
+            versions_kept_ms: self.versions_kept_ms,
             allow_recent: self.allow_recent,
             rollback_window_ms: self.rollback_window_ms,
             retain_last: self.retain_last,

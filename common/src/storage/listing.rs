@@ -31,11 +31,22 @@ impl Listed {
 impl Storage {
     /// Lists the files directly in a folder. A missing folder has none.
     pub async fn list_level(&self, folder: &str) -> Result<Vec<Listed>> {
+        Ok(self.list_with_folders(folder).await?.0)
+    }
+
+    /// Lists the files directly in a folder, and the names of its subfolders.
+    pub async fn list_with_folders(&self, folder: &str) -> Result<(Vec<Listed>, Vec<String>)> {
         let (store, location) = self.open(folder)?;
         let listing = store.list_with_delimiter(Some(&location.key)).await;
-        let objects = listing.map_err(|cause| failure("list", folder, &cause))?.objects.into_iter();
-        let files = objects.map(|object| Listed::new(&location.key, object));
-        Ok(files.filter(|file| !file.path.is_empty() && !odd_keys::is_marked(&file.path)).collect())
+        let listing = listing.map_err(|cause| failure("list", folder, &cause))?;
+        let files = listing.objects.into_iter().map(|object| Listed::new(&location.key, object));
+        let files = files.filter(|file| !file.path.is_empty() && !odd_keys::is_marked(&file.path));
+        let names = listing
+            .common_prefixes
+            .iter()
+            .filter_map(Path::filename)
+            .filter(|name| !odd_keys::is_marked(name));
+        Ok((files.collect(), names.map(str::to_owned).collect()))
     }
 
     pub async fn list_names(&self, folder: &str) -> Result<Vec<String>> {
@@ -43,11 +54,7 @@ impl Storage {
     }
 
     pub async fn list_folders(&self, folder: &str) -> Result<Vec<String>> {
-        let (store, location) = self.open(folder)?;
-        let listing = store.list_with_delimiter(Some(&location.key)).await;
-        let folders = listing.map_err(|cause| failure("list", folder, &cause))?.common_prefixes;
-        let names = folders.iter().filter_map(Path::filename).filter(|name| !odd_keys::is_marked(name));
-        Ok(names.map(str::to_owned).collect())
+        Ok(self.list_with_folders(folder).await?.1)
     }
 
     /// Lists the files under a folder at any depth, in no order, and only those that sort after `after`.

@@ -202,6 +202,15 @@ impl Storage {
         Ok(store.head(&location.key).await.map_err(|cause| failure("read", url, &cause))?.size)
     }
 
+    /// Whether the store keeps a file's content after it is deleted, as far as that file shows. Google's store does
+    /// so by default, and does not show it.
+    pub async fn may_keep_versions(&self, url: &str) -> Result<bool> {
+        let (store, location) = self.open(url)?;
+        let found = store.head(&location.key).await.map_err(|cause| failure("read", url, &cause))?;
+        Ok(matches!(location.root, Root::Gcs { .. })
+            || found.version.is_some_and(|version| version != "null"))
+    }
+
     /// Writes a whole file, and replaces any file of that name.
     pub async fn put(&self, url: &str, content: Bytes) -> Result<()> {
         let (store, location) = self.open(url)?;

@@ -26,6 +26,8 @@ pub struct SchedulerConfig {
     /// A finished job is forgotten once `keep_jobs` newer ones have finished, or after `keep_ms`.
     pub keep_jobs: usize,
     pub keep_ms: u64,
+    /// A job's status names at most this many damaged files.
+    pub most_findings: usize,
 }
 
 impl SchedulerConfig {
@@ -44,6 +46,7 @@ impl SchedulerConfig {
         max_jobs: 64,
         keep_jobs: 1000,
         keep_ms: 7 * 86_400_000,
+        most_findings: 1000,
     };
 
     /// A user waits at a terminal, so a local job gives up soon.
@@ -55,6 +58,7 @@ impl SchedulerConfig {
         outage: Retry { tries: 4, first_ms: 500, most_ms: 5000 },
         plan_tries: 1,
         min_status_checks: 0,
+        most_findings: usize::MAX,
         ..Self::CLUSTER
     };
 }

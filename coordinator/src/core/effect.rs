@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sinter_common::{AttemptId, Error, GroupId, JobId, PackedGroup, Properties, Rewrite};
-use sinter_formats::{CommitOutcome, Conflict, Failed, Settlement};
+use sinter_formats::{CommitOutcome, Conflict, Failed, Rewritten, Settlement};
 use sinter_proto::{
-    Intent, JobRecord, JournalEntry, MaintenanceReport, Pass, PlanRecord, Report, Rules, TableRecord,
+    Examined, Finding, Findings, Intent, JobRecord, JournalEntry, MaintenanceReport, Pass, PlanRecord,
+    Report, Rules, TableRecord,
 };
 
 use super::{Garbage, Journal, RecordedIntent};
@@ -27,16 +28,20 @@ pub enum Write {
 pub enum Effect {
     /// Freeze a snapshot, and store its groups.
     Plan,
-    /// Plan the pass that follows a committed one, and store its groups.
-    PlanNextPass(Pass),
+    /// Plan the pass that follows a finished one, and store its groups.
+    PlanNextPass(Pass, Box<Findings>),
     /// Run a maintenance stage from start to end.
     Maintain,
+    /// Run the second half of a purge.
+    Purge(Rewritten),
+    /// Add what workers have examined to these findings.
+    Assess(Vec<Examined>, Box<Findings>),
     /// Read the files that a journal points to, and check the journal against the table's history.
     Resume(Arc<Journal>),
     /// Wait for up to this many milliseconds.
     Sleep(u64),
-    /// Load the head, check these rewrites against it, prepare a commit, and store its intent.
-    Prepare(Vec<Rewrite>),
+    /// Load the head, check these rewrites against it, prepare a commit of them and these edits, and store its intent.
+    Prepare(Vec<Rewrite>, Vec<Finding>),
     /// Plan these groups again from the head, and store the new ones.
     Replan(Vec<(GroupId, Arc<PackedGroup>)>, Rules),
     Send(RecordedIntent),
@@ -72,6 +77,7 @@ pub enum Event {
     StageOff,
     Maintained(Box<MaintenanceReport>),
     Resumed(JobFiles),
+    Assessed(Box<Findings>),
     /// A commit is ready, on a head that no group conflicts with.
     Prepared(Arc<Intent>, String),
     /// These groups do not fit the head.

@@ -92,7 +92,7 @@ impl Garbage {
     /// Takes the folders of dead attempts, and the outputs that a landed commit did not use.
     pub(super) fn of<'a>(attempts: impl IntoIterator<Item = &'a AttemptRecord>) -> Self {
         let mut garbage = Self::default();
-        for attempt in attempts {
+        for attempt in attempts.into_iter().filter(|attempt| !attempt.writes_nothing) {
             match attempt.state() {
                 AttemptState::Dead => garbage.folders.push(attempt.prefix.clone()),
                 AttemptState::Committed => {

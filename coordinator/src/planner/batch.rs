@@ -2,9 +2,7 @@
 
 use futures::TryStreamExt;
 use sinter_common::{Error, Group, Result};
-use sinter_formats::{
-    FileFacts, GroupBuilder, PartitionSurvey, Survey, SurveyedPartition, TaskOptions, spill,
-};
+use sinter_formats::{FileFacts, GroupBuilder, PartitionSurvey, Survey, SurveyedPartition, spill};
 use sinter_proto::{Order, Rules};
 
 use super::sorting;
@@ -50,9 +48,7 @@ impl<'a> Batch<'a> {
         let index = self.partitions.element_offset(partition);
         let builder = &self.builders[index.ok_or_else(|| Error::internal("a partition was not surveyed"))?];
         let paths: Vec<_> = files.iter().map(|file| &file.path[..]).collect();
-        let Rules { recode_only, trusts_files, deletes_only, .. } = *rules;
-        let options = TaskOptions { sizes: rules.sizes(), recode_only, trusts_files, deletes_only };
-        let mut group = builder.group(&partition.key, &paths, options).await?;
+        let mut group = builder.group(&partition.key, &paths, super::rules::task_options(rules)).await?;
         group.task.trusts_files = rules.trusts_files;
         Ok(group)
     }

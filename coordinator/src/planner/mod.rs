@@ -2,11 +2,14 @@
 
 pub(crate) mod batch;
 pub(crate) mod clustering;
+mod damage;
 pub(crate) mod deletes;
+mod expire_data;
 pub(crate) mod lists;
 pub(crate) mod logs;
 pub(crate) mod pack;
 mod passes;
+mod purge;
 mod repartition;
 mod replan;
 pub(crate) mod request;
@@ -28,8 +31,8 @@ use sinter_formats::{Head, LeftOut, PartitionHandling, PartitionSurvey, Survey, 
 use sinter_proto::commit_every::Amount;
 use sinter_proto::job_request::Stage;
 use sinter_proto::{
-    CommitEvery, GroupFacts, Limits, NewSourceFiles, NewSourceFilesRecord, Order, Pass, PassKind, PlanFacts,
-    PlanRecord, Preview, Rules, Scope, SettingFacts, Totals,
+    CommitEvery, Findings, GroupFacts, Limits, NewSourceFiles, NewSourceFilesRecord, Order, Pass, PassKind,
+    PlanFacts, PlanRecord, Preview, Rules, Scope, SettingFacts, Totals,
 };
 
 use self::batch::Batch;
@@ -38,6 +41,15 @@ pub(crate) use self::replan::replan;
 
 /// Takes each group as soon as it is made, so that a plan's files are never all in memory.
 pub(crate) type GroupSink<'a> = &'a mut (dyn FnMut(Group) -> Result<()> + Send);
+
+/// The reports of examinations are assessed and freed this often.
+const EXAMINATION: Limits = Limits {
+    commit: None,
+    settle: None,
+    keep_going: false,
+    commit_every: Some(CommitEvery { amount: Some(Amount::Ms(60_000)) }),
+    stops_at_proof: false,
+};
 
 /// A repartitioning commits as it goes, so that a run which is stopped leaves the next one less to do.
 const REPARTITION_COMMITS: CommitEvery = CommitEvery { amount: Some(Amount::Ms(60_000)) };
@@ -78,8 +90,9 @@ impl Plan {
             order: order.as_ref(),
             well_sized: rules.sizes.filter(|_| order.is_none() && !rules.rewrite_all),
             repartition_quiet_ms: rules.repartition_quiet_ms,
+            takes_all: false,
         };
-        let mut survey = passes::without_newer_files(head.survey(survey_scope).await?, pass);
+        let mut survey = passes::files_of_pass(head.survey(survey_scope).await?, pass);
         let new_sources = if deletes_only { None } else { survey.new_sources.take() };
         let (mut count, mut sort_keys) = (0, order.as_ref().map(sorting::KeyCheck::new));
         // A budget or a policy's scope limits a job already, and a merge of logs holds no writer up.
@@ -166,8 +179,35 @@ impl Plan {
             limits: Some(limits),
             new_sources: new_sources.as_ref().map(new_sources_record),
             next_pass: next_pass.or(room.rest(pass, head.snapshot())),
+            findings: None,
         };
         Ok(Self { record, new_sources, settings })
+    }
+
+    /// Returns the plan of a pass of `verify`, `repair` or `expire-data`, without any next pass.
+    fn of_step(head: &dyn Head, groups: u64, findings: Findings, limits: Limits) -> Self {
+        let settings = head.settings();
+        let retries = settings.retries.unwrap_or_default();
+        let facts = PlanFacts {
+            snapshot: head.snapshot(),
+            before: Some(head.totals()),
+            groups,
+            is_irreversible: !settings.can_roll_back,
+            ..PlanFacts::default()
+        };
+        let limits = Limits { commit: Some(retries.commit), settle: Some(retries.status_check), ..limits };
+        let record = PlanRecord {
+            facts: Some(facts),
+            limits: Some(limits),
+            findings: Some(findings),
+            ..PlanRecord::default()
+        };
+        Self { record, new_sources: None, settings: Vec::new() }
+    }
+
+    fn followed_by(mut self, kind: PassKind) -> Self {
+        self.record.next_pass = Some(passes::of_kind(kind));
+        self
     }
 
     pub(crate) fn preview(self, table: String, groups: Vec<GroupFacts>) -> Preview {

@@ -46,11 +46,20 @@ pub(super) fn of_kind(kind: PassKind) -> Pass {
     Pass { kind: kind.into(), ..Pass::default() }
 }
 
-/// Hides the files that were written after the job's earlier passes began.
-pub(super) fn without_newer_files(survey: Survey<'_>, pass: Pass) -> Survey<'_> {
-    let Some(newest) = pass.newest_sequence else { return survey };
+/// Hides the files that were written after the job's earlier passes began and, in a purge, those without deleted rows.
+pub(super) fn files_of_pass(survey: Survey<'_>, pass: Pass) -> Survey<'_> {
+    let is_purge = pass.kind() == PassKind::Purge;
+    if !is_purge && pass.newest_sequence.is_none() {
+        return survey;
+    }
     let partitions = survey.partitions.map_ok(move |mut partition| {
-        partition.facts.files.retain(|file| file.sequence <= newest);
+        partition.facts.files.retain(|file| {
+            // The pass before has converted all shared deletes from before the job.
+            let has_deleted_rows =
+                file.deleted_rows > 0 || (file.delete_files > 0 && !file.has_loose_deletes);
+            pass.newest_sequence.is_none_or(|newest| file.sequence <= newest)
+                && (!is_purge || has_deleted_rows)
+        });
         partition
     });
     Survey { partitions: partitions.boxed(), ..survey }

@@ -16,6 +16,10 @@ pub(crate) async fn replan(
     conflicted: &[&PackedGroup],
     rules: &Rules,
 ) -> Result<Vec<Vec<PackedGroup>>> {
+    // `expire-data` finds such files again in its next pass, and a repair reports them as not mended.
+    if conflicted.iter().any(|group| !group.outline.is_compaction()) {
+        return Ok(vec![Vec::new(); conflicted.len()]);
+    }
     let order = conflicted.iter().find_map(|group| group.outline.order.as_ref());
     let keys: BTreeSet<_> = conflicted.iter().map(|group| group.partition.clone()).collect();
     let repartition_quiet_ms = rules.repartition_quiet_ms;

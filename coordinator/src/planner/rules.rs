@@ -26,6 +26,17 @@ pub(crate) fn filter(request: &CompactRequest) -> Result<Option<Filter>> {
     request.filter.as_deref().map(str::parse).transpose()
 }
 
+/// Returns the rules of a stage that has no options for the sizes of its files.
+pub(super) fn of_table(table: &TableSettings, settings: &sinter_common::options::Options) -> Result<Rules> {
+    let request = CompactRequest { target_size: settings.target_size, ..CompactRequest::default() };
+    resolve(&request, table, None).map(|(rules, _)| rules)
+}
+
+pub(super) fn task_options(rules: &Rules) -> sinter_formats::TaskOptions {
+    let Rules { recode_only, trusts_files, deletes_only, .. } = *rules;
+    sinter_formats::TaskOptions { sizes: rules.sizes(), recode_only, trusts_files, deletes_only }
+}
+
 /// Collects each value in force with its source.
 struct Settings<'a> {
     request: &'a CompactRequest,

@@ -14,8 +14,7 @@ use crate::planner::rules::TARGETS_PER_GROUP;
 
 pub(crate) fn outputs_of<'a>(group: &PackedGroup, outputs: &'a [Output]) -> Vec<&'a Output> {
     // Sorted outputs are never merged, because sorted files joined end to end are not sorted.
-    let never_merged = group.outline.is_deletes_only() || group.outline.order.is_some();
-    let min_size = if never_merged { 0 } else { group.outline.sizes.unwrap_or_default().min };
+    let min_size = if group.outline.only_merges() { group.outline.sizes.unwrap_or_default().min } else { 0 };
     outputs.iter().filter(|output| output.size < min_size).collect()
 }
 

@@ -18,6 +18,10 @@ pub fn check_job(request: &JobRequest) -> Result<&Stage> {
     match stage {
         Stage::Compact(options) | Stage::CompactDeletes(options) => check_compaction(options),
         Stage::Upkeep(request) => check_maintenance(request, table.branch.is_some()),
+        Stage::Verify(request) | Stage::Repair(request) => {
+            request.filter.iter().try_for_each(|text| text.parse::<sinter_formats::Filter>().map(drop))
+        }
+        Stage::ExpireData(request) => check_expiry(request),
     }
     .map(|()| stage)
 }
@@ -43,6 +47,14 @@ pub(crate) fn check_compaction(request: &CompactRequest) -> Result<()> {
     filter(request).map(drop)
 }
 
+fn check_expiry(request: &sinter_proto::ExpireDataRequest) -> Result<()> {
+    if request.max_delete_share.is_some_and(|share| !(share > 0.0 && share <= 1.0)) {
+        return Err(Error::usage("--max-delete-share must be above 0 and at most 1"));
+    }
+    request.format.iter().try_for_each(|text| text.parse::<sinter_common::age::TimeFormat>().map(drop))?;
+    request.timezone.iter().try_for_each(|text| sinter_common::zone::Zone::parse(text).map(drop))
+}
+
 fn check_maintenance(request: &MaintenanceRequest, has_branch: bool) -> Result<()> {
     let is_id = |job: &String| {
         let digits = job.trim().replace('-', "");
@@ -50,7 +62,9 @@ fn check_maintenance(request: &MaintenanceRequest, has_branch: bool) -> Result<(
     };
     Err(Error::usage(match request.chore() {
         MaintenanceStage::Unknown => "the request names no known stage; upgrade the coordinator",
-        MaintenanceStage::Expire | MaintenanceStage::RemoveOrphans if has_branch => {
+        MaintenanceStage::Expire | MaintenanceStage::RemoveOrphans | MaintenanceStage::Purge
+            if has_branch =>
+        {
             "this stage works on all branches; leave --branch out"
         }
         _ if request.retain_last == Some(0) => "--retain-last must be 1 or more",

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use sinter_common::options::Mode;
+use sinter_common::options::{Command, Mode};
 use sinter_common::units::format_size;
 use sinter_proto::job_request::Stage as RequestedStage;
-use sinter_proto::{CompactRequest, JobRequest, MaintenanceStage, Publishing, Scope};
+use sinter_proto::{
+    CompactRequest, ExpireDataRequest, JobRequest, Publishing, Scope, TableRecord, VerifyRequest,
+};
 use uuid::Uuid;
 
 use super::triggers::{Assessor, Stage};
@@ -30,7 +32,7 @@ const MAINTENANCE_RANK: f64 = -20.0;
 /// A table's next job, before the budget is applied.
 enum NextJob {
     Compaction(Candidate),
-    Maintenance(MaintenanceStage),
+    Maintenance(Command),
 }
 
 struct Candidate {
@@ -208,7 +210,13 @@ impl NextJob {
     }
 
     /// Builds the job's request, and records its stage so that the stages alternate.
-    fn request(self, watched: &mut WatchedTable, allowance: u64, now_ms: u64) -> Option<JobRequest> {
+    fn request(
+        self,
+        watched: &mut WatchedTable,
+        record: Option<&TableRecord>,
+        allowance: u64,
+        now_ms: u64,
+    ) -> Option<JobRequest> {
         let stage = match self {
             Self::Maintenance(stage) => stage,
             Self::Compaction(candidate) => {
@@ -219,10 +227,22 @@ impl NextJob {
         };
         watched.last_maintenance = Some(stage);
         let (settings, _) = watched.readable()?;
+        let stage = match stage {
+            Command::Maintenance(stage) => RequestedStage::Upkeep(stage.into()),
+            // The planner takes the column and the age from the config, as it is when the job starts.
+            Command::ExpireData => RequestedStage::ExpireData(ExpireDataRequest::default()),
+            _ => RequestedStage::Verify(VerifyRequest {
+                deep: settings.verify_bytes.is_some(),
+                max_bytes: settings.verify_bytes,
+                start: record.map_or(0, |record| record.verify_start),
+                suspects: record.and_then(|record| record.damage.clone()).unwrap_or_default().paths,
+                ..VerifyRequest::default()
+            }),
+        };
         Some(JobRequest {
             id: Uuid::new_v4().to_string(),
             table: Some(watched.name.clone()),
-            stage: Some(RequestedStage::Upkeep(stage.into())),
+            stage: Some(stage),
             scope: Some(Scope { back_off_ms: settings.back_off_ms, ..Scope::default() }),
             // The stage may be switched off before a new leader runs the job.
             only_if_on: true,
@@ -259,7 +279,10 @@ pub(super) fn submit(
                 let size = format_size(hourly);
                 wait_reason = Some(format!("the budget's `bytes-per-hour` of {size} is spent, or promised"));
             } else {
-                let Some(request) = candidate.request(watched, allowance, now_ms) else { continue };
+                let Some(request) = candidate.request(watched, scheduler.table(key), allowance, now_ms)
+                else {
+                    continue;
+                };
                 let taken: HashSet<_> = request.scope.iter().flat_map(|scope| &scope.partitions).collect();
                 for due in watched.due.iter_mut().filter(|due| taken.contains(&due.key.0)) {
                     due.unserved_ms = now_ms;

@@ -108,13 +108,13 @@ impl JobHooks for JobMonitor {
 
     async fn before_effect(&mut self, effect: &Effect, table: Option<Arc<dyn Table>>) -> Result<()> {
         match effect {
-            Effect::Maintain => {
+            Effect::Maintain | Effect::Purge(_) => {
                 self.pause_if_rolled_back(table).await;
                 if self.watcher.leader.update(|scheduler, now_ms| scheduler.is_stopped(now_ms, &self.key)) {
                     return Err(Error::invalid("the table was paused"));
                 }
             }
-            Effect::Prepare(_) => {
+            Effect::Prepare(..) => {
                 if !self.is_retry
                     && self.may_have_row_changes()
                     && let Some(table) = table.as_deref()
@@ -129,7 +129,8 @@ impl JobHooks for JobMonitor {
             Effect::Resume(journal) => self.unchecked = journal.commits.last().map(|commit| commit.snapshot),
             Effect::Plan
             | Effect::Sleep(_)
-            | Effect::PlanNextPass(_)
+            | Effect::PlanNextPass(..)
+            | Effect::Assess(..)
             | Effect::Replan(..)
             | Effect::DiscardIntent(_)
             | Effect::UpdateViews

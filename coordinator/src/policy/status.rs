@@ -1,11 +1,10 @@
 //! Why each table and partition is, or is not, being compacted.
 
 use sinter_common::monitor::Metrics;
-use sinter_common::options::{Mode, POLICY_STAGES};
+use sinter_common::options::{Command, Mode, Options, POLICY_STAGES};
+use sinter_common::units::format_age;
 use sinter_common::{Error, Result, table_name};
-use sinter_proto::{
-    FailureStreak, MaintenanceStage, PartitionStatus, StageStatus, TableName, TableRecord, TableStatus,
-};
+use sinter_proto::{FailureStreak, PartitionStatus, StageStatus, TableName, TableRecord, TableStatus};
 
 use super::Watcher;
 use super::scan::PartitionSummary;
@@ -13,8 +12,10 @@ use super::triggers::Assessor;
 use super::watched::WatchedTable;
 use crate::core::{ROLLBACK, Scheduler};
 
-const STATES: [&str; 10] =
-    ["healthy", "waiting", "working", "observed", "off", "paused", "stopped", "failing", "broken", "new"];
+const STATES: [&str; 12] = [
+    "healthy", "waiting", "working", "observed", "off", "paused", "stopped", "failing", "broken", "damaged",
+    "at-risk", "new",
+];
 /// One failure may be bad luck. After this many in a row, the table's state is `failing`.
 const FAILING_AFTER_JOBS: u32 = 2;
 
@@ -111,7 +112,7 @@ impl Watcher {
 }
 
 fn stages(watched: &WatchedTable, record: Option<&TableRecord>, now_ms: u64) -> Vec<StageStatus> {
-    let maintenance = watched.due_maintenance(record, now_ms).into_iter().map(MaintenanceStage::name);
+    let maintenance = watched.due_maintenance(record, now_ms).into_iter().map(Command::name);
     let due: Vec<_> = watched.due.iter().map(|due| due.work.stage.name()).chain(maintenance).collect();
     let describe = |stage: &str| {
         let last = record.and_then(|record| record.stages.get(stage));
@@ -157,6 +158,27 @@ fn status(key: &str, watched: &WatchedTable, scheduler: &Scheduler, now_ms: u64)
     TableStatus { state: state.to_owned(), reason, ..status }
 }
 
+/// Returns why deleted rows may stay in storage for longer than `purge-within`, if they may.
+fn erasure_risk(settings: &Options, record: Option<&TableRecord>, now_ms: u64) -> Option<String> {
+    let (within_ms, purge) = (settings.purge_within_ms?, record?.purge.as_ref()?);
+    let lag_ms = now_ms.saturating_sub(purge.erased_before_ms.max(0) as u64);
+    // A row waits for the next purge, then for what holds it, and then for the purge that deletes it.
+    let cause = match &purge.lasting_hold {
+        Some(holder) => format!("they are kept by {holder}"),
+        None if purge.held_for_ms + 2 * settings.stages.purge.every_ms > within_ms => {
+            format!(
+                "the rollback window or the table's retention keeps them for {}",
+                format_age(purge.held_for_ms)
+            )
+        }
+        None if lag_ms > within_ms / 100 * 97 => {
+            format!("some that were deleted {} ago may still be stored", format_age(lag_ms))
+        }
+        None => return None,
+    };
+    Some(format!("deleted rows may outlast `purge-within`: {cause}"))
+}
+
 fn state(
     watched: &WatchedTable,
     record: Option<&TableRecord>,
@@ -167,6 +189,11 @@ fn state(
         let is_table_pause = who == ROLLBACK || record.is_some_and(|record| record.paused_by.is_some());
         let table = if is_table_pause { format!(" {}", status.argument) } else { String::new() };
         return ("paused", format!("paused by {who}, until `sinter resume{table}`"));
+    }
+    if let Some(damage) =
+        record.and_then(|record| record.damage.as_ref()).filter(|_| watched.settings.mode != Mode::Off)
+    {
+        return ("damaged", format!("{}; run `sinter repair {} --dry-run`", damage.summary, status.argument));
     }
     if let Some(breaker) = &status.breaker {
         let until = match breaker.until_ms {
@@ -183,7 +210,8 @@ fn state(
     }
     let settings = &watched.settings;
     let (is_due, files) = (!watched.due.is_empty() || watched.is_to_publish(now_ms), status.backlog_files);
-    let stage = watched.due_maintenance(record, now_ms).first().copied();
+    let mut due_stages = watched.due_maintenance(record, now_ms).into_iter();
+    let stage = due_stages.find(|stage| settings.mode == Mode::On || *stage != Command::Verify);
     let last_jobs = record.iter().flat_map(|record| &record.stages);
     let mut last_jobs = last_jobs.filter(|(stage, _)| settings.stages.is_on(stage));
     let failure = last_jobs.find_map(|(stage, last)| Some((stage, last.error.as_ref()?)));
@@ -200,6 +228,7 @@ fn state(
         (Mode::On, _) if let Some(FailureStreak { stage, jobs, cause, .. }) = streak => {
             ("failing", format!("{stage} has failed {jobs} times in a row: {cause}"))
         }
+        (Mode::On, _) if let Some(reason) = erasure_risk(settings, record, now_ms) => ("at-risk", reason),
         _ if let Some(job) = &status.job => ("working", format!("job {job}")),
         (Mode::Observe, _) if is_due && files == 0 => ("observed", "would publish its new files".to_owned()),
         (Mode::Observe, _) if is_due => ("observed", format!("would compact {files} files")),

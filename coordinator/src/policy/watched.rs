@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use sinter_common::options::{Mode, Options};
+use sinter_common::options::{Command, Mode, Options};
 use sinter_common::{Error, JobId, PartitionKey, Result};
 use sinter_formats::Table;
 use sinter_proto::{FailureStreak, MaintenanceStage, Retry, TableName, TableRecord};
@@ -16,6 +16,7 @@ use crate::settings::Policies;
 use crate::settings::pattern::Pattern;
 
 const MAX_RETRY_MS: u64 = 600_000;
+const RECHECK_MS: u64 = 3_600_000;
 /// After this long without a change, a table's cached metadata is released.
 const IDLE_MS: u64 = 600_000;
 /// A listing of up to this many tables has each checked at every `check-every`. In a larger one, the quiet tables
@@ -53,8 +54,8 @@ pub(super) struct WatchedTable {
     pub(super) job: Option<JobId>,
     pub(super) last_job_ms: Option<u64>,
     pub(super) last_stage: Option<Stage>,
-    /// This is set if the table's last policy job was a maintenance stage.
-    pub(super) last_maintenance: Option<MaintenanceStage>,
+    /// This is set if the table's last policy job was not a compaction.
+    pub(super) last_maintenance: Option<Command>,
     pub(super) maintenance_due_ms: Option<u64>,
     pub(super) waits_for: String,
     pub(super) health: CommitHealth,
@@ -78,12 +79,21 @@ pub(super) struct DuePartition {
 }
 
 /// Whether the maintenance stage has a reason to run when its schedule allows it.
-fn has_work(stage: MaintenanceStage, settings: &Options, summary: &TableSummary) -> bool {
-    match stage {
-        MaintenanceStage::RewriteManifests => summary.spare_manifests >= settings.spare_manifests,
-        stage => stage != MaintenanceStage::Rollback,
-    }
+fn has_work(stage: Command, settings: &Options, summary: &TableSummary) -> bool {
+    stage != Command::Maintenance(MaintenanceStage::RewriteManifests)
+        || summary.spare_manifests >= settings.spare_manifests
 }
+
+/// The stages that a policy runs by the clock, in the order in which they run.
+const SCHEDULED: [Command; 7] = [
+    Command::Verify,
+    Command::ExpireData,
+    Command::Maintenance(MaintenanceStage::RewriteManifests),
+    Command::Maintenance(MaintenanceStage::Expire),
+    Command::Maintenance(MaintenanceStage::RemoveOrphans),
+    Command::Maintenance(MaintenanceStage::Purge),
+    Command::Maintenance(MaintenanceStage::Analyze),
+];
 
 /// Returns the time between two checks of a table that has not changed for `quiet_ms`.
 pub(super) fn check_interval_ms(every_ms: u64, quiet_ms: u64, tables: u64) -> u64 {
@@ -154,7 +164,8 @@ impl WatchedTable {
             self.last_job_ms = Some(now_ms);
             self.outdated_ms = Some(now_ms);
             // A checkpoint does not change the table's version.
-            self.must_read |= self.last_maintenance == Some(MaintenanceStage::RewriteManifests);
+            self.must_read |=
+                self.last_maintenance == Some(Command::Maintenance(MaintenanceStage::RewriteManifests));
             // A complete folder is laid out after the commit, so it does not change the version either.
             self.must_read |= self.summary().is_some_and(|summary| summary.folders.is_some());
         }
@@ -274,10 +285,28 @@ impl WatchedTable {
     }
 
     /// Returns the maintenance stages that are due, in the order in which they run.
-    pub(super) fn due_maintenance(&self, record: Option<&TableRecord>, now_ms: u64) -> Vec<MaintenanceStage> {
+    pub(super) fn due_maintenance(&self, record: Option<&TableRecord>, now_ms: u64) -> Vec<Command> {
         let Some((settings, summary)) = self.readable() else { return Vec::new() };
-        let with_work = MaintenanceStage::ALL.into_iter().filter(|stage| has_work(*stage, settings, summary));
-        with_work.filter(|stage| self.is_scheduled(stage.name(), record, now_ms)).collect()
+        let is_damaged = record.is_some_and(|record| record.damage.is_some());
+        let is_due = |stage: &Command| match stage {
+            // What these stages delete may be what a repair needs.
+            _ if is_damaged && stage.deletes() => false,
+            // A table may be repaired from outside the cluster, so a damaged one is checked more often.
+            Command::Verify
+                if is_damaged
+                    && record
+                        .and_then(|own| own.stages.get(stage.name()))
+                        .is_none_or(|last| last.error.is_none()) =>
+            {
+                self.is_scheduled(
+                    stage.name(),
+                    record,
+                    now_ms + settings.stages.verify.every_ms.saturating_sub(RECHECK_MS),
+                )
+            }
+            _ => has_work(*stage, settings, summary) && self.is_scheduled(stage.name(), record, now_ms),
+        };
+        SCHEDULED.into_iter().filter(is_due).collect()
     }
 
     /// Whether the policy lays out complete folders, and `folder-every` has passed since the last.
@@ -312,7 +341,7 @@ impl WatchedTable {
             due.work.stage.name() == stage && (partitions.is_empty() || partitions.contains(&due.key.0))
         });
         let has_files_to_publish = summary.has_new_sources == Some(true) || self.lacks_folder();
-        let has_other_work = match MaintenanceStage::ALL.into_iter().find(|known| known.name() == stage) {
+        let has_other_work = match SCHEDULED.into_iter().find(|known| known.name() == stage) {
             Some(stage) => has_work(stage, settings, summary),
             None => stage == Stage::Compact.name() && has_files_to_publish,
         };

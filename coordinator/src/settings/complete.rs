@@ -93,9 +93,16 @@ pub(crate) fn complete_maintenance(
         check_age(settings, requested.chore()).map_err(Error::invalid)?;
         return Ok(policy);
     }
+    let is_purge = requested.chore() == MaintenanceStage::Purge;
     // A command must ask for `allow_recent` and `delete_sources` itself, so they are not taken over.
     Ok(MaintenanceRequest {
-        older_than: requested.older_than.or(policy.older_than),
+        older_than: requested.older_than.or(if is_purge {
+            settings.expire_older_than
+        } else {
+            policy.older_than
+        }),
+        versions_kept_ms: requested.versions_kept_ms.or(policy.versions_kept_ms),
+        default_age_ms: None,
         rollback_window_ms: requested.rollback_window_ms.or(policy.rollback_window_ms),
         retain_last: requested.retain_last.or(policy.retain_last),
         max_delete_share: requested.max_delete_share.or(policy.max_delete_share),

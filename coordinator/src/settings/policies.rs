@@ -63,6 +63,14 @@ impl Policies {
         if all.is_empty() {
             all.push(self.settings_of(|_| false));
         }
+        if let Some(own) =
+            all.iter().find(|own| own.stages.expire_data.is_on && own.expire_data.column.is_none())
+        {
+            let source = own.source_of("expire-data-older-than");
+            return Err(sinter_common::Error::usage(format!(
+                "{source}: `expire-data-older-than` needs a column; set `expire-data-column` beside it"
+            )));
+        }
         for (stage, key) in AGE_KEYS {
             for settings in &all {
                 // While the stage is off here, the age may be meant for another pattern that switches it on.

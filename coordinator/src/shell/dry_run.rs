@@ -1,10 +1,12 @@
 //! Says what a job would do, and changes nothing.
 
 use sinter_common::{Group, JobId, Result, now_ms};
-use sinter_proto::{GroupFacts, JobRequest, MaintenanceReport, Pass, Preview};
+use sinter_formats::Rewritten;
+use sinter_proto::{GroupFacts, JobRequest, MaintenanceReport, Preview};
 use uuid::Uuid;
 
 use super::runner::maintenance;
+use crate::planner::request::PassToPlan;
 use crate::planner::{request, validate};
 use crate::tables::{TableResolver, table_of};
 
@@ -13,8 +15,10 @@ pub async fn dry_run(job: &JobRequest, tables: &dyn TableResolver) -> Result<Pre
     let (handle, policies) = (table_of(job, tables)?, tables.policies());
     let table = handle.open().await?;
     let name = table.name().to_owned();
-    let report = if job.maintenance_stage().is_some() {
-        maintenance::run(JobId(Uuid::new_v4()), job, &*table, &policies, None, true).await?
+    let maintain =
+        |rewritten| maintenance::run(JobId(Uuid::new_v4()), job, &*table, &policies, (None, rewritten), true);
+    let report = if !job.has_plan() {
+        maintain(Rewritten::default()).await?
     } else if maintenance::is_off(job, &*table, &policies).await? {
         None
     } else {
@@ -30,17 +34,15 @@ pub async fn dry_run(job: &JobRequest, tables: &dyn TableResolver) -> Result<Pre
             }));
             Ok(())
         };
-        let storage = &handle.resolved().storage;
-        let plan = request::plan(
-            (job, Pass::default()),
-            (&*table, &*head),
-            storage,
-            &policies,
-            now_ms(),
-            &mut describe,
-        )
-        .await?;
-        return Ok(plan.preview(name, groups));
+        let (storage, pass) =
+            (&handle.resolved().storage, PassToPlan { is_dry_run: true, ..PassToPlan::default() });
+        let plan = request::plan((job, pass), (&*table, &*head), storage, &policies, now_ms(), &mut describe)
+            .await?;
+        let upkeep = match job.maintenance_stage() {
+            Some(_) => maintain(Rewritten { snapshot: head.snapshot(), ..Rewritten::default() }).await?,
+            None => None,
+        };
+        return Ok(Preview { upkeep, ..plan.preview(name, groups) });
     };
     let report = report.unwrap_or(MaintenanceReport { is_off: true, ..MaintenanceReport::default() });
     Ok(Preview { table: name, upkeep: Some(report), ..Preview::default() })

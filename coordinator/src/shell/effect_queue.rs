@@ -79,8 +79,8 @@ async fn run_effects(
     mut hooks: Option<Box<dyn JobHooks>>,
     mut queue: mpsc::UnboundedReceiver<Effect>,
 ) {
-    // A maintenance stage may have credentials of its own, so it opens the table itself.
-    let is_maintenance = request.maintenance_stage().is_some();
+    // Any stage but a compaction may have credentials of its own, so it opens the table itself.
+    let is_maintenance = request.stage.as_ref().is_some_and(|stage| stage.options().is_none());
     let open_table = if is_maintenance { None } else { hooks.as_ref().and_then(|hooks| hooks.open_table()) };
     let is_inherited = leader.read(|scheduler, _| scheduler.is_inherited(job));
     let mut runner =

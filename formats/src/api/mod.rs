@@ -1,11 +1,12 @@
 //! The interface between the coordinator and a table format.
 //!
-//! `table.rs` and `survey.rs` are required, and have no default methods. The other files, and
+//! `table.rs`, `survey.rs` and [`Inventory`] are required, and have no default methods. The other files, and
 //! [`crate::maintenance::Maintenance`], are capabilities that a format may leave out.
 
 mod access_check;
 mod address;
 mod diagnostics;
+mod inventory;
 mod publisher;
 mod reservations;
 mod survey;
@@ -14,6 +15,7 @@ mod table;
 pub use access_check::*;
 pub use address::*;
 pub use diagnostics::*;
+pub use inventory::*;
 pub use publisher::*;
 pub use reservations::*;
 pub use survey::*;

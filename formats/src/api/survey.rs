@@ -26,6 +26,9 @@ pub struct SurveyScope<'a> {
     /// partition. Their groups move them to the current spec, and their key bounds are those of the new partitions.
     /// The survey fails if a writer has upserted under an older spec within this many milliseconds.
     pub repartition_quiet_ms: Option<u64>,
+    /// Whether to list the files that a compaction leaves alone for their format, calendar or clustering too.
+    /// No data file is opened for that.
+    pub takes_all: bool,
 }
 
 /// The least and the greatest value of a key in a file, as numbers in the same order and at similar distances.

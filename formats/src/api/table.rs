@@ -84,6 +84,8 @@ pub trait Head: Send + Sync {
     /// without making it visible.
     async fn prepare(&self, proposal: Proposal<'_>) -> Result<Preparation>;
 
+    fn inventory(&self) -> &dyn super::Inventory;
+
     fn diagnostics(&self) -> Option<&dyn Diagnostics>;
 }
 
@@ -132,10 +134,32 @@ pub struct Proposal<'a> {
     pub job: JobId,
     /// An id that is new for each try.
     pub commit: Uuid,
-    /// This is empty only if the job commits nothing but new source files.
+    /// This is empty only if the job commits nothing but new source files or edits.
     pub rewrites: &'a [Rewrite],
     /// The new source files of the survey that the job was planned from.
     pub new_sources: Option<&'a NewSourceFiles>,
+    /// The files whose entries a repair corrects or deduplicates.
+    pub edits: &'a [sinter_proto::Finding],
+    /// The snapshot that the job's first pass was planned from.
+    pub job_base: Option<i64>,
+}
+
+impl<'a> Proposal<'a> {
+    pub fn new(job: JobId, commit: Uuid, rewrites: &'a [Rewrite]) -> Self {
+        Self { job, commit, rewrites, new_sources: None, edits: &[], job_base: None }
+    }
+
+    fn has_task(&self, is_meant: impl Fn(&sinter_proto::Task) -> bool) -> bool {
+        self.rewrites.iter().flat_map(|rewrite| &rewrite.groups).any(|(_, group)| is_meant(&group.outline))
+    }
+
+    pub(crate) fn is_repair(&self) -> bool {
+        !self.edits.is_empty() || self.has_task(|task| task.repair.is_some())
+    }
+
+    pub(crate) fn loses_rows(&self) -> bool {
+        self.has_task(sinter_proto::Task::loses_rows)
+    }
 }
 
 /// The result of checking rewrites against a head.

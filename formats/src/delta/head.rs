@@ -31,7 +31,7 @@ pub(super) struct DeltaHead {
 
 impl DeltaHead {
     /// Refuses a table whose rows a task could not describe in full.
-    fn schema(&self) -> Result<Schema> {
+    pub(super) fn schema(&self) -> Result<Schema> {
         self.state.check_supported()?;
         Schema::of(&self.state)
     }
@@ -102,12 +102,18 @@ impl Head for DeltaHead {
 
     async fn prepare(&self, proposal: Proposal<'_>) -> Result<Preparation> {
         self.check_writable()?;
-        if let Some(planned) = rewrites::groups(proposal.rewrites).map(|group| group.base.snapshot).min() {
+        if let Some(planned) =
+            rewrites::groups(proposal.rewrites).map(|group| group.base.snapshot).min().or(proposal.job_base)
+        {
             log_store::check_spark_is_idle(&self.state, planned)?;
         }
         self.table.log.probe_store().await?;
         let (DeltaTable { log, deletes, inputs, .. }, schema) = (&self.table, Arc::new(self.schema()?));
         commit::prepare(log, (deletes, inputs), &self.state, &schema, proposal).await
+    }
+
+    fn inventory(&self) -> &dyn crate::Inventory {
+        self
     }
 
     fn diagnostics(&self) -> Option<&dyn Diagnostics> {

@@ -2,15 +2,17 @@
 //! kernel has no conflict check and refuses to write to many ordinary tables.
 //!
 //! Each folder imports only those before it: `protocol/`, `kernel/`, `log/`, `plan/`, `commit/`, `maintenance/`.
-//! This file and `head.rs` implement the format interface with them.
+//! The files beside this one implement the format interface with them.
 
 mod commit;
 mod head;
+mod inventory;
 mod kernel;
 mod log;
 mod maintenance;
 mod plan;
 mod protocol;
+mod statistics;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -17,3 +17,4 @@ pub(crate) use groups::{GroupTemplate, SurveyBuilder};
 pub(crate) use inspect::{FileProfile, Inspection, Inspector, NOT_PARQUET};
 pub(crate) use layout::{FileLayout, FooterRules};
 pub(crate) use prune::Pruner;
+pub(crate) mod stated;

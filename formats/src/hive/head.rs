@@ -142,6 +142,10 @@ impl Head for HiveHead {
         commit::prepare(self, proposal).await
     }
 
+    fn inventory(&self) -> &dyn crate::Inventory {
+        self
+    }
+
     fn diagnostics(&self) -> Option<&dyn Diagnostics> {
         Some(self)
     }

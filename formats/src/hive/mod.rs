@@ -7,6 +7,7 @@ mod maintenance;
 mod partition;
 mod plan;
 mod refusals;
+mod stated;
 mod switch_note;
 
 use std::collections::BTreeSet;

@@ -19,8 +19,8 @@ use crate::commit::CommitRetries;
 use crate::shared::settings;
 
 pub(super) struct HudiHead {
-    table: Arc<TableContext>,
-    state: TableState,
+    pub(super) table: Arc<TableContext>,
+    pub(super) state: TableState,
 }
 
 impl HudiHead {
@@ -96,6 +96,10 @@ impl Head for HudiHead {
     async fn prepare(&self, proposal: Proposal<'_>) -> Result<Preparation> {
         self.check_writable()?;
         prepare::prepare(&self.table, &self.state, proposal).await
+    }
+
+    fn inventory(&self) -> &dyn crate::Inventory {
+        self
     }
 
     fn diagnostics(&self) -> Option<&dyn Diagnostics> {

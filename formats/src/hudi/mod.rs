@@ -8,6 +8,7 @@ mod head;
 mod maintenance;
 mod metadata_table;
 mod plan;
+mod stated;
 mod table;
 mod table_service;
 
@@ -23,8 +24,6 @@ use table_service::{Scope, prepare, recover, reserve};
 
 use crate::api::{AccessCheck, Capabilities, Head, Heartbeat, ProbeLocations, Reservations, Reserved, Table};
 use crate::commit::PreparedCommit;
-
-pub(crate) use table_service::check_timezone;
 
 pub(crate) struct HudiTable(Arc<TableContext>);
 

@@ -6,9 +6,8 @@ use sinter_common::{Properties, Result};
 use sinter_proto::Totals;
 
 use super::manifest::{Entry, Manifest};
-use super::model;
 use super::table::IcebergHead;
-use super::{commit, plan};
+use super::{commit, model, plan};
 use crate::api::{
     Diagnostics, Head, PartitionHandling, Preparation, Proposal, Survey, SurveyScope, TableSettings,
 };
@@ -81,6 +80,10 @@ impl Head for IcebergHead {
     async fn prepare(&self, proposal: Proposal<'_>) -> Result<Preparation> {
         self.check_writable()?;
         commit::prepare(self, proposal).await
+    }
+
+    fn inventory(&self) -> &dyn crate::Inventory {
+        self
     }
 
     fn diagnostics(&self) -> Option<&dyn Diagnostics> {

@@ -1,13 +1,14 @@
 //! Apache Iceberg, format versions 1 to 3.
 //!
-//! Each folder imports only those before it: `model`, `manifest`, `operations`, `table`, `plan`, `commit` and
-//! `maintenance`. The files beside this one implement the traits of `api`.
+//! Each folder imports only those before it: `model`, `manifest`, `operations`, `table`, `plan`, `commit`,
+//! `inventory` and `maintenance`. The files beside this one implement the traits of `api`.
 
 mod commit;
 mod diagnostics;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzz;
 mod head;
+mod inventory;
 mod maintenance;
 mod manifest;
 mod model;

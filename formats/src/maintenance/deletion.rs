@@ -1,6 +1,7 @@
 //! The one place where maintenance deletes a table's files, and records what it deleted.
 
-use std::collections::HashSet;
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashSet};
 
 use chrono::{DateTime, SecondsFormat};
 use serde::{Deserialize, Serialize};
@@ -15,13 +16,13 @@ use super::{MaintenanceRun, OwnershipGuard, SinterFolder};
 const BATCH_FILES: usize = 16_000;
 const RECORDS: &str = "deleted";
 
-#[derive(Serialize)]
+#[derive(Deserialize, Serialize)]
 struct DeletionRecord<'a> {
-    stage: &'a str,
+    stage: Cow<'a, str>,
     job: String,
     at: String,
     snapshots: Vec<String>,
-    files: &'a [DeadFile],
+    files: Cow<'a, [DeadFile]>,
 }
 
 pub(crate) fn file_to_delete(path: String, size: u64, kind: &str) -> DeadFile {
@@ -29,6 +30,30 @@ pub(crate) fn file_to_delete(path: String, size: u64, kind: &str) -> DeadFile {
 }
 
 impl SinterFolder {
+    /// A partition's folder is named after values of its rows. This takes such names out of the records since a time,
+    /// and removes those folders from local disk if they are empty.
+    pub(super) async fn forget_partitions(&self, since_ms: i64) -> Result<()> {
+        for mut note in self.read_since::<DeletionRecord<'static>>(RECORDS, since_ms).await? {
+            let mut folders = BTreeSet::new();
+            for file in note.content.files.to_mut().iter_mut().filter(|file| file.path.contains('=')) {
+                folders.extend(file.path.rsplit_once('/').map(|(folder, _)| folder.to_owned()));
+                let without_value =
+                    |name: &'_ str| name.split_once('=').map_or(name, |(key, _)| key).to_owned();
+                file.path = Vec::from_iter(file.path.split('/').map(without_value)).join("/");
+            }
+            for folder in
+                folders.iter().rev().filter_map(|folder| self.storage.locate(folder).ok()?.local_path())
+            {
+                let named = folder.ancestors().take_while(|own| own.to_string_lossy().contains('='));
+                named.for_each(|own| _ = std::fs::remove_dir(own));
+            }
+            if !folders.is_empty() {
+                self.write(&format!("{RECORDS}/{}", note.file.path), &note.content).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Reads the ids of the snapshots whose files an expiry has deleted, or has begun to delete.
     pub(crate) async fn expired_snapshots(&self) -> Result<HashSet<i64>> {
         #[derive(Deserialize)]
@@ -69,18 +94,18 @@ impl MaintenanceRun {
         let stage = self.request.chore().name();
         let name = format!("{RECORDS}/{}-{stage}-{}", at.format("%Y%m%dT%H%M%SZ"), Uuid::new_v4().simple());
         let mut record = DeletionRecord {
-            stage,
+            stage: stage.into(),
             job: self.job.to_string(),
             at: at.to_rfc3339_opts(SecondsFormat::Millis, true),
             snapshots: snapshots.iter().map(i64::to_string).collect(),
-            files: &files,
+            files: Cow::Borrowed(&files),
         };
         // The record is written first, so that no file is deleted without one.
         let url = guard.sinter_folder.write(&name, &record).await?;
         let Err((deleted, error)) = self.delete_each(&guard.sinter_folder.storage, &files).await else {
             return Ok(MaintenanceReport { record: Some(url), ..report });
         };
-        record.files = &deleted;
+        record.files = Cow::Borrowed(&deleted);
         let corrected = guard.sinter_folder.write(&name, &record).await;
         let listed = corrected.map(|url| format!(", which {url} lists")).unwrap_or_default();
         let summary = format!("{} of {} files were deleted{listed}", deleted.len(), files.len());

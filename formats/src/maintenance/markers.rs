@@ -14,6 +14,7 @@ use uuid::Uuid;
 use super::{MaintenanceRun, SinterFolder, file_to_delete, refusal};
 
 const JOBS: &str = "jobs";
+pub(super) const RUNNING_JOB: &str = "the running job";
 const RENEW_EVERY: Duration = Duration::from_secs(60);
 const LAPSE_MS: i64 = 15 * 60_000;
 /// A job stops relying on its marker well before other jobs treat the marker as lapsed.
@@ -47,6 +48,11 @@ pub fn commit_id(job: JobId, unique: Uuid) -> Uuid {
     Uuid::from_bytes(bytes)
 }
 
+/// Returns the text that the paths of all files of a commit's job contain.
+pub(crate) fn job_tag(commit: Uuid) -> String {
+    commit.to_string()[..TAG_LENGTH].to_owned()
+}
+
 impl MarkerGuard {
     /// Whether maintenance may at some time have ignored the marker, as after an outage or a frozen process.
     pub fn may_have_lapsed(&self) -> bool {
@@ -74,7 +80,7 @@ impl Markers {
 
     /// Lists each running job's base snapshot, with the reason to keep it.
     pub(crate) fn bases(&self) -> impl Iterator<Item = (i64, String)> {
-        let base = |marker: &Marker| Some((marker.base?, format!("the running job {}", marker.job)));
+        let base = |marker: &Marker| Some((marker.base?, format!("{RUNNING_JOB} {}", marker.job)));
         self.running.iter().filter_map(base)
     }
 }

@@ -1,4 +1,5 @@
-//! The stages that need no workers: rewriting manifests, statistics, expiry, orphan removal and rollback.
+//! The stages that need no workers: rewriting manifests, statistics, expiry, orphan removal, the second half
+//! of a purge, and rollback.
 //! `docs/maintenance.md` is their manual. Each can be stopped anywhere and run again, even twice at once.
 
 mod commit;
@@ -9,6 +10,7 @@ mod orphan_deletion;
 mod orphan_scan;
 pub(crate) mod ownership;
 mod path_set;
+mod purge;
 mod retention;
 mod sinter_folder;
 
@@ -23,13 +25,15 @@ use sinter_proto::{MaintenanceReport, MaintenanceRequest, MaintenanceStage};
 use crate::commit::{Committer, PreparedCommit};
 
 pub(crate) use deletion::file_to_delete;
-pub(crate) use markers::Markers;
 pub use markers::{MarkerGuard, commit_id};
+pub(crate) use markers::{Markers, job_tag};
 pub(crate) use orphan_deletion::Orphans;
 pub(crate) use orphan_scan::{ListedFiles, OrphanScan};
 pub(crate) use ownership::OwnershipGuard;
 pub(crate) use path_set::PathSet;
-pub(crate) use retention::{Cutoff, DAY_MS};
+pub use purge::{CleanPoint, Erasure, Rewritten, Scrubbed};
+pub use retention::Cutoff;
+pub(crate) use retention::DAY_MS;
 pub use retention::{MIN_AGE_MS, ROLLBACK_WINDOW_MS};
 pub(crate) use sinter_folder::Note;
 pub use sinter_folder::SinterFolder;
@@ -52,6 +56,11 @@ pub trait Maintenance: Send + Sync {
     /// Deletes old files that no snapshot references.
     async fn remove_orphans(&self, run: &MaintenanceRun) -> Result<MaintenanceReport>;
 
+    /// Returns `None` if the format cannot be purged.
+    fn erasure(&self) -> Option<&dyn Erasure> {
+        None
+    }
+
     /// Puts a job's inputs back in the place of its outputs.
     async fn rollback(&self, run: &MaintenanceRun) -> Result<MaintenanceReport>;
 }
@@ -64,6 +73,9 @@ pub struct MaintenanceRun {
     /// The time before anything was read, so that no file of a job which starts later is old enough to delete.
     pub(crate) now_ms: i64,
     pub(crate) reader: Option<Arc<dyn ColumnReader>>,
+    rewritten: Rewritten,
+    /// When the oldest of the orphans was written that were too young to delete.
+    oldest_young_orphan_ms: OnceLock<i64>,
     cancellation: CancellationToken,
     marker: OnceLock<MarkerGuard>,
     committer: Mutex<Committer<Arc<dyn PreparedCommit>>>,
@@ -77,6 +89,8 @@ impl MaintenanceRun {
             is_dry_run,
             now_ms: sinter_common::now_ms(),
             reader: None,
+            rewritten: Rewritten::default(),
+            oldest_young_orphan_ms: OnceLock::new(),
             cancellation: cancellation::current(),
             marker: OnceLock::new(),
             committer: Mutex::default(),
@@ -88,6 +102,11 @@ impl MaintenanceRun {
         Self { reader, ..self }
     }
 
+    /// Tells a purge what its workers have done.
+    pub fn after(self, rewritten: Rewritten) -> Self {
+        Self { rewritten, ..self }
+    }
+
     pub async fn run(self, table: &dyn Maintenance) -> Result<MaintenanceReport> {
         let result = match self.request.chore() {
             MaintenanceStage::RewriteManifests => table.rewrite_manifests(&self).await,
@@ -95,17 +114,22 @@ impl MaintenanceRun {
             MaintenanceStage::Expire => table.expire(&self).await,
             MaintenanceStage::RemoveOrphans => table.remove_orphans(&self).await,
             MaintenanceStage::Rollback => table.rollback(&self).await,
+            MaintenanceStage::Purge => purge::run(&self, table).await,
             MaintenanceStage::Unknown => {
                 Err(Error::usage("the request names no known stage; upgrade the coordinator"))
             }
         };
+        self.end().await;
+        result
+    }
+
+    async fn end(self) {
         // The marker of a commit in doubt must go on protecting its files until it lapses.
         if !self.is_in_doubt()
             && let Some(marker) = self.marker.into_inner()
         {
             marker.release().await;
         }
-        result
     }
 
     /// Fails if the run must stop, because its marker may have lapsed or its job was cancelled.
@@ -157,6 +181,15 @@ pub(crate) fn keeps_no_statistics() -> MaintenanceReport {
 /// Builds the error that says why a job cannot be rolled back.
 pub(crate) fn refusal(job: &str, reason: impl std::fmt::Display) -> Error {
     Error::invalid(format!("the job {job} cannot be rolled back, because {reason}. The table is unchanged"))
+}
+
+/// Returns the warning for a rollback that puts these missing files back into the table.
+pub(crate) fn still_missing(paths: &[String]) -> Vec<String> {
+    let warning = |first| {
+        let count = sinter_common::units::counted(paths.len() as u64, "missing file");
+        format!("the table is damaged again, because it lists {count}, such as {first}")
+    };
+    paths.first().map(warning).into_iter().collect()
 }
 
 pub(crate) fn output_not_live(job: &str, path: &str) -> Error {

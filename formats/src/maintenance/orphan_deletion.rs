@@ -16,9 +16,16 @@ pub(crate) struct Orphans {
     pub(crate) files: Vec<Listed>,
     /// Old versions of the table's own metadata, which pile up in a healthy table too.
     pub(crate) old_metadata: Vec<Listed>,
+    /// The files without a reference that are too young to delete.
+    young: Vec<Listed>,
 }
 
 impl Orphans {
+    /// Adds a file to which no reference was found.
+    pub(crate) fn add(&mut self, file: Listed, cutoff: super::Cutoff) {
+        if file.modified_ms < cutoff.ms { &mut self.files } else { &mut self.young }.push(file);
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.files.is_empty() && self.old_metadata.is_empty()
     }
@@ -32,6 +39,13 @@ impl Orphans {
         mut report: MaintenanceReport,
     ) -> Result<MaintenanceReport> {
         let (run, guard) = (scan.run, scan.guard);
+        let young = self
+            .young
+            .iter()
+            .filter(|file| !is_referenced(&file.path) && scan.reason_to_spare(&file.path).is_none());
+        if let Some(oldest_ms) = young.map(|file| file.modified_ms).min() {
+            let _ = run.oldest_young_orphan_ms.set(oldest_ms);
+        }
         for files in [&mut self.files, &mut self.old_metadata] {
             files.retain(|file| !is_referenced(&file.path));
             for file in files.extract_if(.., |file| markers.owns(&file.path)) {

@@ -213,7 +213,7 @@ impl OwnershipGuard {
             match self.sinter_folder.storage.size(&path).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::invalid(format!(
                     "the live file {path} is missing, so nothing was deleted: a file that looks unused may hold its \
-                     rows; restore it from a copy or, if it is lost for good, drop it with the engine that wrote it"
+                     rows; restore it from a copy, or run `sinter repair`"
                 ))),
                 Err(error) if error.is_retryable() => Err(error),
                 // An imported file may lie where Sinter may not look.

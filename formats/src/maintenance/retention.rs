@@ -16,7 +16,7 @@ pub const MIN_AGE_MS: u64 = DAY_MS as u64;
 pub const ROLLBACK_WINDOW_MS: u64 = 3 * DAY_MS as u64;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) struct Cutoff {
+pub struct Cutoff {
     /// What is older than this time may be deleted.
     pub(crate) ms: i64,
     /// Whatever was current at this time or later stays. `None` if `--allow-recent` has lifted that limit.
@@ -39,6 +39,15 @@ impl MaintenanceRun {
         signed(self.request.rollback_window_ms.unwrap_or(ROLLBACK_WINDOW_MS)).max(DAY_MS)
     }
 
+    /// Returns a dry run with the same ages that takes place at another time.
+    pub(crate) fn at(&self, now_ms: i64) -> Self {
+        let mut request = self.request.clone();
+        if let Some(OlderThan::TimeMs(ms)) = request.older_than {
+            request.older_than = Some(OlderThan::AgeMs(self.now_ms.saturating_sub(ms).max(0) as u64));
+        }
+        Self { now_ms, ..Self::new(self.job, request, true) }
+    }
+
     /// Returns the cutoff for an age. Without `--allow-recent`, the age is raised to the window and the
     /// retention.
     pub(crate) fn cutoff_at(&self, age_ms: i64, retention_ms: i64) -> Cutoff {
@@ -56,7 +65,9 @@ impl MaintenanceRun {
     /// recent.
     pub(crate) fn cutoff(&self, usual_ms: i64, retention_ms: i64) -> Result<Cutoff> {
         let age_ms = match self.request.older_than {
-            None => return Ok(self.cutoff_at(usual_ms, retention_ms)),
+            None => {
+                return Ok(self.cutoff_at(self.request.default_age_ms.map_or(usual_ms, signed), retention_ms));
+            }
             Some(OlderThan::AgeMs(ms)) => signed(ms),
             Some(OlderThan::TimeMs(ms)) => self.now_ms.saturating_sub(ms),
         };

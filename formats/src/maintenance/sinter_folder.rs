@@ -77,11 +77,24 @@ impl SinterFolder {
         self.storage.get_if_exists(url).await?.map(|bytes| parse(url, &bytes)).transpose()
     }
 
+    pub(super) async fn read_note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        self.read(&format!("{}/{name}", self.folder)).await
+    }
+
     /// Reads all notes in the subfolder `kind`.
     pub(crate) async fn read_all<T: DeserializeOwned + Send>(&self, kind: &str) -> Result<Vec<Note<T>>> {
+        self.read_since(kind, i64::MIN).await
+    }
+
+    /// Reads those that were written at this time or later.
+    pub(super) async fn read_since<T: DeserializeOwned + Send>(
+        &self,
+        kind: &str,
+        since_ms: i64,
+    ) -> Result<Vec<Note<T>>> {
         let folder = format!("{}/{kind}", self.folder);
         let mut files = self.storage.list(&folder, None).await?;
-        files.retain(|file| is_note_name(&file.path));
+        files.retain(|file| is_note_name(&file.path) && file.modified_ms >= since_ms);
         let read = |file: Listed| {
             let url = format!("{folder}/{}", file.path);
             async move {

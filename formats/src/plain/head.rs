@@ -18,8 +18,8 @@ use crate::commit::CommitRetries;
 use crate::shared::settings;
 
 pub(super) struct FolderHead {
-    folder: Arc<FolderContext>,
-    version: Arc<Version>,
+    pub(super) folder: Arc<FolderContext>,
+    pub(super) version: Arc<Version>,
     /// The ETag of the version file, or `None` before the first version.
     etag: Option<String>,
     publishing: Publishing,
@@ -96,6 +96,10 @@ impl Head for FolderHead {
 
     async fn prepare(&self, proposal: Proposal<'_>) -> Result<Preparation> {
         publish::prepare(&self.folder, &self.version, self.etag.clone(), proposal).await
+    }
+
+    fn inventory(&self) -> &dyn crate::Inventory {
+        self
     }
 
     fn diagnostics(&self) -> Option<&dyn Diagnostics> {

@@ -32,13 +32,15 @@ pub(super) struct LeftOut {
     pub(super) skipped: Vec<Skipped>,
     /// The skipped files that look like Parquet files which are still being written.
     pub(super) unfinished: Vec<String>,
+    /// The skipped files that a reader of the folder would open as Parquet, and fail on.
+    pub(super) without_footer: Vec<sinter_common::storage::Listed>,
 }
 
 pub(super) async fn new_files(
     folder: &FolderContext,
     version: &Version,
     listing: &Listing,
-    LeftOut { skipped, unfinished }: &mut LeftOut,
+    LeftOut { skipped, unfinished, without_footer }: &mut LeftOut,
 ) -> Result<Vec<InspectedFile>> {
     let FolderContext { storage, roots, inspector, .. } = folder;
     let consumed: HashSet<_> = version.present_sources().map(|source| &source.path).collect();
@@ -65,7 +67,12 @@ pub(super) async fn new_files(
     for (listed, found) in candidates.into_iter().zip(inspector.inspect(files).await?) {
         match found {
             Inspection::Changed => leave_out("it changed while it was read", &listed.path, listed.size),
-            Inspection::Unfinished(reason) => leave_out(reason, &listed.path, listed.size),
+            Inspection::Unfinished(reason) => {
+                without_footer.extend(
+                    (reason != NOT_PARQUET || listed.path.ends_with(".parquet")).then(|| listed.clone()),
+                );
+                leave_out(reason, &listed.path, listed.size)
+            }
             Inspection::Finished { rows, profile } => {
                 let layout = profile.as_ref().ok().map(|profile| profile.fingerprint.clone());
                 let file = LiveFile::of_source(listed, rows, layout);

@@ -15,6 +15,7 @@ mod plan;
 mod publish;
 mod roots;
 mod source_changes;
+mod stated;
 mod stream_log;
 mod version;
 mod views;

@@ -93,6 +93,11 @@ class Sinter:
     def compact_deletes(self, table: object, *flags: object) -> Finished:
         return self.run("compact-deletes", table, "--json", *flags)
 
+    def check_sound(self, table: object, *flags: object) -> None:
+        """Requires a deep check to find nothing."""
+        report = self.run("verify", table, "--deep", "--json", *flags).report()
+        assert (report["verdict"], report["findings"]) == ("sound", [])
+
     def files(self, table: object, *flags: object) -> list[str]:
         finished = self.run("files", table, *flags)
         assert finished.code == 0, str(finished)

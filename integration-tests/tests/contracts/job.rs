@@ -73,7 +73,7 @@ impl Job {
     /// Checks the rewrites against the newest head.
     pub async fn try_prepare(&self) -> Preparation {
         let (commit, new_sources) = (commit_id(self.id, Uuid::new_v4()), self.new_sources.as_ref());
-        let proposal = Proposal { job: self.id, commit, rewrites: &self.rewrites, new_sources };
+        let proposal = Proposal { new_sources, ..Proposal::new(self.id, commit, &self.rewrites) };
         self.table.head().await.unwrap().prepare(proposal).await.unwrap()
     }
 

@@ -231,6 +231,10 @@ impl Head for WrappedHead {
         Ok(Preparation::Ready(intent, Arc::new(commit)))
     }
 
+    fn inventory(&self) -> &dyn sinter_formats::Inventory {
+        self.inner.inventory()
+    }
+
     fn diagnostics(&self) -> Option<&dyn Diagnostics> {
         self.inner.diagnostics()
     }

@@ -143,6 +143,7 @@ fn read(lake: &Lake, task: &Task) -> Option<(Vec<Row>, Vec<InputRows>)> {
         let dropped: RoaringTreemap =
             (0..input.rows).filter(|position| !live.iter().any(|(own, _)| own == position)).collect();
         counts.push(InputRows {
+            expired: Vec::new(),
             read: input.rows,
             deleted: dropped.len(),
             dropped: deletes::to_bytes(&dropped),

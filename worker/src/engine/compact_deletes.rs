@@ -32,7 +32,7 @@ pub(super) fn run(attempt: &Attempt<'_>) -> Result<Report> {
     let counts = task.inputs.iter().zip(&positions).map(|(input, positions)| InputRows {
         read: input.rows,
         deleted: positions.len(),
-        dropped: Vec::new(),
+        ..InputRows::default()
     });
     Ok(Report { inputs: counts.collect(), outputs, ..Report::default() })
 }

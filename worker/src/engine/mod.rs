@@ -7,6 +7,7 @@ mod attempt;
 mod column;
 mod compact_deletes;
 mod deletes;
+mod examine;
 #[cfg(feature = "fuzzing")]
 pub mod fuzz;
 mod inputs;
@@ -15,9 +16,11 @@ mod outputs;
 mod parquet;
 mod proof;
 mod read;
+mod repair;
 mod rewrite;
 mod scan;
 mod sort;
+mod split;
 mod table_formats;
 mod write;
 
@@ -122,7 +125,7 @@ impl Engine {
 
 fn with_remedy(error: Error) -> Error {
     match error.kind() {
-        ErrorKind::NotFound => error.remedy("restore the file from a copy or an older object version"),
+        ErrorKind::NotFound => error.remedy("restore the file from a copy or an older object version, or run `sinter verify`"),
         // The file may be sound, and only hold something that Sinter cannot rewrite.
         ErrorKind::Unreadable => error.remedy(
             "if other engines cannot read the file either, restore it from a copy; `--keep-going` compacts the other \
@@ -138,5 +141,14 @@ fn run_attempt(attempt: &Attempt<'_>) -> Result<Report> {
         let message = format!("the task has version {version}, and this worker knows up to {TASK_VERSION}");
         return Err(Error::invalid(message).remedy("upgrade the worker"));
     }
-    if attempt.task.is_deletes_only() { compact_deletes::run(attempt) } else { rewrite::run(attempt) }
+    let task = attempt.task;
+    match (&task.examination, &task.age_limit) {
+        (Some(_), Some(limit)) => split::count(attempt, limit),
+        (Some(examination), None) => examine::run(attempt, examination),
+        _ if task.drops_inputs => repair::drop_inputs(attempt),
+        (None, Some(limit)) => split::run(attempt, limit),
+        _ if task.repair.is_some() => repair::run(attempt),
+        _ if task.is_deletes_only() => compact_deletes::run(attempt),
+        _ => rewrite::run(attempt),
+    }
 }

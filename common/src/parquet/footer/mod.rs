@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use bytes::Bytes;
+use field_types::without_mistyped;
 use parquet::file::metadata::{
     ColumnChunkMetaData, FileMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataOptions,
     ParquetMetaDataReader, RowGroupMetaData,
@@ -16,7 +17,6 @@ use super::thrift::{LIST, STRUCT, Thrift};
 use super::{guarded, invalid_file};
 use crate::units::{MIB, format_size};
 use crate::{Error, Result};
-use field_types::without_mistyped;
 
 /// The largest size of a footer, or of the page indexes before it.
 pub const MAX_FOOTER_BYTES: u64 = 256 * MIB;
@@ -40,8 +40,9 @@ pub fn length(tail: &[u8], file_size: u64) -> Result<u64> {
         _ => return Err(Error::invalid(NOT_PARQUET)),
     };
     if length > MAX_FOOTER_BYTES {
+        let error = if length < file_size { Error::unsupported } else { Error::invalid };
         let (length, limit) = (format_size(length), format_size(MAX_FOOTER_BYTES));
-        return Err(Error::invalid(format!("its footer takes {length}, and the limit is {limit}")));
+        return Err(error(format!("its footer takes {length}, and the limit is {limit}")));
     }
     if length + TRAILER_BYTES as u64 > file_size {
         return Err(Error::invalid("its footer is longer than the file"));
@@ -50,7 +51,7 @@ pub fn length(tail: &[u8], file_size: u64) -> Result<u64> {
 }
 
 fn encrypted() -> Error {
-    Error::invalid("it is encrypted, which Sinter cannot read")
+    Error::unsupported("it is encrypted, which Sinter cannot read")
 }
 
 /// Whether no reader could parse the footer, whatever its limits. `tail` is as for [`Footer::vet`].
@@ -164,7 +165,7 @@ fn check_schema(thrift: &mut Thrift<'_>) -> Result<()> {
         }
         children_left.push(children);
         if children_left.len() > MAX_NESTING + 1 {
-            return Err(Error::invalid(format!(
+            return Err(Error::unsupported(format!(
                 "its schema nests deeper than the limit of {MAX_NESTING} levels"
             )));
         }

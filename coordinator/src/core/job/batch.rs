@@ -78,14 +78,17 @@ impl Job {
     }
 
     pub(super) fn commit_if_due(&mut self, now_ms: u64) {
-        if self.is_paused || !self.is_due(now_ms, &self.reported) {
+        if (self.is_paused && !self.is_examining()) || !self.is_due(now_ms, &self.reported) {
             return;
         }
         let ready = self.ready();
         if (!ready.is_empty() || self.units.is_empty()) && self.is_due(now_ms, &ready) {
             self.batch = ready;
+            if self.is_examining() {
+                return self.assess_batch();
+            }
             self.phase = Phase::Preparing;
-            self.effects.push(Effect::Prepare(self.rewrites()));
+            self.effects.push(Effect::Prepare(self.rewrites(), self.edits()));
         }
     }
 

@@ -95,6 +95,8 @@ impl Job {
         if let Some(new_sources) = &mut self.plan.new_sources {
             new_sources.is_due = false;
         }
+        // The files of any edits have left the table.
+        self.mark_mended();
         for id in std::mem::take(&mut self.batch) {
             self.remove_unit(id);
         }
@@ -144,6 +146,7 @@ impl Job {
         tracing::info!(job = %self.id, snapshot = %intent.snapshot, "committed");
         let named: BTreeSet<_> = intent.outputs.iter().collect();
         let mut data_outputs = 0;
+        self.mark_mended();
         // A merge has a greater id than its members, so it is still in the job when they are handled.
         for id in std::mem::take(&mut self.batch) {
             data_outputs += self.unit_committed(id, &named);
@@ -151,7 +154,9 @@ impl Job {
         // Any other file of the commit holds deletes that were carried over to its outputs, and a
         // rollback cannot move those back.
         let has_carried_deletes = named.len() > data_outputs || !intent.staged.is_empty();
-        if data_outputs > 0 && has_carried_deletes {
+        // A rollback of `expire-data` does not undo the commits that split files.
+        let is_expiry = self.plan.findings.as_ref().is_some_and(|findings| findings.ages.is_some());
+        if data_outputs > 0 && has_carried_deletes && !is_expiry {
             self.plan.facts.get_or_insert_default().is_irreversible = true;
         }
         self.commits.push(Commit { snapshot: intent.snapshot, parent: intent.parent, after: intent.after });
@@ -181,6 +186,7 @@ impl Job {
         self.counts.extend(unit.amounts(&used));
         let tally = self.progress.committed.get_or_insert_default();
         unit.count_in(tally);
+        unit.count_dropped(tally);
         tally.groups_committed += u64::from(unit.represents_group());
         self.keep_group_status(self.group_status(unit, "committed"));
         self.take_unit(id);

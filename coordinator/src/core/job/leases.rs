@@ -71,12 +71,14 @@ impl Job {
         request: &str,
         id: AttemptId,
     ) -> Option<Grant> {
+        let group = &self.units.get(&unit)?.group;
         let record = AttemptRecord {
+            writes_nothing: group.outline.writes_nothing(),
             id: id.to_string(),
             unit: unit.0,
             worker: worker.to_owned(),
             request: request.to_owned(),
-            prefix: format!("{}/sinter-{}/{id}/", self.units.get(&unit)?.group.folder, self.id),
+            prefix: format!("{}/sinter-{}/{id}/", group.folder, self.id),
             ..AttemptRecord::default()
         };
         self.attempts.insert(id, record);

@@ -1,8 +1,8 @@
 //! A planned compaction as a state machine.
 //!
 //! Tasks are leased all the while, and one batch of finished units at a time goes through these phases.
-//! In `Committing`, the job follows the steps of [`Committer`]. A job that repartitions also plans its second
-//! pass in `Replanning`.
+//! In `Committing`, the job follows the steps of [`Committer`]. A job with several passes plans the next one in
+//! `Replanning`. A batch of units that only examined files goes through `Assessing` instead of a commit.
 //!
 //! ```text
 //! Idle -> Preparing -> Committing
@@ -15,6 +15,7 @@
 
 mod batch;
 mod commit;
+mod findings;
 mod leases;
 mod persistence;
 mod ranges;
@@ -87,6 +88,7 @@ pub(crate) struct Job {
 #[derive(Debug)]
 enum Phase {
     Idle,
+    Assessing,
     Preparing,
     Replanning,
     Committing,
@@ -165,7 +167,10 @@ impl Job {
             (Event::Needless, Phase::Preparing) => self.drop_needless_batch(),
             (Event::Replanned(groups), Phase::Replanning) => self.replanned(groups),
             (Event::Planned(plan, groups), Phase::Replanning) => self.start_next_pass(*plan, groups),
-            (Event::Failed(error), Phase::Preparing | Phase::Replanning) => self.try_failed(error),
+            (Event::Assessed(findings), Phase::Assessing) => self.assessed(now_ms, *findings),
+            (Event::Failed(error), Phase::Assessing | Phase::Preparing | Phase::Replanning) => {
+                self.try_failed(error)
+            }
             (Event::Sent(outcome), Phase::Committing) => {
                 if let Some(step) = self.committer.sent(outcome, &retries) {
                     self.follow(now_ms, step);
@@ -241,7 +246,7 @@ impl Job {
             match self.outcome_if_done() {
                 None if let Some(pass) = self.due_pass() => {
                     self.phase = Phase::Replanning;
-                    self.effects.push(Effect::PlanNextPass(pass));
+                    self.effects.push(Effect::PlanNextPass(pass, self.findings()));
                 }
                 Some(ending) => self.update_views_and_end(ending),
                 None => self.commit_if_due(now_ms),
@@ -263,11 +268,11 @@ impl Job {
             && self.plan.new_sources.as_ref().is_some_and(|new_sources| new_sources.is_due)
     }
 
-    /// Returns the pass to plan now. A job ends with a pass that commits nothing, since the next would be the same.
+    /// Returns the pass to plan now. A compaction ends with a pass that commits nothing, since the next would be the same.
     fn due_pass(&self) -> Option<Pass> {
-        self.plan
-            .next_pass
-            .filter(|pass| self.units.is_empty() && self.commits.len() as u64 > pass.earlier_commits)
+        let is_unconditional = |pass: &Pass| matches!(pass.kind(), PassKind::NextStep | PassKind::Purge);
+        let is_due = |pass: &Pass| is_unconditional(pass) || self.commits.len() as u64 > pass.earlier_commits;
+        self.plan.next_pass.filter(|pass| self.units.is_empty() && is_due(pass))
     }
 
     /// Goes on under the rules of the next pass. The job's facts still describe the table before the first.
@@ -275,6 +280,9 @@ impl Job {
         let (mut facts, later) =
             (self.plan.facts.take().unwrap_or_default(), plan.facts.clone().unwrap_or_default());
         facts.groups += later.groups;
+        if later.ages.is_some() {
+            (facts.unfinished, facts.skipped) = (later.unfinished, later.skipped);
+        }
         // After a merge of logs, a rollback can still undo the clustering.
         if later.groups > 0 && self.plan.next_pass.is_some_and(|pass| pass.kind() == PassKind::AfterLogs) {
             facts.is_irreversible = later.is_irreversible;
@@ -295,7 +303,7 @@ impl Job {
             // A cancel that came after the last commit changes nothing.
             (true, _) if !self.commits.is_empty() => Some(JobState::Committed.into()),
             _ if self.stop.is_some() => self.stop.clone(),
-            (true, _) if self.has_new_sources() => None,
+            (true, _) if self.has_new_sources() || !self.edits().is_empty() => None,
             (true, Some(GivenUp { partition, reason })) => {
                 Some(self.failure(format!("no group could be committed; in {partition}: {reason}")))
             }
@@ -345,7 +353,7 @@ impl Job {
         if state != AttemptState::Revoked {
             self.live.remove(&id);
         }
-        if state == AttemptState::Dead && !matches!(self.phase, Phase::Ending) {
+        if state == AttemptState::Dead && !attempt.writes_nothing && !matches!(self.phase, Phase::Ending) {
             self.effects.push(Effect::DiscardFolder(Garbage::of([&*attempt])));
         }
     }

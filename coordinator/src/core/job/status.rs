@@ -35,7 +35,7 @@ impl Unit {
 
     /// Returns what this unit's commit adds to the metrics. `outputs` are the committed ones.
     pub(super) fn amounts(&self, outputs: &[&Output]) -> Vec<(Counter, u64)> {
-        if self.group.outline.is_deletes_only() {
+        if self.group.outline.is_deletes_only() || !self.group.outline.is_compaction() {
             return Vec::new();
         }
         let inputs = if self.represents_group() { self.group.task().inputs } else { Vec::new() };
@@ -61,6 +61,9 @@ fn is_output(path: &str) -> bool {
 impl Job {
     pub(crate) fn state(&self) -> JobState {
         match self.phase {
+            Phase::Assessing => JobState::Working,
+            Phase::Idle if self.is_examining() => JobState::Working,
+            Phase::Replanning if self.plan.findings.is_some() => JobState::Planning,
             Phase::Idle | Phase::Replanning => JobState::Rewriting,
             Phase::Committing if self.committer.status_checks() > 0 => JobState::Settling,
             Phase::Preparing | Phase::Committing | Phase::UpdatingViews(_) => JobState::Committing,
@@ -72,6 +75,8 @@ impl Job {
         status.set_state(self.state());
         status.plan.clone_from(&self.plan.facts);
         status.tally = Some(self.tally());
+        let found = self.plan.findings.as_ref().and_then(|findings| findings.verification.as_ref());
+        status.verification = found.map(|found| found.abridged(self.config.most_findings));
     }
 
     pub(crate) fn tally(&self) -> Tally {

@@ -129,7 +129,9 @@ impl Scenario {
 
     /// How many groups and outputs each rewrite of the one commit that is due has.
     fn due(&mut self) -> Vec<(usize, usize)> {
-        let [Effect::Prepare(rewrites)] = &self.job.take_effects()[..] else { panic!("expected one commit") };
+        let [Effect::Prepare(rewrites, _)] = &self.job.take_effects()[..] else {
+            panic!("expected one commit")
+        };
         rewrites.iter().map(|Rewrite { groups, outputs, .. }| (groups.len(), outputs.len())).collect()
     }
 

@@ -31,7 +31,7 @@ impl Unit {
     pub(super) fn accept(&mut self, attempt: AttemptId, report: Report) {
         self.row_mapping = Some(RowMapping::new(self.group.clone(), &report));
         let rows = report.rows();
-        let inputs = vec![InputRows { read: rows.read, deleted: rows.deleted, dropped: Vec::new() }];
+        let inputs = vec![InputRows { read: rows.read, deleted: rows.deleted, ..InputRows::default() }];
         self.accepted = Some((attempt, Report { inputs, ..report }));
     }
 
@@ -152,7 +152,11 @@ impl Job {
             self.give_up(id, cause);
         } else if self.stop.is_none() {
             let hint = "; to commit the other groups meanwhile, pass --keep-going";
-            self.stop = Some(self.failure(if self.units.len() > 1 { cause + hint } else { cause }));
+            self.stop = Some(self.failure(if self.units.len() > 1 && self.plan.findings.is_none() {
+                cause + hint
+            } else {
+                cause
+            }));
         }
     }
 

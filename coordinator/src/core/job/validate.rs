@@ -13,6 +13,15 @@ pub(super) fn check_report(task: &Task, prefix: &str, report: &Report) -> Result
 }
 
 fn find_fault(task: &Task, prefix: &str, report: &Report) -> Option<String> {
+    if let Some(examination) = &task.examination {
+        let named = report.examined.iter().map(|own| own.file.as_ref().map(|file| &file.path));
+        let asked = task.inputs.iter().map(|input| match examination.is_of_vectors {
+            true => input.deletion_vector.as_ref().map(|vector| &vector.path),
+            false => Some(&input.path),
+        });
+        let is_about_inputs = named.eq(asked) && report.outputs.is_empty();
+        return (!is_about_inputs).then(|| "it is not about the files that were to be examined".into());
+    }
     if report.inputs.len() != task.inputs.len() {
         return Some(format!(
             "it counts {} inputs, and the task has {}",
@@ -57,6 +66,11 @@ fn find_fault(task: &Task, prefix: &str, report: &Report) -> Option<String> {
     if report.inputs.iter().any(|rows| !rows.dropped.is_empty() && RowMapping::dropped(rows).is_none()) {
         return Some("the rows that it says it dropped are not those that it counts".into());
     }
+    let has_bad_ages =
+        |rows: &InputRows| RowMapping::expired(rows).is_none_or(|old| old.len() > rows.read - rows.deleted);
+    if report.inputs.iter().any(has_bad_ages) || (task.drops_inputs && !report.outputs.is_empty()) {
+        return Some("the rows that it says are too old are not among the live ones".into());
+    }
     let live: u128 = report.inputs.iter().map(|rows| u128::from(rows.read - rows.deleted)).sum();
     let written: u128 = report.outputs.iter().map(|output| u128::from(output.rows)).sum();
     match (task.range, report.share) {
@@ -73,6 +87,7 @@ fn is_plausible(task: &Task, input: &Input, rows: &InputRows) -> bool {
     }
     let by_vector = input.deletion_vector.as_ref().map(|vector| vector.rows);
     let may_lose_more = input.may_repeat
+        || task.loses_rows()
         || task.equality_deletes.iter().any(|file| file.sequence > input.sequence)
         || (by_vector.is_none() && !task.position_deletes.is_empty());
     let max_deleted = if may_lose_more { input.rows } else { by_vector.unwrap_or(0).min(input.rows) };

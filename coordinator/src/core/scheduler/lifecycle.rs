@@ -102,7 +102,7 @@ impl Scheduler {
                 || self.active.keys().any(is_same_table)
             {
                 self.queue.push_back(id);
-            } else if self.maintenance_stage(id).is_some() {
+            } else if !self.request(id).is_none_or(JobRequest::has_plan) {
                 self.active.insert(id, ActiveJob::Maintaining(FailedTries::default()));
                 self.effects.push((id, Effect::Maintain));
             } else {
@@ -117,7 +117,7 @@ impl Scheduler {
             (None, _) => None,
             (Some(ActiveJob::Running { job, .. }), event) => {
                 job.step(now_ms, event);
-                job.ending().cloned()
+                job.ending().cloned().and_then(|ending| self.after_plan(now_ms, id, ending))
             }
             (Some(_), Event::StageOff) => {
                 Some(self.take_report(now_ms, id, MaintenanceReport { is_off: true, ..Default::default() }))
@@ -200,8 +200,8 @@ impl Scheduler {
         self.active.insert(id, ActiveJob::Running { job: Box::new(job), entries });
     }
 
-    /// Ends a job. Its record takes the place of its journal.
-    pub(super) fn close(&mut self, now_ms: u64, id: JobId, ending: Ending) {
+    /// Takes a job out of the active ones, and puts what it has done into its record.
+    pub(super) fn retire(&mut self, id: JobId) {
         let Some(status) = self.records.get_mut(&id).and_then(|record| record.status.as_mut()) else {
             return;
         };
@@ -215,6 +215,14 @@ impl Scheduler {
             Some(ActiveJob::Resuming(journal, _)) => journal.describe(status),
             _ => {}
         }
+    }
+
+    /// Ends a job. Its record takes the place of its journal.
+    pub(super) fn close(&mut self, now_ms: u64, id: JobId, ending: Ending) {
+        self.retire(id);
+        let Some(status) = self.records.get_mut(&id).and_then(|record| record.status.as_mut()) else {
+            return;
+        };
         let error = ending.error.as_ref().map(|fault| &fault.message);
         tracing::info!(job = %id, outcome = ending.state().name(), error, "job ended");
         let stage = status.request.as_ref().map_or("", JobRequest::stage_name);
@@ -226,6 +234,7 @@ impl Scheduler {
         status.error = ending.error;
         status.ended_ms = Some(now_ms);
         self.changed_records.insert(id);
+        self.record_findings(now_ms, id);
         self.record_outcome(now_ms, id);
         self.journals_to_drop.push(id);
         self.ended.push_back(id);

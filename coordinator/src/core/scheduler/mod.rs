@@ -1,6 +1,7 @@
 //! Which jobs run, and which worker gets which task.
 
 mod failure_streaks;
+mod findings;
 mod lifecycle;
 mod maintenance;
 mod status;

@@ -155,7 +155,7 @@ impl Scheduler {
         });
         metrics.counters("stage_jobs", "Jobs of each stage that have ended", by_stage);
         let deleted = |what: fn(&'static str) -> Counter| {
-            [MaintenanceStage::Expire, MaintenanceStage::RemoveOrphans]
+            [MaintenanceStage::Expire, MaintenanceStage::RemoveOrphans, MaintenanceStage::Purge]
                 .map(|stage| ([("stage", stage.name())], count(what(stage.name()))))
         };
         metrics.counters("deleted_files", "Files that were deleted", deleted(Counter::DeletedFiles));

@@ -23,7 +23,7 @@ impl Scheduler {
         self.tables.get(key)
     }
 
-    fn edit_table(&mut self, key: &str) -> &mut TableRecord {
+    pub(super) fn edit_table(&mut self, key: &str) -> &mut TableRecord {
         self.changed_tables.insert(key.to_owned());
         let new = || TableRecord { key: key.to_owned(), ..TableRecord::default() };
         self.tables.entry(key.to_owned()).or_insert_with(new)
@@ -109,6 +109,10 @@ impl Scheduler {
         record.failures_in_a_row = 0;
         record.back_offs.clear();
         record.streaks.clear();
+        // The table may have been repaired from outside the cluster.
+        if record.damage.is_some() {
+            record.stages.remove("verify");
+        }
         for stage in record.stages.values_mut() {
             stage.retry_ms = 0;
             stage.failures_in_a_row = 0;
@@ -169,7 +173,7 @@ impl Scheduler {
         let Some(status) = &mut record.status else { return };
         let Some(request) = &mut status.request else { return };
         let stage = request.stage_name();
-        let is_maintenance = request.maintenance_stage().is_some();
+        let is_maintenance = request.stage.as_ref().is_some_and(|stage| stage.options().is_none());
         let Some(scope) = &mut request.scope else { return };
         let partitions = std::mem::take(&mut scope.partitions);
         let back_off_ms = scope.back_off_ms;

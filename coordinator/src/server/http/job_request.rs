@@ -12,7 +12,7 @@ use super::call::{required, text};
 /// This option is about the machine on which a command is typed, so the API does not take it.
 const LOCAL_OPTION: &str = "memory-limit";
 
-/// Returns the request, and whether it is for a dry run.
+/// Returns the request, and whether only its plan is asked for. The dry run of a repair is a job of its own.
 pub(super) fn read(parameters: &Map<String, Value>) -> Result<(JobRequest, bool)> {
     let get = |key: &str| parameters.get(key).map(|value| text(key, value)).transpose();
     let (name, stage) = (required("table", get("table")?)?, get("stage")?.unwrap_or("compact".to_owned()));
@@ -39,5 +39,7 @@ pub(super) fn read(parameters: &Map<String, Value>) -> Result<(JobRequest, bool)
             }
         }
     }
-    Ok((options.job_request(command, table, true)?, options.dry_run))
+    let request = options.job_request(command, table, true)?;
+    let is_preview = options.dry_run && !request.only_reads();
+    Ok((request, is_preview))
 }

@@ -18,14 +18,26 @@ fn intent_file(intent: &Intent) -> String {
 }
 
 impl Runner {
-    pub(super) async fn prepare(&mut self, rewrites: &[Rewrite], unique: Uuid) -> Result<Event> {
+    pub(super) async fn prepare(
+        &mut self,
+        rewrites: &[Rewrite],
+        edits: &[sinter_proto::Finding],
+        unique: Uuid,
+    ) -> Result<Event> {
         let missing = self.missing_outputs(rewrites).await?;
         if !missing.is_empty() {
             return Ok(Event::Conflicts(missing));
         }
         let head = self.head().await?;
         let commit = commit_id(self.id, unique);
-        let proposal = Proposal { job: self.id, commit, rewrites, new_sources: self.new_sources.as_ref() };
+        let proposal = Proposal {
+            job: self.id,
+            commit,
+            rewrites,
+            new_sources: self.new_sources.as_ref(),
+            edits,
+            job_base: self.base,
+        };
         let (intent, prepared) = match head.prepare(proposal).await? {
             Preparation::Ready(intent, prepared) => (intent, prepared),
             Preparation::Conflicts(conflicts) => return Ok(Event::Conflicts(conflicts)),

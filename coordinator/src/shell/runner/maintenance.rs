@@ -30,7 +30,7 @@ pub(crate) async fn run(
     request: &JobRequest,
     table: &dyn Table,
     policies: &Policies,
-    reader: Option<Arc<dyn ColumnReader>>,
+    (reader, rewritten): (Option<Arc<dyn ColumnReader>>, sinter_formats::Rewritten),
     is_dry_run: bool,
 ) -> Result<Option<MaintenanceReport>> {
     let Some(Stage::Upkeep(mut options)) = request.stage.clone() else { return Ok(None) };
@@ -42,5 +42,10 @@ pub(crate) async fn run(
     let maintenance = table.capabilities().maintenance.ok_or_else(|| {
         Error::unsupported(format!("the table's format has no {} stage; leave it out", request.stage_name()))
     })?;
-    MaintenanceRun::new(id, options, is_dry_run).with_reader(reader).run(maintenance).await.map(Some)
+    MaintenanceRun::new(id, options, is_dry_run)
+        .with_reader(reader)
+        .after(rewritten)
+        .run(maintenance)
+        .await
+        .map(Some)
 }

@@ -1,5 +1,6 @@
 //! Carries out one job's effects against its table and the work folder.
 
+mod assess;
 mod commit;
 pub(super) mod maintenance;
 mod plan;
@@ -15,11 +16,12 @@ use futures::{FutureExt, StreamExt, stream};
 use sinter_common::cancellation::unless_cancelled;
 use sinter_common::storage::Storage;
 use sinter_common::{ColumnReader, Error, JobId, Result};
-use sinter_formats::{CommitOutcome, Head, Heartbeat, MarkerGuard, PreparedCommit, Table};
+use sinter_formats::{CommitOutcome, Head, Heartbeat, MarkerGuard, PreparedCommit, Rewritten, Table};
 use sinter_proto::{JobRequest, NewSourceFiles};
 use uuid::Uuid;
 
 use crate::core::{Effect, Event, Garbage};
+use crate::planner::request::PassToPlan;
 use crate::settings::Policies;
 use crate::store::WorkFolder;
 use crate::tables::{TableHandle, TableResolver, table_of};
@@ -37,6 +39,8 @@ pub(super) struct Runner {
     /// This is `None` when nothing is to outlive the process.
     work: Option<WorkFolder>,
     new_sources: Option<NewSourceFiles>,
+    /// The snapshot that the job's first pass was planned from.
+    base: Option<i64>,
     /// The last commit that this runner prepared, with the name of its intent's file.
     prepared: Option<(String, Arc<dyn PreparedCommit>)>,
     /// The outputs that were seen in the store.
@@ -64,12 +68,15 @@ impl Runner {
             policies: tables.policies(),
             work,
             new_sources: None,
+            base: None,
             prepared: None,
             seen_outputs: BTreeSet::new(),
             marker: None,
             heartbeat: None,
             // A job can be cancelled after one leader has made its reservation, and before the next plans it.
-            may_have_reservation: is_inherited && request.maintenance_stage().is_none(),
+            may_have_reservation: is_inherited
+                && request.maintenance_stage().is_none()
+                && !request.only_reads(),
             request,
         }
     }
@@ -84,7 +91,11 @@ impl Runner {
 
     /// Opens the table ahead of a maintenance stage. If that fails, the effect itself will say why.
     pub(super) async fn table_for(&mut self, effect: &Effect) -> Option<Arc<dyn Table>> {
-        if matches!(effect, Effect::Maintain) { self.table().await.ok() } else { self.open_table() }
+        if matches!(effect, Effect::Maintain | Effect::Purge(_)) {
+            self.table().await.ok()
+        } else {
+            self.open_table()
+        }
     }
 
     /// Returns the answer, for the effects that have one. `unique` must be new for each call.
@@ -101,10 +112,19 @@ impl Runner {
     async fn carry_out(&mut self, effect: Effect, unique: Uuid) -> Result<Option<Event>> {
         match effect {
             Effect::Plan => return self.plan(None, unique).await.map(Some),
-            Effect::PlanNextPass(pass) => return self.plan(Some(pass), unique).await.map(Some),
-            Effect::Maintain => return self.maintain().await.map(Some),
+            Effect::PlanNextPass(pass, findings) => {
+                return self
+                    .plan(Some(PassToPlan { pass, findings: *findings, is_dry_run: false }), unique)
+                    .await
+                    .map(Some);
+            }
+            Effect::Assess(examined, findings) => return self.assess(examined, findings).await.map(Some),
+            Effect::Purge(rewritten) => return self.maintain(rewritten).await.map(Some),
+            Effect::Maintain => return self.maintain(Rewritten::default()).await.map(Some),
             Effect::Resume(journal) => return Ok(Some(Event::Resumed(self.resume(&journal).await?))),
-            Effect::Prepare(rewrites) => return self.prepare(&rewrites, unique).await.map(Some),
+            Effect::Prepare(rewrites, edits) => {
+                return self.prepare(&rewrites, &edits, unique).await.map(Some);
+            }
             Effect::Replan(groups, rules) => return self.replan(&groups, rules, unique).await.map(Some),
             Effect::Send(commit) => return Ok(Some(Event::Sent(self.send(commit.intent()).await?))),
             Effect::Settle(commit) => {
@@ -139,11 +159,17 @@ impl Runner {
         Ok(None)
     }
 
-    async fn maintain(&mut self) -> Result<Event> {
+    async fn maintain(&mut self, rewritten: Rewritten) -> Result<Event> {
         let table = unless_cancelled(self.table()).await??;
-        let report =
-            maintenance::run(self.id, &self.request, &*table, &self.policies, self.reader.clone(), false)
-                .await?;
+        let report = maintenance::run(
+            self.id,
+            &self.request,
+            &*table,
+            &self.policies,
+            (self.reader.clone(), rewritten),
+            false,
+        )
+        .await?;
         Ok(report.map_or(Event::StageOff, |report| Event::Maintained(Box::new(report))))
     }
 
@@ -183,10 +209,12 @@ impl Runner {
 fn answer_on_error(effect: &Effect) -> fn(Error) -> Option<Event> {
     match effect {
         Effect::Plan
-        | Effect::PlanNextPass(_)
+        | Effect::PlanNextPass(..)
+        | Effect::Assess(..)
+        | Effect::Purge(_)
         | Effect::Maintain
         | Effect::Resume(_)
-        | Effect::Prepare(_)
+        | Effect::Prepare(..)
         | Effect::Replan(..)
         | Effect::UpdateViews => |error| Some(Event::Failed(error)),
         // This leader or an earlier one may have sent the commit all the same.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sinter_common::cancellation::unless_cancelled;
 use sinter_common::{GroupId, PackedGroup, Result, now_ms};
-use sinter_proto::{Pass, Rules};
+use sinter_proto::Rules;
 use uuid::Uuid;
 
 use super::{Runner, maintenance};
@@ -17,18 +17,27 @@ const PAGE_GROUPS: usize = 1000;
 
 impl Runner {
     /// Plans the given pass, or else the job's first.
-    pub(super) async fn plan(&mut self, pass: Option<Pass>, unique: Uuid) -> Result<Event> {
+    pub(super) async fn plan(&mut self, pass: Option<request::PassToPlan>, unique: Uuid) -> Result<Event> {
         let (now_ms, handle) = (now_ms(), self.handle.clone()?);
         let table = unless_cancelled(self.table()).await??;
         if pass.is_none() && maintenance::is_off(&self.request, &*table, &self.policies).await? {
             return Ok(Event::StageOff);
         }
         // The files that dead jobs have reserved must be free again before the head is read.
-        if let Some(reservations) = table.capabilities().reservations {
+        if let Some(reservations) = table.capabilities().reservations.filter(|_| !self.request.only_reads()) {
             reservations.recover(self.id).await?;
         }
+        // A check must see the metadata as it is stored now.
+        if pass.is_none() && self.request.only_reads() {
+            table.clear_caches().await;
+        }
         let head = unless_cancelled(request::load_head(&self.request, &*table)).await??;
-        head.check_writable()?;
+        if !self.request.only_reads() {
+            head.check_writable()?;
+        }
+        if pass.is_none() {
+            self.base = head.snapshot();
+        }
         let mut groups = Vec::new();
         let mut pack = |group| {
             groups.push(PackedGroup::new(group, groups.last()));

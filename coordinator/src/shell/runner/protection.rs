@@ -14,7 +14,7 @@ impl Runner {
         groups: Vec<PackedGroup>,
         facts: &mut PlanFacts,
     ) -> Result<Vec<PackedGroup>> {
-        if groups.is_empty() {
+        if groups.is_empty() || self.request.only_reads() {
             return Ok(groups);
         }
         if self.table().await?.capabilities().reservations.is_none() {
@@ -40,6 +40,7 @@ impl Runner {
     /// Takes over the protection of a job that another leader planned.
     pub(super) async fn resume_protection(&mut self, base: Option<i64>) -> Result<()> {
         match self.table().await?.capabilities().reservations {
+            _ if self.request.only_reads() => {}
             Some(reservations) => self.heartbeat = reservations.resume(self.id).await?,
             None => self.write_marker(base).await?,
         }

@@ -17,6 +17,7 @@ impl Runner {
         let (id, mut files) = (self.id, JobFiles::default());
         let intent = journal.progress.intent.as_ref();
         let base = journal.plan.facts.as_ref().and_then(|facts| facts.snapshot);
+        self.base = base;
         let (Some(work), None) = (self.work.clone(), &journal.progress.ending) else {
             // The job only has to clean up. It takes its marker over so that it can remove it.
             let _ = self.resume_protection(base).await;

@@ -1,4 +1,4 @@
-//! Encodes a commit that changes no row. The actions of a very large one are kept compressed.
+//! Encodes a commit. The actions of a very large one are kept compressed.
 
 use serde::Serialize;
 use serde_json::{Value as Json, json};
@@ -63,11 +63,11 @@ impl CommitContent {
         Self { now_ms, compressed: Vec::new(), plain: Vec::new() }
     }
 
-    pub(crate) fn remove(&mut self, add: &Add) -> Result<()> {
+    pub(crate) fn remove(&mut self, add: &Add, data_change: bool) -> Result<()> {
         self.push(&NewAction::Remove {
             path: &add.path,
             deletion_timestamp: self.now_ms,
-            data_change: false,
+            data_change,
             extended_file_metadata: true,
             partition_values: &add.partition_values,
             size: add.size,
@@ -102,7 +102,8 @@ impl CommitContent {
         let Self { now_ms, compressed, plain } = self;
         info["timestamp"] = now_ms.into();
         info["readVersion"] = state.version.into();
-        info["isolationLevel"] = "SnapshotIsolation".into();
+        info["isolationLevel"] =
+            if proposal.loses_rows() { "Serializable" } else { "SnapshotIsolation" }.into();
         info["isBlindAppend"] = false.into();
         info["engineInfo"] = concat!("sinter/", env!("CARGO_PKG_VERSION")).into();
         if state.has_in_commit_timestamps()? {

@@ -1,7 +1,8 @@
-//! Checks verified rewrites against the head, and turns them into one `OPTIMIZE` commit.
+//! Checks verified rewrites against the head, and turns them into one commit.
 
 mod content;
 mod deletion_vectors;
+mod edits;
 mod inputs;
 mod null_check;
 mod stats;
@@ -17,14 +18,14 @@ use sinter_common::{Group, Result, Rewrite, now_ms};
 use sinter_proto::{Input, Intent, Totals};
 
 use self::null_check::InputNulls;
-pub(super) use self::{content::CommitContent, inputs::StoredInputsCache};
+pub(super) use self::{content::CommitContent, inputs::StoredInputsCache, stats::has_early_values};
 use super::kernel::Projection;
 use super::log::DeltaLog;
 use super::plan;
 use super::protocol::clustering::Clustering;
 use super::protocol::{
-    Add, DvDescriptor, ICEBERG_COMPAT_TAG, LiveFile, Schema, StringMap, TARGET_SIZE_TAG, TableState,
-    VERSION_TAG, difference, partition, paths, sum, totals,
+    Add, CHANGES_ROWS, DvDescriptor, ICEBERG_COMPAT_TAG, LiveFile, ORIGINS, REPAIRED, Schema, StringMap,
+    TARGET_SIZE_TAG, TableState, VERSION_TAG, difference, partition, paths, sum, totals,
 };
 use crate::api::{Conflict, Preparation, Proposal};
 use crate::commit::{CommitOutcome, PreparedCommit, Settlement};
@@ -76,7 +77,7 @@ async fn check(
             }
             for file in group.task.inputs.iter().filter_map(|input| files.only(&input.path)) {
                 nulls.add(file);
-                content.remove(&file.add)?;
+                content.remove(&file.add, group.task.loses_rows())?;
                 checked.removed = sum(checked.removed, totals(std::iter::once(&*file.add)));
                 sample.get_or_insert_with(|| file.add.clone());
             }
@@ -98,24 +99,40 @@ async fn check(
 pub(super) async fn prepare(
     log: &Arc<DeltaLog>,
     caches: (&ConcurrentDeletes, &StoredInputsCache),
-    state: &TableState,
+    state: &Arc<TableState>,
     schema: &Arc<Schema>,
     proposal: Proposal<'_>,
 ) -> Result<Preparation> {
     let (storage, rewrites, now_ms) = (&log.commits.storage, proposal.rewrites, now_ms());
     let mut content = CommitContent::new(now_ms);
-    let Checked { conflicts, removed: gone, samples, deleted } =
+    if proposal.loses_rows() {
+        state.check_deletable()?;
+    }
+    let Checked { conflicts, removed: mut gone, samples, mut deleted } =
         check(log, caches, state, schema, rewrites, &mut content).await?;
     if !conflicts.is_empty() {
         return Ok(Preparation::Conflicts(conflicts));
     }
+    let mut edits = edits::Edits::of(log, state, schema, proposal.edits).await?;
+    if rewrites.is_empty() && edits.removed.is_empty() && edits.added.is_empty() {
+        return Ok(Preparation::Needless);
+    }
+    edits.removed.iter().try_for_each(|add| content.remove(add, false))?;
+    gone = sum(gone, totals(edits.removed.iter()));
+    deleted.extend(std::mem::take(&mut edits.merged_vectors));
     let (vector_file, vectors) = deletion_vectors::encode(deleted, proposal.commit);
     let mut highest_row_id = state.assigns_row_ids()?.then(|| state.highest_row_id.unwrap_or(-1));
-    let added = adds(state, schema, (proposal, &samples), &vectors, now_ms, &mut highest_row_id)?;
+    let mut added = adds(state, schema, (proposal, &samples), &vectors, now_ms, &mut highest_row_id)?;
+    for (path, mut add) in edits.added {
+        add.deletion_vector = vectors.get(&path).cloned().or(add.deletion_vector);
+        added.push(add);
+    }
     added.iter().try_for_each(|add| content.add(add))?;
     let new = totals(added.iter());
 
-    let planned = rewrites::groups(rewrites).map(|group| group.base.snapshot).min();
+    // A rollback looks for the job's other commits back to this version, and a drop leaves no output to show them.
+    let job_base = proposal.job_base.filter(|_| proposal.loses_rows() || rewrites.is_empty());
+    let planned = rewrites::groups(rewrites).map(|group| group.base.snapshot).chain(job_base).min();
     let mut own = json!({
         "operation": "OPTIMIZE",
         "operationParameters": {"predicate": "[]", "zOrderBy": z_order(schema, rewrites), "auto": "false"},
@@ -129,12 +146,24 @@ pub(super) async fn prepare(
         "txnId": proposal.commit,
         "sinter": {"jobId": proposal.job.to_string(), "plannedVersion": planned, "proof": ProofSummary::of(rewrites)},
     });
+    if proposal.is_repair() || proposal.loses_rows() {
+        own["operation"] = if proposal.is_repair() { "FSCK" } else { "DELETE" }.into();
+        own["operationParameters"] = json!({"predicate": "[]"});
+    }
+    for (key, is_so) in [(REPAIRED, proposal.is_repair()), (CHANGES_ROWS, proposal.loses_rows())] {
+        if is_so {
+            own["sinter"][key] = true.into();
+        }
+    }
+    if let Some(origins) = sinter_common::origins::encode(rewrites) {
+        own["sinter"][ORIGINS] = origins.into();
+    }
     if let Some(clustering) =
         Clustering::of(state, schema).filter(|_| added.iter().any(|add| add.clustering_provider.is_some()))
     {
         own["operationParameters"]["clusterBy"] = clustering.columns_text().into();
     }
-    let after = sum(difference(state.totals(), gone), new);
+    let after = sum(difference(state.totals(), sum(gone, edits.replaced)), new);
     let mut intent = content.into_intent((&log.commits, state), proposal, own, highest_row_id, after)?;
     if !vectors.is_empty() {
         let path = format!("{}/deletion_vector_{}.bin", state.root, proposal.commit);
@@ -171,7 +200,8 @@ fn current_inputs(
         let add = &files.only(&planned.path).ok_or("another writer removed an input")?.add;
         let is_same_partition = partition::key(schema, add).0 == partition::split(&group.partition).0;
         let is_same = |now: &Input| {
-            Input { deletion_vector: planned.deletion_vector.clone(), ..now.clone() } == *planned
+            let Input { deletion_vector, skipped, stand_in, .. } = planned.clone();
+            Input { deletion_vector, skipped, stand_in, ..now.clone() } == *planned
         };
         let now = plan::input(state, schema, &planned.path, add, planned.rows).ok();
         now.filter(|now| is_same_partition && is_same(now)).ok_or("another writer added an input anew")
@@ -208,7 +238,7 @@ fn adds(
                 partition_values: partition::output_values(schema, input),
                 size: output.size,
                 modification_time: now_ms,
-                data_change: false,
+                data_change: rewrite.groups[0].1.outline.loses_rows(),
                 stats: Some(stats_writer.describe(output, &calendar, vectors.contains_key(&output.path))),
                 tags: tags.clone(),
                 deletion_vector: vectors.get(&output.path).cloned(),

@@ -19,7 +19,7 @@ const STRING_CHARACTERS: usize = 32;
 const DOUBLE_DIGITS: u32 = 15;
 const USUAL_COLUMNS: i64 = 32;
 
-pub(super) struct StatsWriter<'a> {
+pub(crate) struct StatsWriter<'a> {
     columns: Vec<(&'a Leaf, Primitive)>,
     has_vectors: bool,
 }
@@ -99,7 +99,7 @@ fn object(entries: &[(&[String], String)]) -> String {
 
 /// Whether Spark may rebase a value. Spark compares bounds with rebased values, which differ from the stored ones
 /// outside the Gregorian calendar.
-fn has_early_values(column: &ColumnStats, kind: Primitive) -> bool {
+pub(crate) fn has_early_values(column: &ColumnStats, kind: Primitive) -> bool {
     let first_shared = match kind {
         Primitive::Date => FIRST_SHARED_DAY.into(),
         Primitive::Timestamp { utc: true, .. } => FIRST_SHARED_MICROS,

@@ -37,7 +37,13 @@ pub(crate) async fn tombstones(storage: &Storage, root: &str, version: i64) -> R
                 let path = row.string("path").ok_or_else(malformed)?;
                 let deletion_vector = deletion_vector(row).ok_or_else(malformed)?;
                 let deletion_timestamp = row.number("deletionTimestamp");
-                found.push(Remove { path, deletion_vector, deletion_timestamp, size: None });
+                found.push(Remove {
+                    path,
+                    deletion_vector,
+                    deletion_timestamp,
+                    data_change: None,
+                    size: None,
+                });
             }
         }
         Ok(found)
@@ -51,7 +57,12 @@ pub(crate) struct Checkpoint {
     pub(crate) adds: usize,
 }
 
-pub(crate) async fn checkpoint(storage: &Storage, state: &TableState) -> Result<Checkpoint> {
+/// With `tombstones_since_ms`, the checkpoint has no older tombstones, whatever the table's retention is.
+pub(crate) async fn checkpoint(
+    storage: &Storage,
+    state: &TableState,
+    tombstones_since_ms: Option<i64>,
+) -> Result<Checkpoint> {
     let mapping = state.protocol.has_column_mapping().then_some("columnMapping");
     let features: Vec<_> =
         LAYOUT_FEATURES.into_iter().filter(|feature| state.protocol.has(feature)).chain(mapping).collect();
@@ -62,7 +73,12 @@ pub(crate) async fn checkpoint(storage: &Storage, state: &TableState) -> Result<
     let protocol = json!({
         "minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": features, "writerFeatures": all_features,
     });
-    let (version, properties) = (state.version, json!(normalized(&state.metadata.configuration)?));
+    let mut properties = normalized(&state.metadata.configuration)?;
+    if let Some(since_ms) = tombstones_since_ms {
+        let kept_ms = (sinter_common::now_ms() - since_ms).max(0);
+        properties.insert(FILE_RETENTION.to_owned(), format!("interval {kept_ms} milliseconds"));
+    }
+    let (version, properties) = (state.version, json!(properties));
     with_engine(storage, &state.root, move |engine| write(engine, version, protocol, properties)).await
 }
 

@@ -1,6 +1,7 @@
-//! Delta's maintenance stages: checkpoints, `VACUUM` and rollback.
+//! Delta's maintenance stages: checkpoints, `VACUUM`, purges and rollback.
 
 mod checkpoint;
+mod purge;
 mod rollback;
 mod vacuum;
 
@@ -33,6 +34,10 @@ impl Maintenance for Arc<DeltaLog> {
 
     async fn remove_orphans(&self, run: &MaintenanceRun) -> Result<MaintenanceReport> {
         vacuum::remove_orphans(self, run).await
+    }
+
+    fn erasure(&self) -> Option<&dyn crate::maintenance::Erasure> {
+        Some(self)
     }
 
     async fn rollback(&self, run: &MaintenanceRun) -> Result<MaintenanceReport> {

@@ -15,10 +15,13 @@ use crate::api::Proposal;
 use crate::commit::CommitRetries;
 use crate::delta::log::{DeltaLog, log_store};
 use crate::delta::protocol::{
-    Add, DvDescriptor, Protocol, TableState, parse_actions, paths, sinter_info, stats,
+    Action, Add, CHANGES_ROWS, DvDescriptor, PURGED, Protocol, REPAIRED, TableState, parse_actions, paths,
+    sinter_info, stats,
 };
 use crate::delta::{commit, kernel};
-use crate::maintenance::{MaintenanceRun, SinterFolder, has_deletes, output_not_live, refusal};
+use crate::maintenance::{
+    MaintenanceRun, SinterFolder, has_deletes, output_not_live, refusal, still_missing,
+};
 use crate::shared::footers;
 use crate::shared::numbered_log::{NumberedLog, READS_IN_FLIGHT};
 
@@ -40,6 +43,10 @@ struct RestorePlan {
     outputs: BTreeMap<String, Add>,
     /// The rules for data files before the job's first commit.
     rules: Option<FileRules>,
+    /// The earlier actions of the files that a repair corrected or deduplicated, and the vector that it left them with.
+    edited: BTreeMap<String, (Vec<Add>, Option<DvDescriptor>)>,
+    /// Whether the job was a repair, whose inputs may be missing or damaged.
+    is_repair: bool,
 }
 
 /// The protocol, the partition columns and the `icebergCompat` version.
@@ -65,6 +72,7 @@ async fn find(log: &NumberedLog, run: &MaintenanceRun, state: &TableState) -> Re
                 let job = job.to_owned();
                 return Ok(JobCommits { job, is_rolled_back: true, own_rollback: Some(version), ..found });
             }
+            _ if info[PURGED] == true => {}
             (_, Some(job)) => _ = rolled_back.insert(job.to_owned()),
             (Some(job), None) if job == found.job || is_first_match(job) => {
                 let after_base = info["plannedVersion"].as_i64().map(|base| base + 1);
@@ -85,7 +93,13 @@ async fn find(log: &NumberedLog, run: &MaintenanceRun, state: &TableState) -> Re
 impl RestorePlan {
     async fn of(log: &NumberedLog, root: &str, JobCommits { job, commits, .. }: &JobCommits) -> Result<Self> {
         let mut plan = Self::default();
-        for (version, content) in commits.iter().rev() {
+        // The other commits of `expire-data` only split files, and need not be undone.
+        let changes_rows = |content: &Bytes| sinter_info(content)[CHANGES_ROWS] == true;
+        let has_drops = commits.iter().any(|(_, content)| changes_rows(content));
+        for (version, content) in
+            commits.iter().rev().filter(|(_, content)| !has_drops || changes_rows(content))
+        {
+            plan.is_repair |= sinter_info(content)[REPAIRED] == true;
             let expired =
                 |error| refusal(job, format!("the version before its commit {version} has expired: {error}"));
             let before = match kernel::load(&log.storage, root, Some(version - 1)).await {
@@ -93,7 +107,15 @@ impl RestorePlan {
                 before => before?,
             };
             plan.rules.get_or_insert(file_rules(&before)?);
-            for action in parse_actions(&log.path(*version), content)? {
+            let mut actions = parse_actions(&log.path(*version), content)?;
+            if plan.is_repair {
+                plan.take_edits(
+                    &mut actions,
+                    &before,
+                    &kernel::load(&log.storage, root, Some(*version)).await?,
+                );
+            }
+            for action in actions {
                 plan.outputs.extend(action.add.map(|add| (paths::absolute(root, &add.path), add)));
                 let Some(remove) = action.remove else { continue };
                 let path = paths::absolute(root, &remove.path);
@@ -102,13 +124,26 @@ impl RestorePlan {
                 // A later commit of the job may have merged the output of an earlier one.
                 let was_own_output = plan.outputs.remove(&path).is_some();
                 if !was_own_output {
-                    plan.inputs.insert(path, Add { data_change: false, ..input.clone() });
+                    let data_change = remove.data_change == Some(true);
+                    plan.inputs.insert(path, Add { data_change, ..input.clone() });
                 } else if input.deletion_vector.is_some() {
                     return Err(has_deletes(job, &path));
                 }
             }
         }
         Ok(plan)
+    }
+
+    /// Takes the actions about files that were live both before and after a repair's commit.
+    fn take_edits(&mut self, actions: &mut Vec<Action>, before: &TableState, after: &TableState) {
+        actions.retain(|Action { add, remove, .. }| {
+            let uri = add.as_ref().map(|add| &add.path).or(remove.as_ref().map(|remove| &remove.path));
+            let path = uri.map(|uri| paths::absolute(&before.root, uri)).unwrap_or_default();
+            let Some((then, now)) = before.files.get(&path).zip(after.live_file(&path)) else { return true };
+            let then = then.iter().map(|add| Add { data_change: false, ..(**add).clone() }).collect();
+            self.edited.insert(path, (then, now.deletion_vector.clone()));
+            false
+        });
     }
 
     /// Refuses if the plan conflicts with the head. Otherwise returns the head's `add` for each output.
@@ -123,6 +158,11 @@ impl RestorePlan {
                 return Err(refusal(job, "its outputs have been given row ids"));
             }
             outputs.push(now);
+        }
+        for (path, (before, vector)) in &self.edited {
+            let now = state.live_file(path).filter(|now| now.deletion_vector == *vector);
+            let now = now.ok_or_else(|| refusal(job, format!("{path} has changed since it was repaired")))?;
+            outputs.extend(before.iter().all(|add| add.deletion_vector != *vector).then_some(now));
         }
         if self.rules != Some(file_rules(state)?) {
             return Err(refusal(job, "the table's protocol or partitioning has changed since"));
@@ -186,14 +226,22 @@ pub(super) async fn rollback(log: &Arc<DeltaLog>, run: &MaintenanceRun) -> Resul
     run.announce_restore(&sinter_folder, job, found.commits.last().map_or(0, |(first, _)| first - 1)).await?;
     let mut plan = RestorePlan::of(commits, &log.root, &found).await?;
     plan.check(job, &state)?;
-    let sized = plan.inputs.iter().map(|(path, add)| (path.clone(), Some(add.size))).collect();
-    run.check_restorable(&sinter_folder, job, sized).await?;
+    if plan.is_repair {
+        let is_there =
+            sinter_folder.files_exist(plan.inputs.keys().map(|path| (path.clone(), None)).collect()).await?;
+        let missing = plan.inputs.keys().zip(is_there).filter(|(_, is_there)| !is_there);
+        report.warnings = still_missing(&Vec::from_iter(missing.map(|(path, _)| path.clone())));
+    } else {
+        let sized = plan.inputs.iter().map(|(path, add)| (path.clone(), Some(add.size))).collect();
+        run.check_restorable(&sinter_folder, job, sized).await?;
+    }
     plan.check_vectors(storage, &log.root, job).await?;
     plan.count_rows(storage, job).await?;
-    let added: Vec<_> = plan.inputs.values().cloned().collect();
+    let added: Vec<_> =
+        plan.inputs.values().chain(plan.edited.values().flat_map(|(adds, _)| adds)).cloned().collect();
     report.has_work = true;
     report.files_restored = added.len() as u64;
-    report.files_removed = plan.outputs.len() as u64;
+    report.files_removed = (plan.outputs.len() + plan.edited.len()) as u64;
     if run.is_dry_run {
         return Ok(report);
     }
@@ -202,7 +250,7 @@ pub(super) async fn rollback(log: &Arc<DeltaLog>, run: &MaintenanceRun) -> Resul
     loop {
         let state = writable_state(log).await?;
         let removed = plan.check(job, &state)?;
-        let proposal = Proposal { job: run.job, commit: run.commit_id(), rewrites: &[], new_sources: None };
+        let proposal = Proposal::new(run.job, run.commit_id(), &[]);
         let info = json!({
             "operation": "RESTORE",
             "operationParameters": {},
@@ -211,7 +259,10 @@ pub(super) async fn rollback(log: &Arc<DeltaLog>, run: &MaintenanceRun) -> Resul
             "sinter": {"jobId": run.job.to_string(), "rolledBack": job},
         });
         let mut content = commit::CommitContent::new(now_ms());
-        removed.iter().try_for_each(|add| content.remove(add))?;
+        let was_change = |add: &Add| {
+            plan.outputs.get(&paths::absolute(&log.root, &add.path)).is_some_and(|own| own.data_change)
+        };
+        removed.iter().try_for_each(|add| content.remove(add, was_change(add)))?;
         added.iter().try_for_each(|add| content.add(add))?;
         let base = Some(state.version);
         let intent = content.into_intent((commits, &state), proposal, info, None, state.totals())?;

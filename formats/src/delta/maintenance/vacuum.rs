@@ -159,6 +159,10 @@ async fn check_live_files(
     guard.check_present(find_live_files(log, state, move |path| !listed.has(path)).await?).await
 }
 
+pub(super) fn retention_ms(state: &TableState) -> Result<i64> {
+    Ok(interval::property_ms(&state.metadata.configuration, interval::FILE_RETENTION)?.unwrap_or(7 * DAY_MS))
+}
+
 /// Reads the log and starts the listing, which both stages do first.
 async fn begin<'a>(
     log: &'a DeltaLog,
@@ -173,8 +177,7 @@ async fn begin<'a>(
             "it is also an Iceberg table, which UniForm no longer keeps up to date",
         ));
     }
-    let retention = interval::property_ms(&state.metadata.configuration, interval::FILE_RETENTION)?;
-    let retention_ms = retention.unwrap_or(7 * DAY_MS);
+    let retention_ms = retention_ms(&state)?;
     let cutoff = run.cutoff(retention_ms, retention_ms)?;
     let leaves = Schema::of(&state)?.partition;
     let names = leaves.iter().flat_map(|leaf| [&leaf.logical[0], &leaf.physical[0]]).cloned().collect();
@@ -189,7 +192,7 @@ async fn begin<'a>(
 }
 
 /// Lists the versions that must stay readable together with all later ones, each with the reason.
-fn pins(run: &MaintenanceRun, markers: &Markers, newest: i64) -> Result<Vec<(i64, String)>> {
+pub(super) fn pins(run: &MaintenanceRun, markers: &Markers, newest: i64) -> Result<Vec<(i64, String)>> {
     if let Some(pin) = run.request.pins.iter().find(|pin| !(0..=newest).contains(pin)) {
         return Err(unknown_pin(*pin));
     }
@@ -254,8 +257,8 @@ pub(super) async fn remove_orphans(log: &DeltaLog, run: &MaintenanceRun) -> Resu
     let mut orphans = Orphans::default();
     while let Some(file) = scan.next().await? {
         orphans.seen += 1;
-        if file.modified_ms < cutoff.ms && !referenced.contains(&file.path) {
-            orphans.files.push(file);
+        if !referenced.contains(&file.path) {
+            orphans.add(file, cutoff);
         }
     }
     let markers = sinter_folder.markers().await?;

@@ -74,6 +74,11 @@ impl Calendar {
         Ok(Some(Self { marks: RebaseModes { times: rebase.clone(), int96: rebase }, ..Self::default() }))
     }
 
+    /// Returns the calendar of a file whose footer has not been read.
+    pub(crate) fn unknown() -> Self {
+        Self { marks: RebaseModes { times: Rebase::ByReader, int96: Rebase::ByReader }, ..Self::default() }
+    }
+
     /// Whether Spark takes the stored numbers as they are.
     pub(crate) fn is_gregorian(&self) -> bool {
         self.marks == GREGORIAN

@@ -10,7 +10,7 @@ use sinter_common::storage::Storage;
 use sinter_common::{Base, Error, Group, PartitionKey, Result};
 use sinter_proto::{Codec, Field, Input, Series, TASK_VERSION, Task};
 
-pub(super) use self::{calendar::Calendar, footer_cache::FooterCache, survey::survey};
+pub(super) use self::{calendar::Calendar, footer_cache::FooterCache, prune::SkippingFilter, survey::survey};
 use super::protocol::{Add, LiveFile, Schema, TableState, partition, paths, stats};
 use crate::api::{Setting, TaskOptions};
 use crate::shared::by_path::ByPath;

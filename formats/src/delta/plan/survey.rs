@@ -62,6 +62,7 @@ struct Surveyor {
     /// The wanted partitions' keys, without their classes.
     partitions: Option<HashSet<Vec<u8>>>,
     footer_rule: FooterRule,
+    takes_all: bool,
     /// The column of each key of the survey's order, if statistics can describe it.
     keys: Vec<Option<Leaf>>,
     /// The table's clustering, and whether the survey's order keeps it.
@@ -98,13 +99,14 @@ pub(crate) async fn survey<'a>(
     };
     let surveyor = Arc::new(Surveyor {
         keys: scope.order.iter().flat_map(|order| &order.keys).map(leaf).collect(),
-        clustering: Clustering::of(state, &schema).map(with_verdict),
+        clustering: Clustering::of(state, &schema).filter(|_| !scope.takes_all).map(with_verdict),
         state: state.clone(),
         filter: scope.filter.map(|filter| SkippingFilter::bind(filter, &schema)).transpose()?,
         partitions: scope
             .partitions
             .map(|keys| keys.iter().map(|key| partition::split(key).0.to_vec()).collect()),
         footer_rule: FooterRule::of(state, &schema),
+        takes_all: scope.takes_all,
         schema,
         left_out: Arc::default(),
     });
@@ -225,7 +227,7 @@ impl Surveyor {
             let span = stats.span(leaf.as_ref()?, leaf.as_ref()?.kind?);
             Some([span.lower?.position()?, span.upper?.position()?]).filter(|bounds| bounds.is_sorted())
         };
-        let needs_footer = self.footer_rule.needs_footer(&self.schema, add);
+        let needs_footer = !self.takes_all && self.footer_rule.needs_footer(&self.schema, add);
         Ok(FileNotes { needs_footer, key_bounds: self.keys.iter().map(bounds).collect(), cube })
     }
 

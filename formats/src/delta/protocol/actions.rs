@@ -57,6 +57,7 @@ pub(crate) struct Remove {
     pub(crate) path: String,
     pub(crate) deletion_vector: Option<DvDescriptor>,
     pub(crate) deletion_timestamp: Option<i64>,
+    pub(crate) data_change: Option<bool>,
     pub(crate) size: Option<u64>,
 }
 
@@ -163,6 +164,7 @@ impl CommitInfo {
     pub(crate) fn file_counts(&self) -> (u64, u64) {
         let names: &[[&str; 2]] = match self.operation.as_str() {
             Some("OPTIMIZE") => &[["numAddedFiles", "numRemovedFiles"], ["numFilesAdded", "numFilesRemoved"]],
+            Some("DELETE" | "FSCK") if self.sinter.is_some() => &[["numAddedFiles", "numRemovedFiles"]],
             Some("WRITE") => &[["num_added_files", "num_removed_files"]],
             _ => &[],
         };
@@ -183,7 +185,11 @@ impl CommitInfo {
     /// Returns the commit's time, if the commit is a statement that depends on the files that it read.
     pub(crate) fn row_change_ms(&self) -> Option<i64> {
         let changes_rows = matches!(self.operation.as_str(), Some("MERGE" | "UPDATE" | "DELETE"));
-        if changes_rows { self.timestamp.as_i64() } else { None }
+        if changes_rows && self.sinter.is_none() { self.timestamp.as_i64() } else { None }
+    }
+
+    pub(crate) fn is_restore(&self) -> bool {
+        self.operation == "RESTORE"
     }
 
     /// Returns the engine's name, if the commit is a compaction that Sinter did not make.

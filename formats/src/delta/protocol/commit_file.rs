@@ -79,6 +79,13 @@ pub(crate) fn readable_actions(commit: &[u8]) -> impl Iterator<Item = Action> {
     Deserializer::from_slice(commit).into_iter().map_while(Result::ok)
 }
 
+/// Members of `commitInfo.sinter`. The first three are flags: the commit is a repair, it takes rows out of the table,
+/// or it is the empty commit of a purge. The last records where the rows of its outputs came from.
+pub(crate) const REPAIRED: &str = "repaired";
+pub(crate) const CHANGES_ROWS: &str = "changesRows";
+pub(crate) const PURGED: &str = "purged";
+pub(crate) const ORIGINS: &str = "origins";
+
 /// Returns the `sinter` member of a commit's `commitInfo`, which is null in another writer's commit.
 pub(crate) fn sinter_info(commit: &[u8]) -> Json {
     let first = Deserializer::from_slice(commit).into_iter::<Json>().next();

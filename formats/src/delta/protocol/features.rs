@@ -148,6 +148,15 @@ impl TableState {
         Ok(flag(&self.metadata.configuration, key)? == Some(true))
     }
 
+    pub(crate) fn check_deletable(&self) -> Result<()> {
+        if !self.is_on("delta.appendOnly")? {
+            return Ok(());
+        }
+        Err(Error::invalid(
+            "the table has `delta.appendOnly=true`, so no row may leave it; unset that property if rows are to be dropped",
+        ))
+    }
+
     pub(crate) fn has_deletion_vectors_enabled(&self) -> Result<bool> {
         Ok(self.protocol.has(DELETION_VECTORS) && self.is_on("delta.enableDeletionVectors")?)
     }

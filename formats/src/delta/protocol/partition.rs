@@ -41,7 +41,7 @@ fn canonical(text: &str, kind: Primitive) -> Option<String> {
     }
 }
 
-fn has_zone(timestamp: &str) -> bool {
+pub(crate) fn has_zone(timestamp: &str) -> bool {
     let time = timestamp.split_once(':').map_or("", |(_, rest)| rest);
     timestamp.ends_with("UTC") || time.contains(|c: char| !c.is_ascii_digit() && !":.".contains(c))
 }

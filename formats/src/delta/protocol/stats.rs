@@ -20,6 +20,7 @@ pub(crate) struct Stats<'a> {
     max_values: Option<&'a RawValue>,
     #[serde(borrow)]
     null_count: Option<&'a RawValue>,
+    pub(crate) tight_bounds: Option<bool>,
 }
 
 /// Returns a file's row count, including deleted rows. Writers put it first, so the bounds need no parsing.
@@ -93,7 +94,7 @@ impl<'a> Stats<'a> {
         Value::parse(&text(part, leaf)?, kind).filter(|_| kind != Primitive::Binary)
     }
 
-    fn nulls(&self, leaf: &Leaf) -> Option<u64> {
+    pub(crate) fn nulls(&self, leaf: &Leaf) -> Option<u64> {
         text(self.null_count, leaf)?.parse().ok()
     }
 

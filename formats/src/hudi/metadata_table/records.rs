@@ -4,11 +4,11 @@
 
 use bytes::Bytes;
 use serde_json::{Value as Json, json};
+use sinter_common::avro::{Decoder, Encoder};
 use sinter_common::hudi::index_keys;
 use sinter_proto::{IndexKind, IndexLayout};
 
 use super::column_stats::{Bound, ColumnStats, ValueType};
-use crate::avro::{Decoder, Encoder};
 use crate::hudi::table::META_COLUMNS;
 
 pub(super) const ALL_PARTITIONS: &str = "__all_partitions__";

@@ -15,8 +15,6 @@ use crate::footer_schema::{Column, FileProfile};
 use crate::hudi::table::{BaseFileFooter, DataFile, Service, has_file_group, names};
 use crate::shared::settings;
 
-/// A file group has one base file, however large that is.
-const ONE_FILE: FileSizes = FileSizes { target: 1 << 50, min: 0, max: 1 << 51 };
 /// The meta columns of a block's schema lie within this many bytes of its start.
 const HEADER_BYTES: u64 = 64 << 10;
 
@@ -157,7 +155,7 @@ impl<'a> Surveyor<'a> {
             matches!(RebaseModes::of(|key| Some(&footer.get(key)?[..])).times, Rebase::Legacy(_));
         // Without a base file, the output gets Hudi's default codec.
         task.writer = Some(settings::usual_writer(base.map_or(Codec::Gzip, |own| own.codec), footer));
-        Ok(Arc::new(Task { version: TASK_VERSION, sizes: Some(ONE_FILE), ..task }))
+        Ok(Arc::new(Task { version: TASK_VERSION, sizes: Some(FileSizes::ONE_FILE), ..task }))
     }
 }
 

@@ -38,8 +38,8 @@ pub(crate) struct InstantMetadata {
     pub(crate) written: FileGroupIds,
     /// The paths of the written files, relative to the table's folder.
     pub(crate) paths: BTreeSet<String>,
-    /// The sizes of those that are log files.
-    pub(crate) log_sizes: BTreeMap<String, u64>,
+    /// The size of each of those files, and the rows that were written to it.
+    pub(crate) sizes: BTreeMap<String, (u64, u64)>,
     pub(crate) replaced: FileGroupIds,
     /// The partitions in which rows were updated or deleted.
     pub(crate) updated: BTreeSet<String>,
@@ -92,9 +92,10 @@ impl InstantMetadata {
             record.written.insert(partition.clone(), file_ids.collect());
             record.paths.extend(items(stats).filter_map(|stat| text(&stat["path"])));
             record.is_by_hudi_1 |= items(stats).any(|stat| stat.get("prevBaseFile").is_some());
-            let sizes =
-                items(stats).filter_map(|stat| text(&stat["path"]).zip(stat["fileSizeInBytes"].as_u64()));
-            record.log_sizes.extend(sizes.filter(|(path, _)| names::split(path).1.starts_with('.')));
+            let size = |stat: &Json| {
+                Some((stat["fileSizeInBytes"].as_u64()?, stat["numWrites"].as_u64().unwrap_or(0)))
+            };
+            record.sizes.extend(items(stats).filter_map(|stat| text(&stat["path"]).zip(size(stat))));
             let counts = items(stats).flat_map(|stat| [&stat["numUpdateWrites"], &stat["numDeletes"]]);
             if counts.filter_map(Json::as_u64).any(|count| count > 0) {
                 record.updated.insert(partition.clone());

@@ -121,32 +121,45 @@ impl TableState {
     /// If a group's newest base file or one of its logs is missing, outdated rows seem live, and a rewrite would
     /// make them permanent.
     fn lost_file(&self, table: &TableContext) -> Option<Error> {
-        let problem = |time: &str, commit: &InstantMetadata, path: &str| {
-            let (partition, name) = names::split(path);
-            let DataName { file_id, time: named, is_log } = DataName::parse(name)?;
-            let slice = self.slices.get(partition)?.get(file_id)?;
-            let base_time = slice.base.as_ref().map(DataFile::time);
-            if !is_log {
-                return base_time.is_some_and(|live| live < named).then_some("is missing");
-            }
-            let completed =
-                self.timeline.writes[time].completed.as_ref().filter(|_| self.config.is_layout_v2());
-            let belongs = Some(completed.map_or(named, |file| &file.last_time)) >= base_time;
-            match slice.logs.iter().find(|(log, _)| log.name == name) {
-                None => belongs.then_some("is missing"),
-                Some((log, _)) => (Some(&log.size) < commit.log_sizes.get(path)).then_some("is truncated"),
-            }
-        };
-        self.commits.iter().find_map(|(time, commit)| {
-            commit.paths.iter().find_map(|path| {
-                Some(Error::invalid(format!(
-                    "{} {}, although the timeline names it among the newest files of its group; restore it, or have Hudi \
-                     roll its commit back",
-                    table.url("", path),
-                    problem(time, commit, path)?
-                )))
-            })
+        let has_slice = |path: &str| self.slice_of(names::split(path).0, names::split(path).1).is_some();
+        let (path, problem) = self.lost_files().find(|(path, _)| has_slice(path))?;
+        Some(Error::invalid(format!(
+            "{} {problem}, although the timeline names it among the newest files of its group; restore it, or have Hudi \
+             roll its commit back",
+            table.url("", path),
+        )))
+    }
+
+    /// Returns the paths that the timeline names for live slices and the listing lacks, each with its problem.
+    pub(crate) fn lost_files(&self) -> impl Iterator<Item = (&str, &'static str)> {
+        self.commits.iter().flat_map(move |(time, commit)| {
+            commit
+                .paths
+                .iter()
+                .filter_map(move |path| Some((&path[..], self.problem_of(time, commit, path)?)))
         })
+    }
+
+    fn problem_of(&self, time: &str, commit: &InstantMetadata, path: &str) -> Option<&'static str> {
+        let (partition, name) = names::split(path);
+        let DataName { file_id, time: named, is_log } = DataName::parse(name)?;
+        let Some(slice) = self.slices.get(partition).and_then(|slices| slices.get(file_id)) else {
+            let is_replaced =
+                self.commits.iter().any(|(_, own)| has_file_group(&own.replaced, partition, file_id));
+            return (!is_replaced && self.slices.contains_key(partition)).then_some("is missing");
+        };
+        let base_time = slice.base.as_ref().map(DataFile::time);
+        if !is_log {
+            return base_time.is_some_and(|live| live < named).then_some("is missing");
+        }
+        let completed = self.timeline.writes[time].completed.as_ref().filter(|_| self.config.is_layout_v2());
+        let belongs = Some(completed.map_or(named, |file| &file.last_time)) >= base_time;
+        match slice.logs.iter().find(|(log, _)| log.name == name) {
+            None => belongs.then_some("is missing"),
+            Some((log, _)) => {
+                (Some(log.size) < commit.sizes.get(path).map(|(size, _)| *size)).then_some("is truncated")
+            }
+        }
     }
 
     /// Returns each live slice with its partition and its file id.

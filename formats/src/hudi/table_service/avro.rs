@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde_json::{Value as Json, json};
 use sinter_common::{Error, Result};
 
-use crate::avro::ContainerWriter;
+use sinter_common::avro::ContainerWriter;
 
 /// Without the attribute, Java decodes a string to a class that Hudi cannot use.
 pub(super) fn string() -> Json {

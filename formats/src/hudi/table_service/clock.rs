@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 
 use chrono::{DateTime, FixedOffset, NaiveDateTime, TimeDelta, Utc};
+use sinter_common::zone::Zone;
 use sinter_common::{Error, Result};
 
-use super::timezone::{InstantTimes, ObservedOffset, SAMPLES, Zone};
+use super::timezone::{InstantTimes, ObservedOffset, SAMPLES};
 use crate::hudi::table::{TableContext, TableState};
 
 const TIME_FORMAT: &str = "%Y%m%d%H%M%S%3f";

@@ -15,4 +15,3 @@ mod service_commit;
 mod timezone;
 
 pub(crate) use recover::Scope;
-pub(crate) use timezone::check_timezone;

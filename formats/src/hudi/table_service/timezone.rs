@@ -1,43 +1,15 @@
 //! Finds the time zone of a table's writers. An instant is named after the wall clock of its writer, and its
 //! first file is stored moments later, so the difference between the two is the writer's offset from UTC.
 
-use chrono::{DateTime, FixedOffset, NaiveDateTime, Offset, TimeDelta, TimeZone, Utc};
-use chrono_tz::{TZ_VARIANTS, Tz};
-use sinter_common::{Error, Result};
+use chrono::{DateTime, FixedOffset, NaiveDateTime, TimeDelta, Utc};
+use chrono_tz::TZ_VARIANTS;
+use sinter_common::zone::Zone;
 
 /// The number of newest instants that are examined.
 pub(crate) const SAMPLES: usize = 10;
 /// A file may be stored this long after it is named, or `MAX_SKEW` before if the clocks differ.
 const MAX_DELAY: TimeDelta = TimeDelta::seconds(150);
 const MAX_SKEW: TimeDelta = TimeDelta::seconds(60);
-
-#[derive(Clone, Copy)]
-pub(crate) enum Zone {
-    Named(Tz),
-    Fixed(FixedOffset),
-}
-
-impl Zone {
-    pub(crate) fn parse(text: &str) -> Result<Self> {
-        text.parse().map(Self::Named).ok().or_else(|| text.parse().map(Self::Fixed).ok()).ok_or_else(|| {
-            Error::usage(format!(
-                "`{text}` is not a time zone; give a name such as UTC or America/Chicago, or an offset such as +05:30"
-            ))
-        })
-    }
-
-    pub(crate) fn offset_at(self, moment: DateTime<Utc>) -> FixedOffset {
-        match self {
-            Self::Named(zone) => zone.offset_from_utc_datetime(&moment.naive_utc()).fix(),
-            Self::Fixed(offset) => offset,
-        }
-    }
-}
-
-/// Refuses a text that is neither an IANA time zone nor an offset.
-pub fn check_timezone(zone: &str) -> Result<()> {
-    Zone::parse(zone).map(drop)
-}
 
 /// The time in an instant's name, and when its first file was stored.
 #[derive(Clone, Copy)]

@@ -155,7 +155,7 @@ impl InputMetrics {
     }
 }
 
-fn fits_partition(
+pub(crate) fn fits_partition(
     field: &PartitionField,
     value: Option<&Value>,
     stats: &ColumnStats,

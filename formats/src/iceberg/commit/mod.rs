@@ -3,6 +3,7 @@
 mod compact_deletes;
 mod conflict;
 mod deletes;
+mod edits;
 mod inputs;
 mod metrics_check;
 mod outputs;
@@ -31,6 +32,7 @@ use crate::shared::concurrent_deletes::SnapshotDeletes;
 use crate::shared::rewrites::groups;
 
 pub(super) use deletes::DeleteWriter;
+pub(super) use metrics_check::fits_partition;
 pub(super) use outputs::OutputDescriber;
 pub(super) use prepared::{IcebergPrepared, PreparedExpiry, PreparedStatistics};
 pub(super) use settle::{commits_since, commits_with_files};
@@ -66,7 +68,13 @@ pub(super) async fn prepare(head: &IcebergHead, proposal: Proposal<'_>) -> Resul
     }
     let change = match replacement {
         Some(replacement) => match replacement.into_change(inputs) {
-            Ok(change) => change,
+            Ok(mut change) => {
+                edits::apply(head, proposal, &mut change).await?;
+                if change.removed.count() == 0 && proposal.rewrites.is_empty() {
+                    return Ok(Preparation::Needless);
+                }
+                change
+            }
             Err(conflicts) => return Ok(Preparation::Conflicts(conflicts)),
         },
         None => match compacted.into_change(inputs) {

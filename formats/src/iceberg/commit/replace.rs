@@ -1,4 +1,4 @@
-//! Builds the snapshot of a compaction, which replaces data files with others that hold the same live rows.
+//! Builds the snapshot that replaces data files with others, or drops them.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use super::metrics_check::{self, InputMetrics, ScalarColumns};
 use super::{Change, OutputDescriber, repartition, summary};
 use crate::api::{Conflict, Proposal};
 use crate::iceberg::manifest::{Entry, EntrySet};
-use crate::iceberg::model::REPARTITIONED;
+use crate::iceberg::model::{CHANGES_ROWS, REPAIRED, REPARTITIONED};
 use crate::iceberg::plan::GroupFiles;
 use crate::iceberg::table::IcebergHead;
 use crate::shared::concurrent_deletes::UNMAPPED;
@@ -108,7 +108,7 @@ impl<'a> Replacement<'a> {
     /// Returns what the rewrites do to the head's live files, or why some of them cannot be committed.
     pub(super) fn into_change(self, inputs: LiveInputs<'_>) -> Result<Change, Vec<Conflict>> {
         let Self {
-            proposal: Proposal { job, commit, rewrites, .. },
+            proposal: proposal @ Proposal { job, commit, rewrites, .. },
             carried,
             mut added,
             mut removed,
@@ -124,6 +124,16 @@ impl<'a> Replacement<'a> {
         if groups(rewrites).any(|group| group.outline.partitioning.is_some()) {
             notes.insert(REPARTITIONED.to_owned(), true.to_string());
         }
-        Ok(Change { commit, operation: "replace", added, removed, notes, files, ..Change::default() })
+        let marks = [(REPAIRED, proposal.is_repair()), (CHANGES_ROWS, proposal.loses_rows())];
+        notes.extend(
+            marks.into_iter().filter(|(_, is_so)| *is_so).map(|(key, _)| (key.to_owned(), true.to_string())),
+        );
+        let operation = match proposal.loses_rows() {
+            false => "replace",
+            true if added.is_empty() && proposal.edits.is_empty() => "delete",
+            true => "overwrite",
+        };
+        let origins = sinter_common::origins::encode(rewrites);
+        Ok(Change { commit, operation, added, removed, notes, files, origins, ..Change::default() })
     }
 }

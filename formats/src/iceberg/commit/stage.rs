@@ -15,9 +15,10 @@ use uuid::Uuid;
 use super::prepared::IcebergPrepared;
 use super::summary::{FileCounts, summarise};
 use crate::iceberg::manifest::{Entry, EntrySet, Manifest, ManifestFile, Packer, Status, write_list};
-use crate::iceberg::model::metadata_folder;
+use crate::iceberg::model::{CHANGES_ROWS, ORIGINS, metadata_folder};
 use crate::iceberg::operations::SnapshotUpdate;
 use crate::iceberg::table::IcebergHead;
+use crate::maintenance::job_tag;
 use crate::shared::rewrites::put_checked;
 
 const WRITES_IN_FLIGHT: usize = 8;
@@ -42,6 +43,10 @@ pub(crate) struct Change {
     pub(crate) notes: Properties,
     /// The contents of the added files that have yet to be written.
     pub(crate) files: Vec<(String, Bytes)>,
+    /// The record of where the outputs' rows came from.
+    pub(crate) origins: Option<String>,
+    /// Whether the snapshot is to keep nothing about files that have left the table: no entry, and no statistics.
+    pub(crate) scrubs: bool,
 }
 
 pub(crate) async fn stage(head: &IcebergHead, change: Change) -> Result<IcebergPrepared> {
@@ -64,15 +69,18 @@ async fn write(head: &IcebergHead, change: &Change, written: &mut Vec<String>) -
         change.files.iter().map(|(path, bytes)| put_checked(storage, path, bytes.clone())).collect();
     let results: Vec<_> = stream::iter(writes).buffer_unordered(WRITES_IN_FLIGHT).collect().await;
     results.into_iter().collect::<Result<()>>()?;
-    let statistics = carried_statistics(head, &snapshot);
+    let keeps_statistics = !change.scrubs && !change.notes.contains_key(CHANGES_ROWS);
+    let statistics = carried_statistics(head, &snapshot).filter(|_| keeps_statistics);
     let update =
         SnapshotUpdate { commit: change.commit, branch: head.table.0.branch.clone(), snapshot, statistics };
-    let outputs = change.added.iter().chain(&change.restored).map(|entry| entry.file.path.clone()).collect();
+    // A live output proves that the commit has landed, so a restored file counts only if this job has copied it.
+    let restored = change.restored.iter().filter(|entry| entry.file.path.contains(&job_tag(change.commit)));
+    let outputs = change.added.iter().chain(restored).map(|entry| entry.file.path.clone()).collect();
     IcebergPrepared::new(head, update, written.clone(), outputs, totals)
 }
 
 /// Returns an entry that gives the new snapshot the statistics file of the head's rows, if they have one. Spark uses
-/// only the statistics of the snapshot that it scans, and no commit of Sinter's changes a row.
+/// only the statistics of the snapshot that it scans.
 fn carried_statistics(head: &IcebergHead, snapshot: &Json) -> Option<Json> {
     let metadata = head.metadata();
     for ancestor in metadata.ancestry(head.tip.as_ref()) {
@@ -94,12 +102,14 @@ fn carried_statistics(head: &IcebergHead, snapshot: &Json) -> Option<Json> {
 async fn remove(
     head: &IcebergHead,
     touched: Vec<Arc<Manifest>>,
-    removed: EntrySet,
+    change: &Change,
 ) -> Result<(Packer, FileCounts)> {
+    let (removed, scrubs) = (change.removed.clone(), change.scrubs);
     // Java's incremental expiry deletes the file of every removed entry, even one that holds live vectors.
     let live_vectors =
         head.deletes.all().filter(|entry| entry.file.is_deletion_vector() && !removed.contains(entry.id));
-    let still_needed: HashSet<_> = live_vectors.map(|entry| entry.file.path.clone()).collect();
+    let still_needed: HashSet<_> =
+        live_vectors.chain(&change.restored).map(|entry| entry.file.path.clone()).collect();
     let sort = move |sorted: &Mutex<(Packer, FileCounts)>, entries: &[Arc<Entry>]| {
         let (packer, counts) = &mut *sorted.lock();
         for entry in entries {
@@ -108,7 +118,7 @@ async fn remove(
                 continue;
             }
             counts.add(&entry.file);
-            if !still_needed.contains(&entry.file.path) {
+            if !scrubs && !still_needed.contains(&entry.file.path) {
                 packer.push(Status::Deleted, entry)?;
             }
         }
@@ -130,9 +140,11 @@ async fn write_snapshot(
     let snapshot_id = ((high ^ low) >> 1) as i64;
 
     let remaining = head.manifests.iter().filter(|manifest| !old.contains(&manifest.listed().path));
-    let (touched, untouched): (Vec<_>, Vec<_>) =
-        remaining.cloned().partition(|manifest| change.removed.has_entry_of(manifest.listed()));
-    let (mut packer, removed_counts) = remove(head, touched.clone(), change.removed.clone()).await?;
+    let (touched, untouched): (Vec<_>, Vec<_>) = remaining.cloned().partition(|manifest| {
+        change.removed.has_entry_of(manifest.listed())
+            || (change.scrubs && manifest.listed().may_have_deleted_entries())
+    });
+    let (mut packer, removed_counts) = remove(head, touched.clone(), change).await?;
     let mut added_counts = FileCounts::default();
     for (status, entries) in [(Status::Added, added), (Status::Existing, restored)] {
         for entry in entries {
@@ -180,6 +192,7 @@ async fn write_snapshot(
     let mut header: Vec<_> =
         keys.into_iter().filter_map(|key| Some((key, snapshot.get(key)?.to_string()))).collect();
     header.push(("format-version", metadata.version.to_string()));
+    header.extend(change.origins.clone().map(|origins| (ORIGINS, origins)));
     written.push(list_path.clone());
     storage.put(&list_path, write_list(metadata.version, &header, &manifests)?).await?;
     Ok((snapshot, totals))

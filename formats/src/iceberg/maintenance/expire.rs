@@ -139,7 +139,7 @@ async fn commit(
     }
 }
 
-fn holds_rows(file: &DeadFile) -> bool {
+pub(super) fn holds_rows(file: &DeadFile) -> bool {
     ["data", "delete"].contains(&&file.kind[..])
 }
 

@@ -7,8 +7,8 @@ use sinter_common::deletes::Positions;
 use sinter_common::{Error, Result};
 use sinter_proto::Input;
 
-use crate::iceberg::manifest::{Entry, FileContent};
-use crate::iceberg::model::{REPARTITIONED, Snapshot};
+use crate::iceberg::manifest::{Entry, FileContent, fingerprint};
+use crate::iceberg::model::{CHANGES_ROWS, REPAIRED, REPARTITIONED, Snapshot};
 use crate::iceberg::operations::LoadedMetadata;
 use crate::iceberg::plan::{GroupFiles, by_path};
 use crate::iceberg::table::{IcebergHead, IcebergTable};
@@ -36,6 +36,12 @@ pub(super) struct JobChanges {
     pub(super) equality: BTreeMap<String, Entry>,
     /// The sequence number of the job's first commit, if the job moved files to another partition spec.
     pub(super) repartitioned_at: Option<i64>,
+    /// The earlier entries of the files that a repair corrected or deduplicated.
+    pub(super) edited: BTreeMap<FileId, Vec<Arc<Entry>>>,
+    /// Whether the job was a repair, whose inputs may be missing or damaged.
+    pub(super) is_repair: bool,
+    /// Whether the job took rows out of the table.
+    pub(super) changes_rows: bool,
 }
 
 /// Reads which rows of these data files are deleted by position. `live` has every entry of the head with their paths.
@@ -82,6 +88,8 @@ impl JobChanges {
         let first_move = commits.iter().find(|commit| commit.summary[REPARTITIONED].is_string());
         let mut job_changes =
             Self { repartitioned_at: first_move.map(|commit| commit.sequence_number), ..Self::default() };
+        job_changes.is_repair = commits.iter().any(|commit| commit.has(REPAIRED));
+        job_changes.changes_rows = commits.iter().any(|commit| commit.has(CHANGES_ROWS));
         for commit in commits {
             let parent = commit.parent.and_then(|parent| loaded.metadata.snapshot(parent));
             let expired =
@@ -101,6 +109,20 @@ impl JobChanges {
             [&was_live, &is_live].map(|live| HashSet::<_>::from_iter(live.iter().map(|entry| id(entry))));
         let added: Vec<_> = is_live.iter().filter(|entry| !old.contains(&id(entry))).collect();
         let removed: Vec<_> = was_live.iter().filter(|entry| !new.contains(&id(entry))).collect();
+        if self.is_repair {
+            let [was, is] = [&was_live, &is_live].map(|live| {
+                let mut by_id = BTreeMap::<_, Vec<_>>::new();
+                live.iter().for_each(|entry| by_id.entry(id(entry)).or_default().push(entry.clone()));
+                by_id
+            });
+            for (file, entries) in was {
+                if let Some(now) = is.get(&file)
+                    && fingerprint(now)? != fingerprint(&entries)?
+                {
+                    self.edited.insert(file, entries);
+                }
+            }
+        }
         let inputs: Vec<_> =
             removed.iter().copied().filter(|entry| entry.file.content == FileContent::Data).collect();
         let named: HashSet<_> = added.iter().filter_map(|entry| entry.file.referenced_path()).collect();
@@ -113,7 +135,7 @@ impl JobChanges {
 
         let mut equality = before.deletes.equality_deletes(files.iter().map(|entry| &***entry));
         // A commit that removed no data file has converted the equality deletes that it removed.
-        if inputs.is_empty() {
+        if inputs.is_empty() && !self.is_repair {
             let removed = removed.iter().map(|entry| &***entry);
             equality.extend(removed.filter(|entry| entry.file.content == FileContent::EqualityDeletes));
         }

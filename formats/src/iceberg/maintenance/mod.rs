@@ -1,4 +1,4 @@
-//! Snapshot expiry, orphan removal, manifest rewriting, statistics and rollback for Iceberg.
+//! Snapshot expiry, orphan removal, manifest rewriting, statistics, purges and rollback for Iceberg.
 
 mod analyze;
 mod divergence;
@@ -8,6 +8,7 @@ mod job_changes;
 mod manifests;
 mod orphans;
 mod other_tables;
+mod purge;
 mod reachable;
 mod retention;
 mod rollback;
@@ -74,6 +75,10 @@ impl Maintenance for IcebergTable {
 
     async fn remove_orphans(&self, run: &MaintenanceRun) -> Result<MaintenanceReport> {
         orphans::remove(self, run).await
+    }
+
+    fn erasure(&self) -> Option<&dyn crate::maintenance::Erasure> {
+        Some(self)
     }
 
     async fn rollback(&self, run: &MaintenanceRun) -> Result<MaintenanceReport> {

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value as Json;
+use sinter_common::avro::{Container, malformed};
 use sinter_common::storage::{Listed, Storage};
 use sinter_common::{Error, ErrorKind, Result};
 use sinter_proto::{MaintenanceReport, Skipped};
 
 use super::reachable::ReachableFiles;
 use super::{divergence, foreign_metadata, other_tables, writers};
-use crate::avro::{Container, malformed};
 use crate::detect::is_metadata_file;
 use crate::iceberg::manifest::{ManifestFile, read_files};
 use crate::iceberg::model::{MAIN, Metadata, metadata_folder};
@@ -61,8 +61,7 @@ pub(super) async fn remove(table: &IcebergTable, run: &MaintenanceRun) -> Result
         }
         match writers::pending_for(name, known.iter()).filter(|writer| !writers::is_released(run, writer)) {
             Some(writer) => pending.push((writer, file)),
-            None if file.modified_ms < cutoff.ms => orphans.files.push(file),
-            None => {}
+            None => orphans.add(file, cutoff),
         }
     }
     check_own(storage, &loaded, &versions).await?;

@@ -27,6 +27,8 @@ pub(super) struct ReachableFiles<'a> {
     met: HashSet<String>,
     unopened: Vec<ManifestFile>,
     audit: TotalsCheck,
+    /// Whether the last call of [`Self::only_in`] met a manifest that may describe files which had left the table.
+    pub(super) met_deleted_entries: bool,
 }
 
 /// A file's path with its size and content, or with `None` if it is missing.
@@ -107,7 +109,15 @@ fn statistics(metadata: &Metadata) -> impl Iterator<Item = (i64, DeadFile)> {
 impl<'a> ReachableFiles<'a> {
     pub(super) fn new(storage: &'a Storage, run: &'a MaintenanceRun, metadata: &Metadata) -> Self {
         let paths = PathSet::new(&metadata.location);
-        Self { storage, run, paths, met: HashSet::new(), unopened: Vec::new(), audit: TotalsCheck::default() }
+        Self {
+            storage,
+            run,
+            paths,
+            met: HashSet::new(),
+            unopened: Vec::new(),
+            audit: TotalsCheck::default(),
+            met_deleted_entries: false,
+        }
     }
 
     /// Adds the metadata files, and the kept snapshots' lists and manifests. It opens no manifest yet.
@@ -191,6 +201,7 @@ impl<'a> ReachableFiles<'a> {
             found.push(file_to_delete(path, size, "manifest-list"));
             list.into_iter().for_each(&mut meet);
         }
+        self.met_deleted_entries = manifests.iter().any(|(_, listed)| listed.may_have_deleted_entries());
         if !manifests.is_empty() {
             self.open_manifests().await?;
         }

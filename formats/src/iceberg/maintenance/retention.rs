@@ -11,7 +11,7 @@ use crate::iceberg::model::{MAIN, Metadata, Snapshot};
 use crate::maintenance::{Cutoff, DAY_MS, MaintenanceRun, Markers, unknown_pin};
 use crate::shared::settings::number;
 
-const WINDOW: &str = "the rollback window";
+pub(super) const WINDOW: &str = "the rollback window";
 
 pub(super) struct ExpiryPlan {
     pub(super) cutoff: Cutoff,
@@ -27,9 +27,13 @@ struct Branch<'a> {
     keep_since_ms: Option<i64>,
 }
 
+pub(super) fn cutoff(metadata: &Metadata, run: &MaintenanceRun) -> Result<Cutoff> {
+    run.cutoff(number(&metadata.properties, "history.expire.max-snapshot-age-ms")?.unwrap_or(5 * DAY_MS), 0)
+}
+
 pub(super) fn decide(metadata: &Metadata, run: &MaintenanceRun, markers: &Markers) -> Result<ExpiryPlan> {
     let setting = |key: &str| number::<i64>(&metadata.properties, &format!("history.expire.{key}"));
-    let cutoff = run.cutoff(setting("max-snapshot-age-ms")?.unwrap_or(5 * DAY_MS), 0)?;
+    let cutoff = cutoff(metadata, run)?;
     let asked = run.request.retain_last.map(|count| count.min(i64::MAX as u64) as i64);
     let (usual_count, usual_life_ms) =
         (asked.or(setting("min-snapshots-to-keep")?), setting("max-ref-age-ms")?);

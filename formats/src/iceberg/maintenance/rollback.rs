@@ -5,19 +5,22 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
-use sinter_common::{Error, Result};
+use sinter_common::{Error, ErrorKind, Result};
 use sinter_proto::MaintenanceReport;
 use uuid::Uuid;
 
-use super::job_changes::{JobChanges, id, positions};
+use super::job_changes::{FileId, JobChanges, id, positions};
 use crate::api::Head;
 use crate::iceberg::commit::{Change, DeleteWriter, job_summary, stage};
 use crate::iceberg::manifest::{DataFile, Entry, EntrySet, FileContent};
 use crate::iceberg::model::{
-    FINGERPRINT, JOB_ID, Metadata, ROLLED_BACK, Snapshot, Spec, TARGET_SIZE, commit_retries, data_folder,
+    CHANGES_ROWS, FINGERPRINT, JOB_ID, Metadata, ROLLED_BACK, Snapshot, Spec, TARGET_SIZE, commit_retries,
+    data_folder,
 };
 use crate::iceberg::table::{IcebergHead, IcebergTable};
-use crate::maintenance::{Maintenance, MaintenanceRun, SinterFolder, has_deletes, output_not_live, refusal};
+use crate::maintenance::{
+    Maintenance, MaintenanceRun, SinterFolder, has_deletes, output_not_live, refusal, still_missing,
+};
 
 const COPIES_IN_FLIGHT: usize = 16;
 
@@ -61,8 +64,12 @@ pub(super) async fn rollback(table: &IcebergTable, run: &MaintenanceRun) -> Resu
         let snapshot_after = own.map(|own| own.id);
         return Ok(MaintenanceReport { has_work: own.is_some(), snapshot_before, snapshot_after, ..report });
     }
-    let commits: Vec<_> =
+    let mut commits: Vec<_> =
         history.iter().rev().copied().filter(|snapshot| job_of(snapshot) == Some(job)).collect();
+    // The other commits of `expire-data` only split files, and need not be undone.
+    if commits.iter().any(|commit| commit.has(CHANGES_ROWS)) {
+        commits.retain(|commit| commit.has(CHANGES_ROWS));
+    }
     let sinter_folder = table.sinter_folder().await?;
     run.protect(&sinter_folder, commits.first().and_then(|first| first.parent)).await?;
     let job_changes = JobChanges::of(table, &loaded, job, &commits).await?;
@@ -95,6 +102,7 @@ impl Rollback<'_> {
             let originals = self.job_changes.inputs.values().map(|entry| &**entry).chain(&dropped);
             let mut uncopied: Vec<_> = originals.map(|entry| entry.file.clone()).collect();
             uncopied.retain(|file| !self.copies.contains_key(&file.path));
+            let warnings = self.take_damaged_as_they_are(&mut uncopied).await?;
             let sized = uncopied.iter().map(|file| (file.path.clone(), Some(file.size))).collect();
             run.check_restorable(&self.sinter_folder, self.job, sized).await?;
             if !run.is_dry_run && !uncopied.is_empty() {
@@ -107,6 +115,7 @@ impl Rollback<'_> {
                 snapshot_before: head.snapshot(),
                 files_restored: (change.added.len() + change.restored.len()) as u64,
                 files_removed: change.removed.count(),
+                warnings,
                 ..report.clone()
             };
             if run.is_dry_run {
@@ -124,6 +133,24 @@ impl Rollback<'_> {
             }
             run.wait_to_retry(&retries).await?;
         }
+    }
+
+    /// The inputs of a repair are copied whatever their size, and those that are missing get their old paths back.
+    async fn take_damaged_as_they_are(&self, files: &mut Vec<DataFile>) -> Result<Vec<String>> {
+        if !self.job_changes.is_repair {
+            return Ok(Vec::new());
+        }
+        let mut missing = Vec::new();
+        for mut file in std::mem::take(files) {
+            match self.sinter_folder.storage.size(&file.path).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => missing.push(file.path),
+                size => {
+                    file.size = size?;
+                    files.push(file);
+                }
+            }
+        }
+        Ok(still_missing(&missing))
     }
 
     /// Refuses a rollback that would no longer be right. Returns the job's outputs among the head's `entries`.
@@ -160,7 +187,8 @@ impl Rollback<'_> {
         }
         targets.values().try_for_each(|target| find(target).map(drop))?;
         let own_folder = format!("/sinter-{job}/");
-        if live.keys().any(|file| file.0.contains(&own_folder) && !outputs.contains_key(file)) {
+        let is_unknown = |file: &FileId| file.0.contains(&own_folder) && !outputs.contains_key(file);
+        if !self.job_changes.changes_rows && live.keys().any(is_unknown) {
             return Err(refusal(job, "one of its commits has expired"));
         }
         if let Some(input) = inputs.values().find(|input| live.contains_key(&id(input))) {
@@ -175,7 +203,8 @@ impl Rollback<'_> {
         if head.metadata().version >= 3 && outputs.values().any(|output| is_position_file(&output.file)) {
             return Err(refusal(job, "the table has been upgraded to deletion vectors since"));
         }
-        outputs.values().map(|output| find(output).map(|entry| entry.id)).collect()
+        let edited = self.job_changes.edited.values().filter_map(|entries| entries.first());
+        outputs.values().chain(edited).map(|output| find(output).map(|entry| entry.id)).collect()
     }
 
     async fn copy(&mut self, metadata: &Metadata, files: Vec<DataFile>) -> Result<()> {
@@ -216,14 +245,25 @@ impl Rollback<'_> {
             }
         }
         let equality = dropped.into_iter().map(|entry| Entry { file_sequence: None, ..copied(entry) });
+        let mut added = Vec::from_iter(deletes.entries.into_iter().chain(equality));
+        let mut restored =
+            Vec::from_iter(self.job_changes.inputs.values().map(|entry| copied((**entry).clone())));
+        let mut notes = job_summary(run.job, commit, [(ROLLED_BACK, self.job.to_owned())]);
+        if self.job_changes.changes_rows {
+            notes.insert(CHANGES_ROWS.to_owned(), true.to_string());
+            // Change feeds see rows come back only in entries that are added.
+            added.extend(restored.drain(..).map(|entry| Entry { file_sequence: None, ..entry }));
+        }
+        let edited = self.job_changes.edited.values().flatten();
+        restored.extend(edited.map(|entry| (**entry).clone()));
         Ok(Change {
             commit,
             // Java refuses a `replace` that adds rows, and does not look for deletes in one.
             operation: "overwrite",
-            added: deletes.entries.into_iter().chain(equality).collect(),
-            restored: self.job_changes.inputs.values().map(|entry| copied((**entry).clone())).collect(),
+            added,
+            restored,
             removed,
-            notes: job_summary(run.job, commit, [(ROLLED_BACK, self.job.to_owned())]),
+            notes,
             files: deletes.files,
             ..Change::default()
         })

@@ -5,11 +5,11 @@ use bytes::Bytes;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use sinter_common::Result;
+use sinter_common::avro::{Decoder, Encoder};
 use sinter_common::deletes::position_file::PATH_ID;
 use sinter_proto::{FileFormat, Totals};
 
 use super::ManifestFile;
-use crate::avro::{Decoder, Encoder};
 use crate::iceberg::model::Partition;
 
 #[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]

@@ -1,10 +1,10 @@
 use bytes::Bytes;
 use serde_json::Value as Json;
 use sinter_common::Result;
+use sinter_common::avro::{Container, ContainerWriter, Decoder, Encoder, Schema, malformed};
 use twox_hash::XxHash3_128;
 
 use super::{Status, array, names, optional, record, required};
-use crate::avro::{Container, ContainerWriter, Decoder, Encoder, Schema, malformed};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ManifestFile {
@@ -44,6 +44,10 @@ impl ManifestFile {
             Some(counts[Status::Existing as usize]? as u64 + counts[Status::Added as usize]? as u64)
         };
         live(self.files).zip(live(self.rows))
+    }
+
+    pub(crate) fn may_have_deleted_entries(&self) -> bool {
+        self.files[Status::Deleted as usize] != Some(0)
     }
 
     /// Whether the list has every field that a new list needs, so that the manifest need not be opened.

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use sinter_common::avro::{Container, Decoder, Logical, Schema, malformed};
 use sinter_common::{Error, PartitionKey, Result};
 
 use super::{Bounds, Counts, DataFile, Entry, EntryId, FileContent, ManifestFile, Metrics, Status, names};
-use crate::avro::{Container, Decoder, Schema, malformed};
-use crate::iceberg::model::{Partition, Spec};
+use crate::iceberg::model::{Partition, Spec, Value};
 
 /// Entries are handed on in batches of this size, so that a manifest is never in memory in decoded form.
 const BATCH_ENTRIES: usize = 512;
@@ -223,7 +223,7 @@ impl Reader<'_> {
                     // Some old writers numbered partition fields otherwise, or not at all.
                     let place =
                         self.spec.fields.iter().position(|field| Some(field.id) == id).unwrap_or(position);
-                    *values.get_mut(place).ok_or_else(malformed)? = Some(decoder.value(schema)?);
+                    *values.get_mut(place).ok_or_else(malformed)? = Some(partition_value(decoder, schema)?);
                     Ok(())
                 })?,
                 Some(103) => {
@@ -253,5 +253,25 @@ impl Reader<'_> {
             None => self.partitions.entry(partition.key.clone()).or_insert(Arc::new(partition)).clone(),
         };
         Ok(file)
+    }
+}
+
+/// Reads a partition value.
+fn partition_value(decoder: &mut Decoder<'_>, schema: &Schema) -> Result<Value> {
+    let (bytes, logical) = match schema {
+        Schema::Boolean => return decoder.boolean(schema).map(Value::Boolean),
+        Schema::Integer => return decoder.long().map(Value::Integer),
+        Schema::Float => return Ok(Value::Float(f32::from_le_bytes(decoder.array_of()?).into())),
+        Schema::Double => return Ok(Value::Float(f64::from_le_bytes(decoder.array_of()?))),
+        Schema::Bytes(logical) => (decoder.bytes()?, logical),
+        Schema::Fixed(size, logical) => (decoder.take(*size)?, logical),
+        _ => return Err(malformed()),
+    };
+    match logical {
+        Logical::Decimal => Value::decimal(bytes).ok_or_else(malformed),
+        Logical::Uuid if bytes.len() != 16 => uuid::Uuid::try_parse_ascii(bytes)
+            .map(|id| Value::Bytes(id.as_bytes().to_vec()))
+            .map_err(|_| malformed()),
+        _ => Ok(Value::Bytes(bytes.to_vec())),
     }
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
+use sinter_common::avro::Container;
 use sinter_common::storage::Storage;
 use sinter_common::threads::on_own_thread;
 use sinter_common::units::MIB;
@@ -15,7 +16,6 @@ use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
 use super::{Entry, Manifest, ManifestFile, read_list, read_manifest};
-use crate::avro::Container;
 use crate::iceberg::model::{Metadata, Snapshot, Spec, encrypted};
 use crate::spill::{self, Reservation};
 

@@ -2,12 +2,11 @@
 
 use bytes::Bytes;
 use serde_json::{Value as Json, json};
+use sinter_common::avro::{ContainerWriter, Encoder};
 use sinter_common::{Error, Result};
 
 use super::list::FieldSummary;
-
 use super::{DataFile, Entry, ManifestFile, Metrics, Status, array, optional, record, required};
-use crate::avro::{ContainerWriter, Encoder};
 use crate::iceberg::model::{Metadata, PartitionField, Primitive, Spec, Value};
 
 /// Version 1 requires this field, and readers ignore it.

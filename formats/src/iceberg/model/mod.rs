@@ -11,7 +11,8 @@ pub(super) use partition::{Partition, PartitionField, Spec};
 pub(super) use properties::*;
 pub(super) use schema::{Field, Schema, Type};
 pub(super) use snapshot::{
-    FINGERPRINT, JOB_ID, REPARTITIONED, ROLLED_BACK, Snapshot, TARGET_SIZE, encrypted,
+    CHANGES_ROWS, FINGERPRINT, JOB_ID, ORIGINS, REPAIRED, REPARTITIONED, ROLLED_BACK, Snapshot, TARGET_SIZE,
+    encrypted,
 };
 pub(super) use transform::Transform;
 

@@ -11,6 +11,11 @@ pub(crate) const FINGERPRINT: &str = "sinter.proof.fingerprint";
 /// A summary has this key if its commit moved files to another partition spec.
 pub(crate) const REPARTITIONED: &str = "sinter.repartitioned";
 pub(crate) const ROLLED_BACK: &str = "sinter.rolled-back";
+pub(crate) const REPAIRED: &str = "sinter.repaired";
+/// A summary has this key if rows left the table or came back to it, which no other commit of Sinter's causes.
+pub(crate) const CHANGES_ROWS: &str = "sinter.changes-rows";
+/// The key under which the header of a manifest list has the origins of a compaction's outputs.
+pub(crate) const ORIGINS: &str = "sinter.origins";
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -67,14 +72,14 @@ impl Snapshot {
 
     /// Checks whether the snapshot changed no row.
     pub(crate) fn is_rewrite(&self) -> bool {
-        self.summary["operation"] == "replace" || self.is_sinters()
+        self.summary["operation"] == "replace" || (self.is_sinters() && !self.has(CHANGES_ROWS))
     }
 
     /// Checks whether the snapshot depended on files that were there before it. A stream of upserts does not,
     /// because its position deletes name only the files that it adds.
     pub(crate) fn is_row_change(&self) -> bool {
         let has_read = self.has("added-position-deletes") || self.has("deleted-data-files");
-        has_read && !self.is_rewrite() && !self.has("added-equality-deletes")
+        has_read && !self.is_rewrite() && !self.is_sinters() && !self.has("added-equality-deletes")
     }
 }
 pub(crate) fn encrypted() -> Error {

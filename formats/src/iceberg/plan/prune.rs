@@ -7,7 +7,7 @@ use crate::filter::{Comparison, Condition, Filter, Operator, Test};
 use crate::iceberg::manifest::{DataFile, ManifestFile};
 use crate::iceberg::model::{Metadata, PartitionField, Primitive, Spec, Transform, Value};
 
-pub(super) struct Pruner(Condition<BoundPredicate>);
+pub(crate) struct Pruner(Condition<BoundPredicate>);
 
 struct BoundPredicate {
     subject: Subject,
@@ -20,11 +20,11 @@ enum Subject {
 }
 
 impl Pruner {
-    pub(super) fn bind(filter: &Filter, metadata: &Metadata) -> Result<Self> {
+    pub(crate) fn bind(filter: &Filter, metadata: &Metadata) -> Result<Self> {
         filter.bind(|comparison| bind(comparison, metadata)).map(Self)
     }
 
-    pub(super) fn may_match(&self, spec: &Spec, file: &DataFile) -> bool {
+    pub(crate) fn may_match(&self, spec: &Spec, file: &DataFile) -> bool {
         self.0.holds(&|BoundPredicate { subject, test }| {
             let mut partition = spec.fields.iter().zip(&file.partition.values);
             match *subject {

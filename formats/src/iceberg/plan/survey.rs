@@ -59,6 +59,7 @@ struct Surveyor {
     deletes: Arc<DeleteIndex>,
     pruner: Option<Pruner>,
     keys: KeyColumns,
+    takes_all: bool,
     left_out: Arc<Mutex<LeftOut>>,
 }
 
@@ -82,6 +83,7 @@ pub(crate) async fn survey<'a>(head: &'a IcebergHead, scope: SurveyScope<'_>) ->
             true => KeyColumns::of_spec(metadata.spec(metadata.default_spec_id())?),
             false => KeyColumns::new(metadata, scope.order),
         },
+        takes_all: scope.takes_all,
         left_out: Arc::default(),
     });
     let wanted = scope.partitions.map(|keys| WantedPartitions::new(metadata, keys));
@@ -200,7 +202,7 @@ impl Surveyor {
             let deletes = self.deletes.candidates(entry);
             match unwritable
                 .clone()
-                .or_else(|| skip_reason(&self.metadata, files, entry, &deletes, &unreadable_deletes))
+                .or_else(|| skip_reason(self, files, entry, &deletes, &unreadable_deletes))
             {
                 Some(reason) => Skipped::add(
                     &mut self.left_out.lock().skipped,
@@ -222,7 +224,7 @@ impl Surveyor {
 }
 
 fn skip_reason(
-    metadata: &Metadata,
+    Surveyor { metadata, takes_all, .. }: &Surveyor,
     files: &ByPath<Entry>,
     entry: &Entry,
     deletes: &DeleteCandidates<'_>,
@@ -233,7 +235,7 @@ fn skip_reason(
     }
     let default =
         metadata.properties.get(DEFAULT_FORMAT).filter(|own| !own.trim().eq_ignore_ascii_case("parquet"));
-    if entry.file.file_format() != Some(FileFormat::Parquet) && default.is_some() {
+    if entry.file.file_format() != Some(FileFormat::Parquet) && default.is_some() && !takes_all {
         let format = if entry.file.file_format() == Some(FileFormat::Orc) { "ORC" } else { "Avro" };
         return Some(format!(
             "{format} files can only be rewritten as Parquet; for that, set `{DEFAULT_FORMAT}` to `parquet`"

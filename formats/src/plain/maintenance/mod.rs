@@ -60,7 +60,7 @@ impl PlainTable {
     ) -> Result<bool> {
         let (log, content) = (&self.0.history.log, serde_json::to_vec(next).map_err(Error::invalid)?);
         self.0.check_conditional_puts().await?;
-        let proposal = Proposal { job: run.job, commit, rewrites: &[], new_sources: None };
+        let proposal = Proposal::new(run.job, commit, &[]);
         let intent = log.intent((Some(next.version - 1), Some(base_etag)), proposal, content, next.totals());
         run.commit(log.commit(intent), &CommitRetries::default()).await
     }

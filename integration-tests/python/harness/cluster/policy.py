@@ -24,8 +24,9 @@ from harness.servers.s3 import BUCKET, S3
 from harness.sinter import Report
 from harness.waiting import wait_for
 
-# Unless a test says otherwise, changes are seen at once and every partition is cold.
-EAGER = {"check_every": "200ms", "cold_for": "0s"}
+# Unless a test says otherwise, changes are seen at once, every partition is cold, and no table is
+# verified. A key whose value is None is left out.
+EAGER = {"check_every": "200ms", "cold_for": "0s", "verify": False}
 EVERY_TABLE = '[tables."lake.db.*"]\n[tables."rest.db.*"]\n'
 UNIT_SEPARATOR = "\x1f"
 
@@ -62,7 +63,8 @@ class PolicyDeployment:
         """Replaces `sinter.toml`, and returns its text. Keywords are the keys of `[policy]`."""
         lines = [f'[catalog.lake]\nuri = "{self.catalogs["lake"].properties["uri"]}"']
         lines += [f'[catalog.rest]\nuri = "{self.rest.endpoint}"', "[policy]"]
-        lines += [f"{k.replace('_', '-')} = {json.dumps(v)}" for k, v in (EAGER | policy).items()]
+        given = {key: value for key, value in (EAGER | policy).items() if value is not None}
+        lines += [f"{key.replace('_', '-')} = {json.dumps(value)}" for key, value in given.items()]
         self.cluster.config = "\n".join([*lines, sections])
         for node in self.cluster.coordinators:
             draft = node.log.with_name("draft.toml")

@@ -16,7 +16,7 @@ use rayon::ThreadPool;
 use sinter_common::storage::Storage;
 use sinter_common::{Error, Result};
 use sinter_proto::Task;
-pub(super) use spill_file::{Extent, SpillFile};
+pub(super) use spill_file::{Extent, SpillFile, is_spill_failure};
 use tokio::runtime::Handle;
 pub(super) use upload_sink::UploadSink;
 pub(super) use window::{ByteWindow, Spool, WindowReader};

@@ -23,8 +23,15 @@ pub(crate) struct Extent {
     checksum: u64,
 }
 
+const CANNOT_SPILL: &str = "cannot spill to";
+
+/// Whether the local disk caused an error. It may have passed through a decoder, which keeps only its text.
+pub(crate) fn is_spill_failure(error: &Error) -> bool {
+    error.to_string().contains(CANNOT_SPILL)
+}
+
 fn failure(folder: &Path, cause: io::Error) -> Error {
-    Error::invalid(format!("cannot spill to {}: {cause}", folder.display()))
+    Error::invalid(format!("{CANNOT_SPILL} {}: {cause}", folder.display()))
         .remedy("free some space there, or name another folder with --spill-dir")
 }
 

@@ -1,16 +1,20 @@
 //! Decides which rows of the inputs are deleted. Each delete file is read once for a task.
 
+mod age;
 mod equality;
 mod existing_rows;
 mod key_table;
 mod position;
 
-use arrow_buffer::BooleanBufferBuilder;
+pub(super) use age::each_age;
+use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use equality::EqualityDeletes;
 use existing_rows::ExistingRows;
+pub(super) use position::load as deleted_positions;
 use roaring::RoaringTreemap;
 use sinter_common::Result;
-use sinter_proto::{DeleteFile, Field};
+use sinter_common::age::AgeTest;
+use sinter_proto::{DeleteFile, Field, Input};
 
 use super::attempt::Attempt;
 use super::read::{FileOpener, ListedFile, Prefetch, Slice};
@@ -19,12 +23,26 @@ pub(super) struct Deletes {
     positions: Vec<RoaringTreemap>,
     equality: EqualityDeletes,
     existing: ExistingRows,
+    age: Option<AgeTest>,
+}
+
+/// Returns the positions of the rows that a task leaves out although they may be live.
+pub(super) fn skipped_positions(input: &Input) -> RoaringTreemap {
+    let mut positions = RoaringTreemap::new();
+    input.skipped.iter().for_each(|rows| _ = positions.insert_range(rows.start..rows.end));
+    positions
 }
 
 impl Deletes {
     pub(super) fn load(attempt: &Attempt<'_>) -> Result<Self> {
+        let mut positions = position::load(attempt)?;
+        positions
+            .iter_mut()
+            .zip(&attempt.task.inputs)
+            .for_each(|(own, input)| *own |= skipped_positions(input));
         Ok(Self {
-            positions: position::load(attempt)?,
+            positions,
+            age: attempt.task.age_limit.as_ref().map(AgeTest::new).transpose()?,
             equality: EqualityDeletes::load(attempt)?,
             existing: ExistingRows::load(attempt)?,
         })
@@ -33,6 +51,15 @@ impl Deletes {
     /// Returns, for each input, the positions from position delete files and deletion vectors.
     pub(super) fn positions(&self) -> &[RoaringTreemap] {
         &self.positions
+    }
+
+    /// If the task skips all rows of a row group, marks them so and returns `true`. Its pages may be damaged.
+    pub(super) fn skip(attempt: &Attempt<'_>, slice: &mut Slice) -> bool {
+        let (skipped, rows) = (&attempt.task.inputs[slice.file.index].skipped, slice.rows.len());
+        let is_skipped =
+            skipped.iter().any(|own| own.start <= slice.position && slice.position + rows as u64 <= own.end);
+        slice.keep = is_skipped.then(|| BooleanBuffer::new_unset(rows));
+        is_skipped
     }
 
     /// Sets `slice.keep` to the rows that are not deleted. The slice must be a whole row group.
@@ -54,9 +81,17 @@ impl Deletes {
             own.take_while(|row| *row < rows).for_each(&mut delete);
         }
         self.equality.find(attempt, slice, &mut delete)?;
-        self.existing.cancel(attempt, slice, &mut delete)?;
+        if let Some((limit, test)) = attempt.task.age_limit.as_ref().zip(self.age.as_ref()) {
+            // The opener has the column of times after all others.
+            let field = slice.file.layout.projections.len() - 1;
+            each_age(slice, (field, limit), test, |row, is_expired| {
+                if is_expired != limit.keeps_old {
+                    delete(row);
+                }
+            })?;
+        }
         slice.keep = keep.map(|mut keep| keep.finish());
-        Ok(())
+        self.existing.cancel(attempt, slice)
     }
 }
 

@@ -19,7 +19,7 @@ use crate::engine::read::{Slice, decode};
 const VECTORS_IN_FLIGHT: usize = 16;
 
 /// Returns the deleted positions of each input.
-pub(super) fn load(attempt: &Attempt<'_>) -> Result<Vec<RoaringTreemap>> {
+pub(crate) fn load(attempt: &Attempt<'_>) -> Result<Vec<RoaringTreemap>> {
     let inputs = &attempt.task.inputs;
     let vectors =
         stream::iter(inputs).map(|input| vector(attempt.storage, input)).buffered(VECTORS_IN_FLIGHT);

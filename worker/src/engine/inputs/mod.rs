@@ -49,11 +49,9 @@ impl<'a> Inputs<'a> {
     fn prefetch(attempt: &Attempt<'_>, files: Vec<ListedFile>) -> Prefetch {
         let task = attempt.task;
         let unique_key = task.unique_key.as_ref().map_or(&[][..], |key| &key.fields);
-        Prefetch::start(
-            attempt,
-            FileOpener::new(attempt, [&task.fields[..], &task.key_fields, unique_key].concat()),
-            files,
-        )
+        let times = task.age_limit.as_ref().map_or(&[][..], |limit| limit.field.as_slice());
+        let fields = [&task.fields[..], &task.key_fields, unique_key, times].concat();
+        Prefetch::start(attempt, FileOpener::new(attempt, fields), files)
     }
 
     /// Goes on with other row groups of the inputs, once the earlier ones have all been read.
@@ -74,6 +72,9 @@ impl Waves for Inputs<'_> {
             self.bytes_seen += fetched.bytes;
         }
         let mark = |slice: &mut Slice| {
+            if Deletes::skip(self.attempt, slice) {
+                return Ok(());
+            }
             (0..task.fields.len()).into_par_iter().try_for_each(|field| nesting::check(slice, field))?;
             self.spec.inherit_bloom_filters(slice);
             self.deletes.mark(self.attempt, slice)?;
@@ -101,7 +102,7 @@ impl Waves for Inputs<'_> {
             dropped.optimize();
             let bytes =
                 if keeps_order && !dropped.is_empty() { deletes::to_bytes(&dropped) } else { Vec::new() };
-            InputRows { read, deleted: dropped.len(), dropped: bytes }
+            InputRows { read, deleted: dropped.len(), dropped: bytes, expired: Vec::new() }
         };
         let inputs = self.rows.into_iter().map(counts).collect();
         Report { inputs, duplicate_keys: self.duplicates.map(DuplicateKeys::count), ..Report::default() }

@@ -91,6 +91,9 @@ impl<'a, W: Waves> InputQueue<'a, W> {
     }
 
     fn enqueue(&mut self, slice: Slice) {
+        if slice.live_rows() == 0 {
+            return;
+        }
         let (rows, weight) = (slice.rows.len(), self.spec.weight(&slice));
         // A copied row group stays in memory whole until it is stored.
         let fits = weight <= self.attempt.budget.row_group_bytes / 4 * 5;

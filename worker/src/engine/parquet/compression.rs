@@ -139,7 +139,7 @@ pub(super) fn decompress(codec: Compression, input: &[u8], size: usize) -> Resul
             filled(size, |output| lz4_hadoop(input, output).or_else(|_| lz4_block(input, output)))
         }
         Compression::LZO => {
-            return Err(Error::invalid("it is compressed with LZO, which Sinter cannot read"));
+            return Err(Error::unsupported("it is compressed with LZO, which Sinter cannot read"));
         }
     };
     match output {

@@ -15,6 +15,7 @@ use std::ops::Range;
 pub(super) use cells::CellHasher;
 pub(super) use content::ContentHasher;
 pub(super) use fingerprint::Fingerprinter;
+pub(super) use partition::PartitionCheck;
 use twox_hash::XxHash3_128;
 pub(super) use verify::verify;
 

@@ -13,10 +13,10 @@ use crate::engine::parquet::schema::leaves;
 use crate::engine::read::{Slice, decode_rows, in_binary_form, key_leaf};
 
 /// The check of one field of a task's partitioning.
-pub(super) struct PartitionCheck {
+pub(crate) struct PartitionCheck {
     key: SortKey,
     /// The top-level field, with only the leaf that the key names.
-    pub(super) field: Field,
+    pub(crate) field: Field,
     function: BoxedTransformFunction,
     /// The last value that was transformed, which the next row is likely to repeat.
     last: Option<Option<Vec<u8>>>,
@@ -25,7 +25,11 @@ pub(super) struct PartitionCheck {
 }
 
 impl PartitionCheck {
-    pub(super) fn of_task(task: &Task) -> Result<Vec<Self>> {
+    pub(crate) fn of_task(task: &Task) -> Result<Vec<Self>> {
+        Self::of_keys(task, task.partitioning.as_ref().map_or(&[], |partitioning| &partitioning.fields))
+    }
+
+    pub(crate) fn of_keys(task: &Task, keys: &[SortKey]) -> Result<Vec<Self>> {
         let new = |key: &SortKey| {
             let field = Field::pruned(&task.fields, &key.path)
                 .ok_or_else(|| Error::proof(format!("the task has no column `{}`", key.path.join("."))))?;
@@ -41,11 +45,11 @@ impl PartitionCheck {
             let function = create_transform_function(&transform).map_err(Error::proof)?;
             Ok(Self { key: key.clone(), field, function, last: None, found: None })
         };
-        task.partitioning.iter().flat_map(|partitioning| &partitioning.fields).map(new).collect()
+        keys.iter().map(new).collect()
     }
 
     /// Checks all rows of a row group, in which the opener has this check's field at `index`.
-    pub(super) fn add(&mut self, slice: &Slice, index: usize) -> Result<()> {
+    pub(crate) fn add(&mut self, slice: &Slice, index: usize) -> Result<()> {
         let leaf = leaves(&self.field)[0].clone();
         decode_rows(slice, index, std::slice::from_ref(&slice.rows), |array| {
             in_binary_form(&key_leaf(array)?, &leaf, |values| {
@@ -126,7 +130,7 @@ impl PartitionCheck {
         }
     }
 
-    pub(super) fn finish(self) -> NullableValue {
+    pub(crate) fn finish(self) -> NullableValue {
         NullableValue { value: self.found.flatten() }
     }
 }

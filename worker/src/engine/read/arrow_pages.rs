@@ -7,7 +7,13 @@ use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 
-use super::chunk::PageStream;
+use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
+use parquet::data_type::DataType;
+use sinter_common::Error;
+use sinter_common::parquet::guarded;
+
+use super::Slice;
+use super::chunk::{PageStream, wrong_row_count};
 use crate::engine::parquet::{PageHeader, PageKind};
 
 #[derive(Clone)]
@@ -114,4 +120,38 @@ impl PageReader for ChunkPages {
         }
         Ok(())
     }
+}
+
+/// Decodes all pages of a stored column in any encoding, and keeps nothing.
+pub(crate) fn check_pages(slice: &Slice, column: usize) -> sinter_common::Result<()> {
+    fn count<T: DataType>(mut reader: ColumnReaderImpl<T>) -> Result<usize> {
+        let (mut definitions, mut repetitions, mut values, mut all) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        loop {
+            let (rows, ..) =
+                reader.read_records(4096, Some(&mut definitions), Some(&mut repetitions), &mut values)?;
+            if rows == 0 {
+                return Ok(all);
+            }
+            all += rows;
+            definitions.clear();
+            repetitions.clear();
+            values.clear();
+        }
+    }
+    let chunk = slice.chunk(column)?;
+    let pages = Box::new(ChunkPages { pages: chunk.read(&chunk.all()), rows_before: 0 });
+    let rows = guarded(|| {
+        match get_column_reader(slice.metadata().column(column).column_descr_ptr(), pages) {
+            ColumnReader::BoolColumnReader(reader) => count(reader),
+            ColumnReader::Int32ColumnReader(reader) => count(reader),
+            ColumnReader::Int64ColumnReader(reader) => count(reader),
+            ColumnReader::Int96ColumnReader(reader) => count(reader),
+            ColumnReader::FloatColumnReader(reader) => count(reader),
+            ColumnReader::DoubleColumnReader(reader) => count(reader),
+            ColumnReader::ByteArrayColumnReader(reader) => count(reader),
+            ColumnReader::FixedLenByteArrayColumnReader(reader) => count(reader),
+        }
+        .map_err(Error::invalid)
+    })?;
+    if rows == slice.rows.len() { Ok(()) } else { Err(wrong_row_count()) }
 }

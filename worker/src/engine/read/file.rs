@@ -237,10 +237,12 @@ fn with_values(field: &Field, values: &[PartitionValue]) -> Field {
 
 /// Names the file in an error about its content.
 pub(crate) fn unreadable(path: &str, error: Error) -> Error {
-    if error.kind() == ErrorKind::Invalid {
-        Error::new(ErrorKind::Unreadable, format!("cannot read {path}: {error}"))
-    } else {
-        error
+    match error.kind() {
+        ErrorKind::Invalid => Error::new(ErrorKind::Unreadable, format!("cannot read {path}: {error}")),
+        ErrorKind::Unsupported if !error.to_string().contains(path) => {
+            error.context(format!("cannot read {path}"))
+        }
+        _ => error,
     }
 }
 

@@ -27,9 +27,9 @@ impl ListedFile {
     pub(crate) fn inputs(task: &Task) -> impl Iterator<Item = Self> {
         task.inputs.iter().enumerate().map(|(index, input)| Self {
             index,
-            path: input.path.clone(),
-            size: input.size,
-            format: input.format(),
+            path: input.stand_in.as_ref().map_or(&input.path, |own| &own.path).clone(),
+            size: input.stand_in.as_ref().map_or(input.size, |own| own.size),
+            format: if input.stand_in.is_some() { FileFormat::Parquet } else { input.format() },
             rows: Some(input.rows),
             has_exact_size: !input.etag.is_empty(),
             row_groups: None,

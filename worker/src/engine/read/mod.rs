@@ -19,6 +19,7 @@ mod repage;
 mod slice;
 mod variant;
 
+pub(super) use arrow_pages::check_pages;
 pub(super) use binary_form::in_binary_form;
 pub(super) use cells::{Selection, read_cells};
 pub(super) use chunk::{PageSpan, StoredChunk, wrong_row_count};

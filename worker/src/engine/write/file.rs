@@ -1,20 +1,17 @@
 //! Streams row groups into one stored file, and sums up its statistics.
 
-use parquet::basic::Type as Physical;
 use parquet::errors::ParquetError;
 use parquet::file::writer::SerializedFileWriter;
 use sinter_common::parquet::footer::row_group_range;
 use sinter_common::storage::PART_BYTES;
 use sinter_common::{Error, Result};
-use sinter_proto::{ColumnStats, Field, Kind, Output};
+use sinter_proto::Output;
 
-use super::geo_stats::GeoStats;
-use super::leaf::{FinishedLeaf, LeafWriter};
+use super::leaf::LeafWriter;
 use super::row_group::FinishedRowGroup;
 use super::spec::OutputSpec;
-use super::stats::{FloatStats, Stats};
+use super::totals::ColumnTotals;
 use crate::engine::attempt::{Attempt, UploadSink};
-use crate::engine::parquet::schema::physical;
 use crate::engine::proof::{FileEvidence, RowGroupEvidence};
 use crate::engine::table_formats::hudi_base_file::{
     FILE_NAME_COLUMN, RECORD_KEY_COLUMN, RecordKeys, name_of,
@@ -28,16 +25,6 @@ pub(crate) struct FileWriter<'a> {
     columns: Vec<ColumnTotals>,
     evidence: Vec<RowGroupEvidence>,
     record_keys: Option<RecordKeys>,
-}
-
-#[derive(Clone, Default)]
-struct ColumnTotals {
-    bytes: u64,
-    values: u64,
-    stats: Stats,
-    floats: FloatStats,
-    geo: GeoStats,
-    rescaled: bool,
 }
 
 impl<'a> FileWriter<'a> {
@@ -113,41 +100,5 @@ impl<'a> FileWriter<'a> {
     fn failure(&self, cause: ParquetError) -> Error {
         let of_store = self.writer.inner().failure.clone();
         of_store.unwrap_or_else(|| Error::proof(format!("cannot assemble {}: {cause}", self.path)))
-    }
-}
-
-impl ColumnTotals {
-    fn add(&mut self, leaf: &FinishedLeaf, field: &Field) {
-        self.bytes += leaf.chunk.close.bytes_written;
-        self.values += leaf.chunk.close.metadata.num_values() as u64;
-        self.stats.merge(&leaf.chunk.stats, field);
-        self.floats.merge(&leaf.floats);
-        self.geo.merge(&leaf.geo);
-        self.rescaled |= leaf.rescaled;
-    }
-
-    fn report(&self, field: &Field) -> ColumnStats {
-        let is_float = matches!(field.kind(), Kind::Float | Kind::Double);
-        let (mut min, mut max) = if is_float {
-            self.floats.bounds(field)
-        } else {
-            self.geo.corners(field).or(self.stats.bounds.clone())
-        }
-        .unzip();
-        if field.kind() == Kind::Decimal && matches!(physical(field).0, Physical::INT32 | Physical::INT64) {
-            // Reports give every decimal big-endian.
-            min.iter_mut().chain(&mut max).for_each(|bound| bound.reverse());
-        }
-        ColumnStats {
-            field_id: field.id,
-            bytes: self.bytes,
-            values: self.values,
-            nulls: self.stats.nulls,
-            nans: is_float.then_some(self.floats.nans),
-            min,
-            max,
-            exact: self.stats.exact,
-            rescaled: self.rescaled,
-        }
     }
 }

@@ -31,9 +31,11 @@ mod spec;
 mod stats;
 mod stats_collector;
 mod stored_leaf;
+mod totals;
 
 pub(super) use codec::output_codec;
 pub(super) use file::FileWriter;
 pub(super) use row_group::{CellSource, FinishedRowGroup, RowGroupWriter, RowSource};
 pub(super) use sizing::Sizing;
 pub(super) use spec::{LeafSpec, OutputSpec, Way};
+pub(super) use totals::ColumnTotals;

@@ -9,7 +9,7 @@ use crate::engine::column::{Values, consecutive};
 use crate::engine::parquet::schema::{is_geospatial, is_ordered, is_unsigned, physical};
 
 pub(super) struct StatsCollector<'a> {
-    field: &'a Field,
+    pub(super) field: &'a Field,
     pub(super) stats: Stats,
     pub(super) floats: FloatStats,
     pub(super) geo: GeoStats,

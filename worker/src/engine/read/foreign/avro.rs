@@ -6,10 +6,13 @@ use std::sync::Arc;
 use arrow_avro::reader::ReaderBuilder;
 use arrow_schema::{DataType, FieldRef, Fields};
 use serde_json::Value as Json;
+use sinter_common::avro::{Container, Decoder, malformed};
 use sinter_common::{Error, Result};
 
 use super::{BATCH_ROWS, Opened, refused, with_id};
 use crate::engine::attempt::ByteWindow;
+
+const LONGEST_HEADER: u64 = 16 << 20;
 
 pub(super) fn open(file: ByteWindow) -> Result<Opened> {
     let builder = ReaderBuilder::new().with_batch_size(BATCH_ROWS);
@@ -22,7 +25,24 @@ pub(super) fn open(file: ByteWindow) -> Result<Opened> {
     let schema: Json = serde_json::from_slice(reader.avro_header().get("avro.schema").unwrap_or_default())
         .map_err(Error::invalid)?;
     let fields = members(reader.schema().fields(), &schema)?;
+    check_blocks(&file)?;
     Ok((Box::new(reader.map(|batch| batch.map_err(Error::invalid))), fields))
+}
+
+/// The reader never returns from a block that has bytes after the records which it counts.
+fn check_blocks(file: &ByteWindow) -> Result<()> {
+    let start = file.get(0..file.end().min(LONGEST_HEADER))?;
+    let container = Container::open(&start)?;
+    let mut offset = container.header_length() as u64;
+    let block_at = |offset: &mut u64| {
+        // A block has its count and its size, then its content, and then the sync marker.
+        let numbers = file.get(*offset..file.end().min(*offset + 20))?;
+        let mut numbers = Decoder::new(&numbers);
+        let size: u64 = numbers.long().and_then(|_| numbers.long())?.try_into().map_err(|_| malformed())?;
+        let end = Some(*offset + numbers.position() as u64 + size + 16).filter(|end| *end <= file.end());
+        file.get(std::mem::replace(offset, end.ok_or_else(malformed)?)..*offset)
+    };
+    container.check_blocks(&mut std::iter::from_fn(|| (offset < file.end()).then(|| block_at(&mut offset))))
 }
 
 fn members(fields: &Fields, record: &Json) -> Result<Vec<FieldRef>> {

@@ -26,7 +26,7 @@ type Opened = (Box<dyn Iterator<Item = Result<RecordBatch>>>, Vec<FieldRef>);
 
 /// Builds the error for a sound file whose values Sinter could read otherwise than Iceberg's own readers do.
 fn refused(reason: impl std::fmt::Display) -> Error {
-    Error::invalid(format!(
+    Error::unsupported(format!(
         "{reason}, which Sinter cannot convert (rewrite the file with the engine that reads it, or set \
          `write.format.default` to its format to have such files skipped)"
     ))

@@ -1,20 +1,18 @@
 //! Reads Avro's binary encoding, led by the writer's schema.
 
 use bytes::Bytes;
-use sinter_common::Result;
 
-use super::schema::Logical;
 use super::{RecordField, Schema, malformed};
-use crate::value::Value;
+use crate::Result;
 
 #[derive(Clone)]
-pub(crate) struct Decoder<'a> {
+pub struct Decoder<'a> {
     buffer: &'a Bytes,
     position: usize,
 }
 
 impl<'a> Decoder<'a> {
-    pub(crate) fn new(buffer: &'a Bytes) -> Self {
+    pub fn new(buffer: &'a Bytes) -> Self {
         Self { buffer, position: 0 }
     }
 
@@ -23,18 +21,18 @@ impl<'a> Decoder<'a> {
     }
 
     #[inline]
-    pub(crate) fn take(&mut self, count: usize) -> Result<&'a [u8]> {
+    pub fn take(&mut self, count: usize) -> Result<&'a [u8]> {
         let bytes = self.buffer[self.position..].get(..count).ok_or_else(malformed)?;
         self.position += count;
         Ok(bytes)
     }
 
-    fn array_of<const N: usize>(&mut self) -> Result<[u8; N]> {
+    pub fn array_of<const N: usize>(&mut self) -> Result<[u8; N]> {
         self.take(N)?.try_into().map_err(|_| malformed())
     }
 
     #[inline]
-    pub(crate) fn long(&mut self) -> Result<i64> {
+    pub fn long(&mut self) -> Result<i64> {
         let mut zigzag = 0;
         for (index, byte) in self.buffer[self.position..].iter().take(10).enumerate() {
             zigzag |= u64::from(byte & 0x7F) << (7 * index);
@@ -46,6 +44,10 @@ impl<'a> Decoder<'a> {
         Err(malformed())
     }
 
+    pub fn position(&self) -> usize {
+        self.position
+    }
+
     #[inline]
     fn skip_long(&mut self) -> Result<()> {
         let last = self.buffer[self.position..].iter().take(10).position(|byte| *byte < 0x80);
@@ -54,13 +56,13 @@ impl<'a> Decoder<'a> {
     }
 
     #[inline]
-    pub(crate) fn bytes(&mut self) -> Result<&'a [u8]> {
+    pub fn bytes(&mut self) -> Result<&'a [u8]> {
         let length = self.long()?.try_into().map_err(|_| malformed())?;
         self.take(length)
     }
 
     /// Visits each item of an array or a map.
-    pub(crate) fn items(&mut self, mut visit: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+    pub fn items(&mut self, mut visit: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
         loop {
             let count = self.long()?;
             if count < 0 {
@@ -88,7 +90,7 @@ impl<'a> Decoder<'a> {
 
     /// Visits each field of a record that is not null, with its position, id and type. `visit` must
     /// read or skip the value.
-    pub(crate) fn record(
+    pub fn record(
         &mut self,
         schema: &Schema,
         mut visit: impl FnMut(&mut Self, usize, Option<i32>, &Schema) -> Result<()>,
@@ -102,26 +104,26 @@ impl<'a> Decoder<'a> {
         Ok(())
     }
 
-    pub(crate) fn integer<T: TryFrom<i64>>(&mut self, schema: &Schema) -> Result<T> {
+    pub fn integer<T: TryFrom<i64>>(&mut self, schema: &Schema) -> Result<T> {
         if *schema != Schema::Integer {
             return Err(malformed());
         }
         self.long()?.try_into().map_err(|_| malformed())
     }
 
-    pub(crate) fn boolean(&mut self, schema: &Schema) -> Result<bool> {
+    pub fn boolean(&mut self, schema: &Schema) -> Result<bool> {
         if *schema == Schema::Boolean { Ok(self.take(1)? != [0]) } else { Err(malformed()) }
     }
 
-    pub(crate) fn binary(&mut self, schema: &Schema) -> Result<Vec<u8>> {
+    pub fn binary(&mut self, schema: &Schema) -> Result<Vec<u8>> {
         if matches!(schema, Schema::Bytes(_)) { Ok(self.bytes()?.to_vec()) } else { Err(malformed()) }
     }
 
-    pub(crate) fn string(&mut self, schema: &Schema) -> Result<String> {
+    pub fn string(&mut self, schema: &Schema) -> Result<String> {
         String::from_utf8(self.binary(schema)?).map_err(|_| malformed())
     }
 
-    pub(crate) fn list<T>(
+    pub fn list<T>(
         &mut self,
         schema: &Schema,
         mut read: impl FnMut(&mut Self, &Schema) -> Result<T>,
@@ -135,28 +137,8 @@ impl<'a> Decoder<'a> {
         Ok(values)
     }
 
-    /// Reads a partition value.
-    pub(crate) fn value(&mut self, schema: &Schema) -> Result<Value> {
-        let (bytes, logical) = match schema {
-            Schema::Boolean => return self.boolean(schema).map(Value::Boolean),
-            Schema::Integer => return self.long().map(Value::Integer),
-            Schema::Float => return Ok(Value::Float(f32::from_le_bytes(self.array_of()?).into())),
-            Schema::Double => return Ok(Value::Float(f64::from_le_bytes(self.array_of()?))),
-            Schema::Bytes(logical) => (self.bytes()?, logical),
-            Schema::Fixed(size, logical) => (self.take(*size)?, logical),
-            _ => return Err(malformed()),
-        };
-        match logical {
-            Logical::Decimal => Value::decimal(bytes).ok_or_else(malformed),
-            Logical::Uuid if bytes.len() != 16 => uuid::Uuid::try_parse_ascii(bytes)
-                .map(|id| Value::Bytes(id.as_bytes().to_vec()))
-                .map_err(|_| malformed()),
-            _ => Ok(Value::Bytes(bytes.to_vec())),
-        }
-    }
-
     /// Returns the encoded form of a map from field ids to values, which Iceberg stores as an array.
-    pub(crate) fn raw_map(&mut self, schema: &Schema, value: fn(&Schema) -> bool) -> Result<Bytes> {
+    pub fn raw_map(&mut self, schema: &Schema, value: fn(&Schema) -> bool) -> Result<Bytes> {
         let is_pair = |fields: &[RecordField]| matches!(fields, [key, item] if key.schema == Schema::Integer && value(&item.schema));
         if !matches!(schema, Schema::Array(item) if matches!(&**item, Schema::Record(fields) if is_pair(fields)))
         {
@@ -172,7 +154,7 @@ impl<'a> Decoder<'a> {
         Ok(self.buffer.slice(start..self.position))
     }
 
-    pub(crate) fn skip(&mut self, schema: &Schema) -> Result<()> {
+    pub fn skip(&mut self, schema: &Schema) -> Result<()> {
         match schema {
             Schema::Null => Ok(()),
             Schema::Boolean => self.take(1).map(drop),

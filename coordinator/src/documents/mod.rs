@@ -2,6 +2,9 @@
 //!
 //! Snapshot ids are strings, because many parsers round numbers that large.
 
+mod damage;
+mod retention;
+
 use chrono::{DateTime, SecondsFormat};
 use serde_json::{Value, json};
 use sinter_common::{Error, table_name};
@@ -16,10 +19,17 @@ pub fn failure(error: &Error) -> Value {
 }
 
 pub fn dry_run(preview: &Preview, request: &JobRequest) -> Value {
-    if let Some(report) = &preview.upkeep {
-        return maintenance(&preview.table, request.stage_name(), report, None);
-    }
     let plan = preview.plan.clone().unwrap_or_default();
+    if let Some(report) = &preview.upkeep {
+        let mut document = maintenance(&preview.table, request.stage_name(), report, None);
+        if let Some(receipt) = &report.receipt {
+            (document["receipt"], document["plan"]) = (retention::receipt(receipt), json!(preview.groups));
+        }
+        return document;
+    }
+    if let Some(ages) = &plan.ages {
+        return retention::expiry(&preview.table, &plan, ages, None);
+    }
     json!({
         "table": preview.table,
         "outcome": "dry-run",
@@ -41,9 +51,20 @@ fn commits(tally: &Tally) -> Value {
 pub fn summary(job: &JobStatus) -> Value {
     if let Some(report) = &job.upkeep {
         let stage = job.request.as_ref().map_or("", JobRequest::stage_name);
-        return maintenance(&job.table, stage, report, Some(job));
+        let mut document = maintenance(&job.table, stage, report, Some(job));
+        if let Some(receipt) = &report.receipt {
+            (document["receipt"], document["rewrite"]) =
+                (retention::receipt(receipt), retention::rewrite(job));
+        }
+        return document;
     }
     let (plan, tally) = (job.plan.clone().unwrap_or_default(), job.tally.clone().unwrap_or_default());
+    if let Some(found) = &job.verification {
+        return damage::verification(job, found);
+    }
+    if let Some(ages) = &plan.ages {
+        return retention::expiry(&job.table, &plan, ages, Some(job));
+    }
     let (first, last) = (tally.commits.first(), tally.commits.last());
     json!({
         "table": job.table,
@@ -65,7 +86,7 @@ pub fn summary(job: &JobStatus) -> Value {
         "new_files": plan.new_files,
         "clustering": plan.clustering,
         "published": tally.published,
-        "rollback": rollback_command(job).map(|(command, until)| json!({"command": command, "until": until})),
+        "rollback": rollback(job),
         "seconds": seconds(job),
     })
 }
@@ -209,10 +230,16 @@ pub fn worker_state(worker: &Worker) -> &'static str {
     if worker.drain() == Drain::None { "active" } else { "draining" }
 }
 
+fn rollback(job: &JobStatus) -> Option<Value> {
+    rollback_command(job).map(|(command, until)| json!({"command": command, "until": until}))
+}
+
 /// Returns the command that undoes a job and the time until which it works, if the job can be undone.
 pub fn rollback_command(job: &JobStatus) -> Option<(String, String)> {
     let table = job.request.as_ref()?.table.as_ref()?;
-    job.tally.as_ref().filter(|tally| tally.groups_committed > 0 && !tally.commits.is_empty())?;
+    job.tally.as_ref().filter(|tally| {
+        (tally.groups_committed > 0 || job.verification.is_some()) && !tally.commits.is_empty()
+    })?;
     let plan = job.plan.as_ref().filter(|plan| !plan.is_irreversible)?;
     let command = table_name::command("rollback", table, &format!(" --job {}", job.id()));
     // The job's first commit came no earlier than its submission.

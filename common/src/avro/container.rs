@@ -4,17 +4,17 @@ use std::collections::HashMap;
 use std::io::{self, Read, Write};
 
 use bytes::Bytes;
-use sinter_common::units::MIB;
-use sinter_common::{Error, Result};
 
 use super::{Decoder, Encoder, FieldIds, Schema, malformed};
+use crate::units::MIB;
+use crate::{Error, Result};
 
 const MAGIC: &[u8] = b"Obj\x01";
 const BLOCK_BYTES: usize = 256 << 10;
 /// Writers make blocks of some kilobytes, or one for a whole manifest.
 const LARGEST_BLOCK: u64 = 2048 * MIB;
 
-pub(crate) struct Container<'a> {
+pub struct Container<'a> {
     metadata: HashMap<&'a [u8], &'a [u8]>,
     sync: &'a [u8],
     file: Decoder<'a>,
@@ -22,7 +22,7 @@ pub(crate) struct Container<'a> {
 }
 
 impl<'a> Container<'a> {
-    pub(crate) fn open(bytes: &'a Bytes) -> Result<Self> {
+    pub fn open(bytes: &'a Bytes) -> Result<Self> {
         let mut file = Decoder::new(bytes);
         if file.take(MAGIC.len()).ok() != Some(MAGIC) {
             return Err(Error::invalid("it is not an Avro file"));
@@ -36,15 +36,12 @@ impl<'a> Container<'a> {
     }
 
     /// Gives these ids to the fields that have none in the file's schema.
-    pub(crate) fn with_ids(self, ids: FieldIds) -> Self {
+    pub fn with_ids(self, ids: FieldIds) -> Self {
         Self { ids, ..self }
     }
 
     /// Reads every record with `read`, which is given the writer's schema.
-    pub(crate) fn records<T>(
-        self,
-        read: impl FnMut(&mut Decoder<'_>, &Schema) -> Result<T>,
-    ) -> Result<Vec<T>> {
+    pub fn records<T>(self, read: impl FnMut(&mut Decoder<'_>, &Schema) -> Result<T>) -> Result<Vec<T>> {
         let stated = Schema::parse(self.header("avro.schema").ok_or_else(malformed)?, self.ids)?;
         // Iceberg's Java library writes a length before each `fixed` partition value, as if it were `bytes`. Such
         // a file has bytes left over if it is read by the schema that it states.
@@ -53,7 +50,23 @@ impl<'a> Container<'a> {
         self.records_as(&of_java.unwrap_or(stated), read)
     }
 
-    pub(crate) fn header(&self, key: &str) -> Option<&'a [u8]> {
+    /// Returns how many bytes the header takes.
+    pub fn header_length(&self) -> usize {
+        self.file.position()
+    }
+
+    /// Checks that each of these blocks, which follow this header, holds exactly the records that it counts.
+    pub fn check_blocks(&self, blocks: &mut dyn Iterator<Item = Result<Bytes>>) -> Result<()> {
+        let schema = Schema::parse(self.header("avro.schema").ok_or_else(malformed)?, self.ids)?;
+        for block in blocks {
+            let block = block?;
+            let alone = Container { file: Decoder::new(&block), metadata: self.metadata.clone(), ..*self };
+            alone.records_as(&schema, |decoder, schema| decoder.skip(schema))?;
+        }
+        Ok(())
+    }
+
+    pub fn header(&self, key: &str) -> Option<&'a [u8]> {
         self.metadata.get(key.as_bytes()).copied()
     }
 
@@ -116,7 +129,7 @@ fn decompress(codec: &[u8], stored: &[u8]) -> io::Result<Vec<u8>> {
 }
 
 /// Builds a container file in memory.
-pub(crate) struct ContainerWriter {
+pub struct ContainerWriter {
     file: Encoder,
     sync: [u8; 16],
     block: Encoder,
@@ -126,13 +139,13 @@ pub(crate) struct ContainerWriter {
 
 impl ContainerWriter {
     /// Starts a file whose blocks are deflated.
-    pub(crate) fn new(schema: &serde_json::Value, metadata: &[(&str, String)]) -> Self {
+    pub fn new(schema: &serde_json::Value, metadata: &[(&str, String)]) -> Self {
         let header = [("avro.schema", schema.to_string()), ("avro.codec", "deflate".to_owned())];
         Self::with_header(&[&header, metadata].concat(), true)
     }
 
     /// Starts a file whose header has only the schema. Without a codec, blocks are not compressed.
-    pub(crate) fn uncompressed(schema: &serde_json::Value) -> Self {
+    pub fn uncompressed(schema: &serde_json::Value) -> Self {
         Self::with_header(&[("avro.schema", schema.to_string())], false)
     }
 
@@ -148,11 +161,11 @@ impl ContainerWriter {
     }
 
     /// Returns the number of bytes written, without the open block.
-    pub(crate) fn size(&self) -> u64 {
+    pub fn size(&self) -> u64 {
         self.file.0.len() as u64
     }
 
-    pub(crate) fn append(&mut self, write: impl FnOnce(&mut Encoder) -> Result<()>) -> Result<()> {
+    pub fn append(&mut self, write: impl FnOnce(&mut Encoder) -> Result<()>) -> Result<()> {
         write(&mut self.block)?;
         self.records += 1;
         if self.block.0.len() >= BLOCK_BYTES { self.flush() } else { Ok(()) }
@@ -171,7 +184,7 @@ impl ContainerWriter {
         Ok(())
     }
 
-    pub(crate) fn finish(mut self) -> Result<Bytes> {
+    pub fn finish(mut self) -> Result<Bytes> {
         self.flush()?;
         Ok(self.file.0.into())
     }

@@ -1,4 +1,4 @@
-//! The part of Avro that Iceberg's manifests use, and the container that Hudi's instants are written in.
+//! The part of Avro that Iceberg's manifests use, and the container that Hudi's instants and Avro data files are written in.
 //!
 //! Iceberg matches Avro fields by id, and general Avro crates match them by name and build a tree
 //! of values for each record. Reading straight from the bytes is right for renamed and escaped
@@ -9,13 +9,13 @@ mod decode;
 mod encode;
 mod schema;
 
-pub(crate) use container::{Container, ContainerWriter};
-pub(crate) use decode::Decoder;
-pub(crate) use encode::Encoder;
-pub(crate) use schema::{FieldIds, RecordField, Schema};
-use sinter_common::Error;
+use crate::Error;
+pub use container::{Container, ContainerWriter};
+pub use decode::Decoder;
+pub use encode::Encoder;
+pub use schema::{FieldIds, Logical, RecordField, Schema};
 
 #[cold]
-pub(crate) fn malformed() -> Error {
+pub fn malformed() -> Error {
     Error::invalid("its Avro content is malformed")
 }

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde_json::Value as Json;
-use sinter_common::{Error, Result};
+
+use crate::{Error, Result};
 
 /// A manifest's schema has about a hundred types. Names let a short schema stand for far more, and
 /// reading one record would then take hours or overflow the stack.
@@ -13,10 +14,10 @@ const MOST_TYPES: usize = 20_000;
 const DEEPEST: usize = 64;
 
 /// The ids to use, by field name, for the fields that have none in a schema.
-pub(crate) type FieldIds = &'static [(&'static str, i32)];
+pub type FieldIds = &'static [(&'static str, i32)];
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Schema {
+pub enum Schema {
     Null,
     Boolean,
     /// An int, a long or an enum: all are zigzag varints.
@@ -33,16 +34,16 @@ pub(crate) enum Schema {
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Logical {
+pub enum Logical {
     None,
     Decimal,
     Uuid,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct RecordField {
-    pub(crate) id: Option<i32>,
-    pub(crate) schema: Schema,
+pub struct RecordField {
+    pub id: Option<i32>,
+    pub schema: Schema,
 }
 
 impl Schema {
