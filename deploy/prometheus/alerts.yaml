@@ -41,11 +41,11 @@ groups:
           description: The dashboard lists them with their causes.
 
       - alert: SinterTablesNeedAttention
-        expr: max(sinter_tables{state=~"broken|stopped|failing"}) > 0
+        expr: max(sinter_tables{state=~"broken|damaged|at-risk|stopped|failing"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: A table cannot be read, its jobs keep failing, or its breaker has tripped.
+          summary: A table is unreadable or damaged, would miss its purge deadline, keeps failing, or was stopped by its breaker.
           description: "`sinter tables list` says which and why."
 
       - alert: SinterPatternMatchesNothing

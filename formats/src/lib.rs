@@ -3,7 +3,6 @@
 //! `api/` is that interface, and `commit/` is the protocol that every commit follows. Each format has
 //! a folder of its own, and imports no other format.
 
-pub mod ages;
 mod api;
 mod catalog;
 pub mod check;

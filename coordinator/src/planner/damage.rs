@@ -1,7 +1,7 @@
 //! Plans `verify` and `repair`. The first pass has workers examine files, and the second mends them.
 
 use sinter_common::options::Options;
-use sinter_common::{Error, Result};
+use sinter_common::Result;
 use sinter_formats::{Head, Table, verify};
 use sinter_proto::{Findings, Limits, PassKind, Verification, VerifyRequest};
 
@@ -22,11 +22,6 @@ impl DamageJob<'_> {
         sink: GroupSink<'_>,
     ) -> Result<Plan> {
         self.request.deep |= self.is_repair;
-        if let (true, Err(remedy)) = (self.is_repair, head.inventory().editor()) {
-            return Err(Error::unsupported(format!(
-                "only Iceberg and Delta tables can be repaired; restore a damaged file from a copy, or {remedy}"
-            )));
-        }
         if let Some(found) = found {
             return self.conclude(head, found, sink).await;
         }

@@ -140,10 +140,7 @@ impl ExpiryJob<'_> {
         mut progress: AgeProgress,
         sink: GroupSink<'_>,
     ) -> Result<Plan> {
-        let editor = head.inventory().editor().map_err(|_| {
-            Error::unsupported("only Iceberg and Delta tables can have rows dropped by age; use the engine that writes this table")
-        })?;
-        editor.check_deletable()?;
+        let editor = head.inventory().editor_to_drop_rows()?;
         let request = complete(self.request, self.settings);
         let (Some(column), Some(older_than)) = (&request.column, request.older_than) else {
             return Err(Error::usage("say which rows are too old, as in --column ts --older-than 90d"));

@@ -14,7 +14,14 @@ use crate::settings::{Policies, complete_maintenance, complete_rewrite};
 
 pub(crate) async fn load_head(request: &JobRequest, table: &dyn Table) -> Result<Box<dyn Head>> {
     let publishing = validate::check_job(request)?.options().and_then(|options| options.publishing);
-    sinter_formats::head_to_plan(table, publishing).await
+    let head = sinter_formats::head_to_plan(table, publishing).await?;
+    // These refusals come before any that asks for a declaration about the table's writers.
+    match request.stage {
+        Some(Stage::Repair(_)) => _ = head.inventory().editor_to_repair()?,
+        Some(Stage::ExpireData(_)) => _ = head.inventory().editor_to_drop_rows()?,
+        _ => {}
+    }
+    Ok(head)
 }
 
 /// The part of a job that is to be planned.

@@ -58,6 +58,7 @@ impl Scenario {
         let mut policies = Policies::default();
         policies.set_budget("jobs", "1").unwrap();
         policies.set_default("back-off", back_off, "").unwrap();
+        policies.set_default("verify", "false", "").unwrap();
         policies.set_default("max-bytes", "400MB", "").unwrap();
         let rolled_out =
             |key: &str| TableRecord { key: key.to_owned(), successes: 9, ..TableRecord::default() };

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use sinter_common::Result;
+use sinter_common::{Error, Result};
 use sinter_common::storage::Storage;
 use sinter_proto::{DeletionVector, FileFormat, Origin, Output, Task};
 
 use super::Head;
-use crate::Filter;
-use crate::ages::{AgeColumn, AgeRule, FileAge};
+use crate::filter::Filter;
+use super::ages::{AgeColumn, AgeRule, FileAge};
 
 /// Several threads may call a visitor at once, in no certain order.
 pub type FileVisitor = Arc<dyn Fn(&StatedFile<'_>) -> Result<()> + Send + Sync>;
@@ -35,6 +35,23 @@ pub trait Inventory: Send + Sync {
 
     /// The error says how else to mend a damaged file of this format.
     fn editor(&self) -> Result<&dyn Editor, &'static str>;
+}
+
+impl dyn Inventory + '_ {
+    pub fn editor_to_repair(&self) -> Result<&dyn Editor> {
+        self.editor().map_err(|remedy| {
+            Error::unsupported(format!(
+                "only Iceberg and Delta tables can be repaired; restore a damaged file from a copy, or {remedy}"
+            ))
+        })
+    }
+
+    /// Also refuses a table from which no row may be deleted.
+    pub fn editor_to_drop_rows(&self) -> Result<&dyn Editor> {
+        let refusal = "only Iceberg and Delta tables can have rows dropped by age; use the engine that writes this table";
+        let editor = self.editor().map_err(|_| Error::unsupported(refusal))?;
+        editor.check_deletable().map(|()| editor)
+    }
 }
 
 /// A format whose commits can correct entries and drop files.
@@ -180,6 +197,6 @@ impl dyn Inventory + '_ {
         )
         .await?;
         let left = state.lock().take();
-        left.ok_or_else(|| sinter_common::Error::internal("the state of a scan was taken twice"))
+        left.ok_or_else(|| Error::internal("the state of a scan was taken twice"))
     }
 }

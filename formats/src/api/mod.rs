@@ -6,6 +6,7 @@
 mod access_check;
 mod address;
 mod diagnostics;
+pub mod ages;
 mod inventory;
 mod publisher;
 mod reservations;

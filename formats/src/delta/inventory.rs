@@ -16,9 +16,10 @@ use super::log::commits;
 use super::plan::SkippingFilter;
 use super::protocol::{Add, ORIGINS, Schema, TableState, paths, sinter_info, stats};
 use super::statistics::AddStatistics;
-use crate::ages::AgeColumn;
+use crate::api::ages::AgeColumn;
 use crate::filter::evaluate::{NAME_TESTS, unknown_column};
-use crate::{Editor, FileClass, FileVisitor, Filter, Head, Inventory, PastRewrite, StatedFile};
+use crate::filter::Filter;
+use crate::api::{Editor, FileClass, FileVisitor, Head, Inventory, PastRewrite, StatedFile};
 
 #[async_trait]
 impl Inventory for DeltaHead {

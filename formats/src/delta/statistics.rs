@@ -7,9 +7,9 @@ use sinter_proto::Output;
 use super::commit::has_early_values;
 use super::protocol::stats::Stats;
 use super::protocol::{Add, Schema, partition};
-use crate::ages::{AgeRule, FileAge};
+use crate::api::ages::{AgeRule, FileAge};
 use crate::value::{Primitive, Value};
-use crate::{Comparison, FileStatistics};
+use crate::api::{Comparison, FileStatistics};
 
 /// Writers cut a string's bounds to at least this many characters.
 const STRING_PREFIX: usize = 32;

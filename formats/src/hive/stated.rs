@@ -7,7 +7,8 @@ use sinter_proto::{Examination, Task};
 
 use super::head::HiveHead;
 use crate::footer_schema::stated;
-use crate::{Editor, FileClass, FileVisitor, Filter, Inventory, StatedFile};
+use crate::filter::Filter;
+use crate::api::{Editor, FileClass, FileVisitor, Inventory, StatedFile};
 
 #[async_trait]
 impl Inventory for HiveHead {

@@ -11,7 +11,8 @@ use super::head::HudiHead;
 use super::table::names;
 use crate::footer_schema::stated;
 use crate::shared::hive_paths;
-use crate::{Editor, FileClass, FileVisitor, Filter, Inventory, StatedFile};
+use crate::filter::Filter;
+use crate::api::{Editor, FileClass, FileVisitor, Inventory, StatedFile};
 
 #[async_trait]
 impl Inventory for HudiHead {

@@ -10,7 +10,8 @@ use super::inventory::{self, LeftOut};
 use super::listing::Listing;
 use super::version::LiveFile;
 use crate::footer_schema::stated;
-use crate::{Editor, FileClass, FileVisitor, Filter, Head, Inventory, StatedFile};
+use crate::filter::Filter;
+use crate::api::{Editor, FileClass, FileVisitor, Head, Inventory, StatedFile};
 
 #[async_trait]
 impl Inventory for FolderHead {

@@ -12,7 +12,8 @@ use sinter_proto::{Damage, Examined, Finding, Input, Output, Skipped, Task, Veri
 use super::quick::wrong_size;
 use super::{REQUESTS_IN_FLIGHT, StoredSizes, check_places_exist, finding, path_hash, stored_size, tidy};
 use crate::spill::Spool;
-use crate::{FileClass, Filter, Head, Inventory, StatedFile};
+use crate::filter::Filter;
+use crate::api::{FileClass, Head, Inventory, StatedFile};
 
 /// Small groups spread evenly over the workers, and keep their reports small.
 const GROUP_BYTES: u64 = 256 * MIB;

@@ -7,7 +7,7 @@ use sinter_proto::{Damage, FileFormat, Finding, Mend, Repair, StandIn, VerifyReq
 
 use super::restore::{self, Parts};
 use super::twins::{self, Stated, sound_content};
-use crate::{Head, TaskOptions};
+use crate::api::{Head, TaskOptions};
 
 const FROM_A_COPY: &str = "restore it from a copy or from an older version in the bucket";
 

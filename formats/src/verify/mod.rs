@@ -19,7 +19,7 @@ use twox_hash::XxHash3_64;
 pub use self::deep::{assess, plan_examination};
 pub use self::mend::plan_mends;
 pub use self::quick::{StoredSizes, check};
-use crate::{Head, Inventory, StatedFile};
+use crate::api::{Head, Inventory, StatedFile};
 
 const REQUESTS_IN_FLIGHT: usize = 64;
 

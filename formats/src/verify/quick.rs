@@ -10,7 +10,7 @@ use sinter_proto::{Amount, Damage, Finding, Verification};
 use twox_hash::XxHash3_128;
 
 use super::{REQUESTS_IN_FLIGHT, check_places_exist, finding, path_hash, stored_size, tidy};
-use crate::{FileClass, Head, Inventory, StatedFile};
+use crate::api::{FileClass, Head, Inventory, StatedFile};
 
 /// Up to this many files are looked up one by one. A listing would also pass over all files of older snapshots.
 const FEW_FILES: u64 = 500;

@@ -11,11 +11,12 @@ use sinter_common::{Error, Group, PartitionKey, Result};
 use sinter_proto::{DeleteFile, Origin, Repair, RowRange, Task};
 
 use super::{REQUESTS_IN_FLIGHT, stored_size};
-use crate::{Editor, FileFacts, Head, PastRewrite, SurveyScope, SurveyedPartition, TaskOptions};
+use crate::api::{Editor, FileFacts, Head, PastRewrite, SurveyScope, SurveyedPartition, TaskOptions};
 
 const NO_COMPACTION: &str = "the table's history has no compaction that wrote it";
 const EXPIRED: &str = "the snapshot before its compaction has expired";
 const UNKNOWN_INPUTS: &str = "the inputs of its compaction cannot be told from the table's history";
+const CHANGED_ROWS: &str = "the commit that wrote it has another number of rows than the files that it replaced";
 const UNKNOWN_POSITIONS: &str =
     "rows of it were deleted by position, and its compaction has not recorded the order of its rows";
 
@@ -207,6 +208,13 @@ impl Planner<'_> {
             || group.task.inputs.iter().any(|input| input.deletion_vector.is_some());
         if has_positions && !keeps_positions {
             self.refuse(lost, UNKNOWN_POSITIONS);
+            return Ok(());
+        }
+        // Some tools change rows in a commit that they call a compaction.
+        let held_rows: u64 = source.held.iter().flat_map(|held| &held.files).map(|file| file.rows).sum();
+        let (had, wrote) = (source.input_rows(), held_rows + group.task.input_rows());
+        if !keeps_positions && (had < wrote || (had > wrote && source.delete_files() == 0)) {
+            self.refuse(lost, CHANGED_ROWS);
             return Ok(());
         }
         let held = source.held.iter().flat_map(|held| &held.files).map(|file| (&file.path[..], file.size));

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use sinter_common::Result;
 use sinter_proto::{Damage, FileFormat, Finding, Output};
 
-use crate::{Comparison, Inventory, StatedFile};
+use crate::api::{Comparison, Inventory, StatedFile};
 
 /// What the metadata states for a damaged file.
 #[derive(Default)]

@@ -82,6 +82,7 @@ fn write_again(attempt: &Attempt<'_>, source: &Task, rows: u64) -> Result<StandI
         _ => Err(Error::invalid(format!(
             "the compaction's inputs give {} rows for the files to restore, which had {rows}",
             outputs.iter().map(|file| file.rows).sum::<u64>()
-        ))),
+        ))
+        .remedy("to give up those rows, move one of the inputs away and run `sinter repair --drop-missing`")),
     }
 }

@@ -21,7 +21,8 @@ use crate::maintenance::{
     CleanPoint, Cutoff, DAY_MS, Erasure, MaintenanceRun, OwnershipGuard, Scrubbed, SinterFolder,
     file_to_delete,
 };
-use crate::{CommitRetries, Proposal};
+use crate::commit::CommitRetries;
+use crate::api::Proposal;
 
 /// Returns the first version that a file of the log is about. Temporary files have a dot or a folder before it.
 fn version_of(file: &Listed) -> Option<i64> {

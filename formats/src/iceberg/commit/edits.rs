@@ -12,7 +12,7 @@ use sinter_proto::{DeletionVector, FileFormat, Mend, Output};
 use super::deletes::DeleteWriter;
 use super::outputs::OutputDescriber;
 use super::stage::Change;
-use crate::Proposal;
+use crate::api::Proposal;
 use crate::iceberg::manifest::{DataFile, Entry, FileContent};
 use crate::iceberg::model::{CHANGES_ROWS, data_folder};
 use crate::iceberg::table::IcebergHead;

@@ -17,9 +17,10 @@ use super::manifest::{Entry, FileContent, TotalsCheck, fetch, manifests_of};
 use super::model::{ORIGINS, folders};
 use super::plan::{self, Pruner};
 use super::table::IcebergHead;
-use crate::ages::AgeColumn;
+use crate::api::ages::AgeColumn;
 use crate::filter::evaluate::{NAME_TESTS, unknown_column};
-use crate::{Editor, FileClass, FileVisitor, Filter, Head, Inventory, PastRewrite, StatedFile};
+use crate::filter::Filter;
+use crate::api::{Editor, FileClass, FileVisitor, Head, Inventory, PastRewrite, StatedFile};
 
 #[async_trait]
 impl Inventory for IcebergHead {

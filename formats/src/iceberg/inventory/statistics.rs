@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, HashMap};
 use sinter_common::deletes::position_file::PATH_ID;
 use sinter_proto::{ColumnStats, Output};
 
-use crate::ages::{AgeRule, FileAge};
+use crate::api::ages::{AgeRule, FileAge};
 use crate::filter::evaluate::ColumnBounds;
 use crate::iceberg::commit::fits_partition;
 use crate::iceberg::manifest::{DataFile, FileContent};
 use crate::iceberg::model::{Metadata, Primitive, Spec, Transform, Value};
 use crate::iceberg::plan;
-use crate::{Comparison, FileStatistics};
+use crate::api::{Comparison, FileStatistics};
 
 /// The name and the type of each column that workers measure, and whether it is at the top level.
 pub(super) struct ComparedColumns(BTreeMap<i32, (String, Primitive, bool)>);

@@ -159,7 +159,7 @@ impl ManifestRewrite {
             }
             if !old.iter().all(|manifest| self.old.insert(key(manifest.listed()))) {
                 return Err(Error::invalid(
-                    "the snapshot lists a manifest twice; repair it with the engine that wrote it",
+                    "the snapshot lists a manifest twice; run `sinter repair`",
                 ));
             }
             run.protect(&head.table.sinter_folder().await?, None).await?;

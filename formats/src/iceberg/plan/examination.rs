@@ -5,7 +5,7 @@ use sinter_common::deletes::position_file::PATH_ID;
 use sinter_proto::{Examination, Field, Kind, SortKey, TASK_VERSION, Task};
 
 use super::fields::{FieldTranslator, name_mapping};
-use crate::FileClass;
+use crate::api::FileClass;
 use crate::iceberg::model::{Metadata, Partition, Spec, Transform};
 
 /// Returns the table's columns, with no partition value standing in for any.

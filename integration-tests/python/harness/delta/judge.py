@@ -99,7 +99,10 @@ class DeltaJudge:
         version, stamps = table.log.version(), table.store.stamps()
         rows = table.rows() if delta_rs_reads else None
 
+        if "--trust-files" not in flags:
+            self.sinter.check_sound(table.location)
         report = self.sinter.compact(table.location, *flags).report()
+        self.sinter.check_sound(table.location)
 
         assert (report["outcome"], report["commits"]) == ("committed", [str(version + 1)])
         commit = table.log.commit(version + 1)

@@ -35,7 +35,8 @@ class SparkTable:
     def create(self, columns: str, partition_by: str = "", **more: object) -> None:
         pairs = ", ".join(f"'{k}' = '{v}'" for k, v in (self.properties | more).items())
         partitions = f"PARTITIONED BY ({partition_by})" if partition_by else ""
-        self.sql(f"CREATE TABLE {{t}} ({columns}) USING {self.format} {partitions} TBLPROPERTIES ({pairs})")
+        layout = f"USING {self.format} {partitions} TBLPROPERTIES ({pairs})"
+        self.sql(f"CREATE TABLE {{t}} ({columns}) {layout}")
 
     def sql(self, *statements: str) -> None:
         self.spark.sql(*(statement.replace("{t}", self.name) for statement in statements))

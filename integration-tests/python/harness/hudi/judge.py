@@ -171,7 +171,9 @@ class HudiJudge:
         elif any(row[COMMIT_TIME] < commits[0].time for row in answers["snapshot"]):
             del answers[f"since {BEGINNING}"]
 
+        self.sinter.check_sound(table.location)
         report = self.run(table, *flags).report()
+        self.sinter.check_sound(table.location)
 
         instant = timeline.sinters()[-1]
         assert (report["outcome"], report["commits"]) == ("committed", [instant.time])

@@ -100,8 +100,11 @@ class Judge:
         on_branch = () if branch == "main" else ("--branch", branch)
         before, history = table.entries(branch), table.history(branch)
         settings = untouched(table.metadata(), branch)
+        if "--trust-files" not in flags:
+            self.sinter.check_sound(table.folder, *on_branch)
         report = self.sinter.compact(table.folder, *on_branch, *flags).report()
         assert report["outcome"] == "committed", report
+        self.sinter.check_sound(table.folder, *on_branch)
 
         *older, snapshot = table.history(branch)
         assert older == history

@@ -117,6 +117,7 @@ class Folder:
         report = self.compact(*flags).report()
         assert report["outcome"] == "committed", report
         assert self.versions() == [*before, len(before) + 1]
+        self.sinter.check_sound(self.path, *self.flags)
         return report
 
     def check_settled(self, *flags: object) -> None:

@@ -72,6 +72,8 @@ class Proxy:
         self.requests: list[str] = []
         # While this is set, the proxy answers every request with 503.
         self.is_down = False
+        # The proxy answers each request that matches this pattern with 403.
+        self.forbidden: str | None = None
         self._holds: list[Hold] = []
         self._lock = threading.Lock()
         self._listener = Listener(("127.0.0.1", 0), handler_for(self))
@@ -136,7 +138,11 @@ def handler_for(proxy: Proxy) -> type[BaseHTTPRequestHandler]:
             if proxy.is_down:
                 self.reply(Answer(503, [], b""))
                 return
-            hold = proxy.admit(f"{self.command} {unquote(self.path)}")
+            request = f"{self.command} {unquote(self.path)}"
+            if proxy.forbidden and re.search(proxy.forbidden, request):
+                self.reply(Answer(403, [], b""))
+                return
+            hold = proxy.admit(request)
             answer = self.forward(body, hold) if hold is None or hold.answered else None
             if hold is None or (hold.ended.wait(HOLD_SECONDS) and hold.passes):
                 self.reply(answer or self.forward(body, hold))

@@ -39,11 +39,15 @@ def test_deep_checks_go_round_the_table_within_their_budget(deployment):
     victim = local(table.paths()[4])
     content = victim.read_bytes()
     damage.zero_row_group(victim)
-    deployment.start(compact=False, verify=True, verify_every="100ms", verify_bytes=2 * len(content) + 100)
+    deployment.start(
+        compact=False, verify=True, verify_every="100ms", verify_bytes=2 * len(content) + 100
+    )
 
     deployment.wait_for(table, "damaged")
 
-    results = [deployment.ask("jobs", "show", job["job"])["result"] for job in deployment.jobs(table)]
+    results = [
+        deployment.ask("jobs", "show", job["job"])["result"] for job in deployment.jobs(table)
+    ]
     assert max(result["decoded"]["files"] for result in results if result) <= 3
     victim.write_bytes(content)
     wait_for("the damage to be gone", lambda: deployment.tables()[table.name]["state"] != "damaged")
@@ -51,7 +55,9 @@ def test_deep_checks_go_round_the_table_within_their_budget(deployment):
 
 def aged_delta(folder):
     table, now = Delta(Disk(folder)), datetime.now(UTC)
-    times = pa.array([now - timedelta(days=days) for days in (100, 2, 1)], pa.timestamp("us", "UTC"))
+    times = pa.array(
+        [now - timedelta(days=days) for days in (100, 2, 1)], pa.timestamp("us", "UTC")
+    )
     table.append({"mail": ["zz@example.org", "a", "b"], "ts": times})
     return table
 

@@ -21,12 +21,42 @@ ANY_SHARE = ["--max-delete-share", 1]
 TIMES = ["years(ts)", "months(ts)", "days(ts)", "bucket(2, ts)"]
 COLUMNS = {
     "instant": ("timestamp", "at", None, "ts < cut", [*TIMES, "hours(ts)"]),
-    "local": ("timestamp_ntz", "cast(at AS timestamp_ntz)", None, "ts < cast(cut AS timestamp_ntz)", TIMES),
+    "local": (
+        "timestamp_ntz",
+        "cast(at AS timestamp_ntz)",
+        None,
+        "ts < cast(cut AS timestamp_ntz)",
+        TIMES,
+    ),
     "date": ("date", "date(at)", None, "ts < date(cut)", [*TIMES, "ts"]),
-    "millis": ("bigint", "unix_millis(at)", "epoch-millis", "ts < unix_millis(cut)", ["truncate(500000000, ts)"]),
-    "digits": ("int", "int(date_format(at, 'yyyyMMdd'))", "yyyyMMdd", "ts < int(date_format(cut, 'yyyyMMdd'))", ["ts"]),
-    "text": ("string", "date_format(at, 'dd.MM.yyyy')", "dd.MM.yyyy", "to_date(ts, 'dd.MM.yyyy') < date(cut)", ["ts"]),
-    "iso": ("string", "date_format(at, \"yyyy-MM-dd'T'HH:mm:ssXXX\")", "iso", "timestamp(ts) < cut", ["truncate(7, ts)"]),
+    "millis": (
+        "bigint",
+        "unix_millis(at)",
+        "epoch-millis",
+        "ts < unix_millis(cut)",
+        ["truncate(500000000, ts)"],
+    ),
+    "digits": (
+        "int",
+        "int(date_format(at, 'yyyyMMdd'))",
+        "yyyyMMdd",
+        "ts < int(date_format(cut, 'yyyyMMdd'))",
+        ["ts"],
+    ),
+    "text": (
+        "string",
+        "date_format(at, 'dd.MM.yyyy')",
+        "dd.MM.yyyy",
+        "to_date(ts, 'dd.MM.yyyy') < date(cut)",
+        ["ts"],
+    ),
+    "iso": (
+        "string",
+        "date_format(at, \"yyyy-MM-dd'T'HH:mm:ssXXX\")",
+        "iso",
+        "timestamp(ts) < cut",
+        ["truncate(7, ts)"],
+    ),
 }
 
 
@@ -45,7 +75,8 @@ def test_random_tables_zones_and_specs(engines, sinter, tmp_path, seed):
         for batch in range(3):
             steps = f"{chance.randrange(0, 200)} + pmod(hash(id), {chance.choice([5, 40, 120])})"
             at = f"timestamp_seconds({START.timestamp():.0f} + 5400 * ({steps}))"
-            rows = f"SELECT id, if(id % {chance.choice([9, 999])} = 8, null, {at}) AS at FROM range({batch * 30}, {batch * 30 + 30}, 1, 1)"
+            at = f"if(id % {chance.choice([9, 999])} = 8, null, {at})"
+            rows = f"SELECT id, {at} AS at FROM range({batch * 30}, {batch * 30 + 30}, 1, 1)"
             table.sql(f"INSERT INTO {{t}} SELECT id, int(id % 2), {value} FROM ({rows})")
         table.sql("DELETE FROM {t} WHERE id % 7 = 0")
         before = table.rows("SELECT id FROM {t}")
@@ -62,7 +93,8 @@ def test_random_tables_zones_and_specs(engines, sinter, tmp_path, seed):
         if report["commits"]:
             table.run("rollback")
             assert table.rows("SELECT id FROM {t}") == before
-        table.sql(f"DELETE FROM {{t}} WHERE {condition}")
+        # Without the first test, Iceberg's delete by metadata also takes the partition of nulls.
+        table.sql(f"DELETE FROM {{t}} WHERE ts IS NOT NULL AND {condition}")
         assert table.rows() == left
     table.spark.session.conf().set("spark.sql.session.timeZone", "UTC")
 
@@ -72,7 +104,8 @@ def fill(table):
     table.create("id bigint, ts timestamp")
     for start in (0, 5, 15):
         rows = f"range({start}, {start + (10 if start else 5)}, 1, 1)"
-        table.sql(f"INSERT INTO {{t}} SELECT id, timestamp_seconds({START.timestamp():.0f} + id * 86400) FROM {rows}")
+        at = f"timestamp_seconds({START.timestamp():.0f} + id * 86400)"
+        table.sql(f"INSERT INTO {{t}} SELECT id, {at} FROM {rows}")
 
 
 TEN_DAYS = ["--column", "ts", "--older-than", "2024-03-11"]
@@ -85,7 +118,11 @@ def test_a_change_feed_sees_exactly_the_dropped_rows(engines, sinter, tmp_path, 
     fill(table)
     before = stamps(table.folder)
     planned = table.run("expire-data", *TEN_DAYS, "--dry-run")
-    assert (planned["expired"]["rows"], planned["undecided"]["rows"], stamps(table.folder)) == (5, 10, before)
+    assert (planned["expired"]["rows"], planned["undecided"]["rows"], stamps(table.folder)) == (
+        5,
+        10,
+        before,
+    )
 
     report = table.run("expire-data", *TEN_DAYS)
 
@@ -109,14 +146,23 @@ def test_beside_a_writer_that_adds_and_deletes_rows(engines, sinter, tmp_path, k
                 done.append(key)
             except Exception as refusal:
                 # The writer may lose a race for a file, as it may beside a compaction.
-                assert "Concurrent" in str(refusal) or "ValidationException" in str(refusal)
+                if "Concurrent" not in str(refusal) and "ValidationException" not in str(refusal):
+                    raise
             table.sql(f"INSERT INTO {{t}} VALUES ({100 + key}, current_timestamp())")
 
     writer = threading.Thread(target=write)
     writer.start()
     has_begun.wait()
     for day in range(2, 12):
-        sinter.run("expire-data", table.folder, "--json", "--column", "ts", "--older-than", f"2024-03-{day:02}").report()
+        sinter.run(
+            "expire-data",
+            table.folder,
+            "--json",
+            "--column",
+            "ts",
+            "--older-than",
+            f"2024-03-{day:02}",
+        ).report()
     writer.join()
 
     expected = {*range(10, 25), 102, 107, 112, 113} - set(done)
@@ -127,7 +173,14 @@ def test_beside_a_writer_that_adds_and_deletes_rows(engines, sinter, tmp_path, k
 def delta(tmp_path):
     table = Delta(Disk(tmp_path / "t"))
     times = [START + timedelta(days=day) for day in range(10)]
-    table.append({"id": range(10), "ts": pa.array(times, pa.timestamp("us", "UTC")), "v": ["x"] * 10, "x": [0.5] * 10})
+    table.append(
+        {
+            "id": range(10),
+            "ts": pa.array(times, pa.timestamp("us", "UTC")),
+            "v": ["x"] * 10,
+            "x": [0.5] * 10,
+        }
+    )
     return table
 
 
@@ -136,7 +189,10 @@ def test_too_large_a_share_is_refused_before_anything_is_written(delta, sinter):
 
     assert "6 of the table's 10 rows" in sinter.run("expire-data", delta.location, *flags).error()
     assert delta.log.version() == 0
-    assert "Dropped 6 rows" in sinter.run("expire-data", delta.location, *flags, "--max-delete-share", 0.6).stdout
+    assert (
+        "Dropped 6 rows"
+        in sinter.run("expire-data", delta.location, *flags, "--max-delete-share", 0.6).stdout
+    )
 
 
 def test_an_append_only_table_is_refused(delta, sinter):

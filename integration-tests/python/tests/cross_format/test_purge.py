@@ -44,11 +44,17 @@ def plant(table, partition_by="", **properties):
 @pytest.mark.parametrize(
     ("kind", "way"),
     [(kind, "delete") for kind in KINDS]
-    + [(kind, way) for kind in ("iceberg-vectors", "delta-vectors") for way in ("update", "compacted", "partition")],
+    + [
+        (kind, way)
+        for kind in ("iceberg-vectors", "delta-vectors")
+        for way in ("update", "compacted", "partition")
+    ],
 )
 def test_a_deleted_value_is_nowhere(engines, sinter, tmp_path, kind, way):
     table = SparkTable(engines, sinter, kind, tmp_path)
-    more = {"delta.checkpointInterval": 2} if table.is_delta else {"write.summary.partition-limit": 9}
+    more = (
+        {"delta.checkpointInterval": 2} if table.is_delta else {"write.summary.partition-limit": 9}
+    )
     more |= {"delta.checkpointPolicy": "v2"} if table.is_delta and way == "update" else {}
     plant(table, "mail" if way == "partition" else "", **more)
     change = "UPDATE {t} SET mail = 'b'" if way == "update" else "DELETE FROM {t}"
@@ -104,7 +110,10 @@ def test_a_branch_and_a_pin_are_named(keyed, sinter):
 
     report = sinter.run("purge", keyed.folder, "--json", "--pin", pin, *NOW).report(3)
 
-    assert {holder["reason"] for holder in report["receipt"]["held_by"]} == {"the branch `staging`", "a pin"}
+    assert {holder["reason"] for holder in report["receipt"]["held_by"]} == {
+        "the branch `staging`",
+        "a pin",
+    }
 
 
 @pytest.fixture(params=["delta", "iceberg"])
@@ -131,7 +140,8 @@ def test_by_default_the_history_is_kept_and_the_receipt_says_until_when(spark, d
 
     [holder] = receipt["held_by"]
     assert round((seconds(holder["until"]) - time.time()) / 86400) in (5, 7)
-    assert (receipt["erased_before"], before.keys() <= stamps(deleted).keys()) == (None, True)
+    gone = [path.name for path in before.keys() - stamps(deleted).keys() if path.suffix != ".crc"]
+    assert (receipt["erased_before"], gone) == (None, [])
 
 
 def test_a_later_purge_completes_an_earlier_one(spark, deleted, sinter):
@@ -160,7 +170,9 @@ def test_a_buckets_versioning_is_named(sinter, minio, tmp_path, is_versioned):
     bucket, sinter.variables = "versioned" if is_versioned else BUCKET, minio.variables
     if is_versioned:
         minio.client().create_bucket(Bucket=bucket)
-        minio.client().put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
+        minio.client().put_bucket_versioning(
+            Bucket=bucket, VersioningConfiguration={"Status": "Enabled"}
+        )
     table = Delta(Bucket(minio, f"s3://{bucket}/{tmp_path.name}"))
     table.fill()
     table.load().delete("id = 3")

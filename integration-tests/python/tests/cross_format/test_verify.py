@@ -61,7 +61,9 @@ def test_a_filter_limits_what_is_decoded(sinter, tmp_path):
     table = Delta(Disk(tmp_path / "t"))
     table.fill()
 
-    report = sinter.run("verify", table.location, "--deep", "--where", "part = 1", "--json").report()
+    report = sinter.run(
+        "verify", table.location, "--deep", "--where", "part = 1", "--json"
+    ).report()
 
     assert (report["checked"]["files"], report["decoded"]["files"]) == (6, 3)
     assert "add --deep" in sinter.run("verify", table.location, "--where", "part = 1").error(2)
@@ -77,15 +79,18 @@ def test_a_file_on_a_disk_that_is_not_mounted_is_not_missing(sinter, tmp_path):
     assert damage.repair(sinter, tmp_path / "t", "--drop-missing")["rows_lost"] == 1
 
 
-@pytest.mark.parametrize("status", [403, 500])
 @pytest.mark.parametrize("method", ["HEAD", "GET"])
-def test_a_refusal_or_an_outage_is_never_taken_for_damage(sinter, minio, proxy, tmp_path, method, status):
+def test_a_refusal_or_an_outage_is_never_taken_for_damage(sinter, minio, proxy, tmp_path, method):
     table = Delta(Bucket(minio, f"s3://{BUCKET}/{tmp_path.name}"))
     table.fill()
     name = file_name(table.adds()[0]).rpartition("/")[2]
-    proxy.hold(rf"^{method} .*{name}", every=True).drop(status)
+    command = ["repair", table.location, "--drop-missing", "--conditional-puts"]
+    outage = [proxy.hold(rf"^{method} .*{name}") for _ in range(2)]
+    for hold in outage:
+        hold.drop(503)
 
-    finished = sinter.run("repair", table.location, "--drop-missing", "--conditional-puts")
-
-    assert name in finished.error()
+    assert sinter.run(*command, "--json").report()["verdict"] == "sound"
+    assert [hold.caught for hold in outage] == [1, 1]
+    proxy.forbidden = rf"^{method} .*{name}"
+    assert name in sinter.run(*command).error()
     assert table.log.version() == 2

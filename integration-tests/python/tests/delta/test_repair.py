@@ -100,7 +100,9 @@ def test_sound_row_groups_are_kept(log_writer, sinter, folder, spark_ids):
 
 def test_swapped_files_change_places_again(table, sinter, folder, spark_ids):
     table.fill()
-    first, second = sorted(live_paths(folder), key=lambda own: own[1]["partitionValues"]["part"])[2:4]
+    first, second = sorted(live_paths(folder), key=lambda own: own[1]["partitionValues"]["part"])[
+        2:4
+    ]
     damage.swap(first[0], second[0])
 
     assert set(by_name(damage.find(sinter, folder)).values()) == {"replaced"}
@@ -109,7 +111,9 @@ def test_swapped_files_change_places_again(table, sinter, folder, spark_ids):
 
 
 @pytest.mark.parametrize("wrong", ["size", "rows", "bounds"])
-def test_wrong_figures_are_corrected_and_that_can_be_undone(log_writer, table, sinter, folder, spark_ids, wrong):
+def test_wrong_figures_are_corrected_and_that_can_be_undone(
+    log_writer, table, sinter, folder, spark_ids, wrong
+):
     log_writer.create(*VECTORS)
     stats = {"numRecords": 9 if wrong == "rows" else 3}
     stats |= {"minValues": {"id": 100}, "maxValues": {"id": 102}} if wrong == "bounds" else {}
@@ -123,18 +127,24 @@ def test_wrong_figures_are_corrected_and_that_can_be_undone(log_writer, table, s
 
     assert spark_ids("id < 50") == [1, 2, 3]
     sinter.run("rollback", folder, "--json").report()
-    assert [(own["size"], own["stats"]) for own in table.adds()] == [(before["size"], before["stats"])]
+    assert [(own["size"], own["stats"]) for own in table.adds()] == [
+        (before["size"], before["stats"])
+    ]
 
 
 @pytest.mark.parametrize(("second", "left"), [([0, 1], [3, 4]), ([1], [3, 4]), ([0, 3], [2, 3])])
-def test_a_file_that_is_listed_twice_keeps_the_deletes_of_both(log_writer, table, sinter, folder, spark_ids, second, left):
+def test_a_file_that_is_listed_twice_keeps_the_deletes_of_both(
+    log_writer, table, sinter, folder, spark_ids, second, left
+):
     log_writer.create(*VECTORS)
     [add] = log_writer.append({"id": [1, 2, 3, 4]})
     log_writer.delete((add, [0]))
     [vector] = write_vectors(table.store, "u", [second], "")
     log_writer.commit({"add": add | {"deletionVector": vector}})
 
-    assert by_name(sinter.run("verify", folder, "--json").report(1)) == {add["path"]: "listed-twice"}
+    assert by_name(sinter.run("verify", folder, "--json").report(1)) == {
+        add["path"]: "listed-twice"
+    }
     damage.repair(sinter, folder)
 
     assert spark_ids() == left
@@ -149,4 +159,6 @@ def test_a_deletion_vector_is_named_and_never_dropped(log_writer, sinter, folder
     victim = folder / vector_file(add["deletionVector"])
     KINDS[kind][0](victim)
 
-    assert by_name(damage.check_unrepairable(sinter, folder, "--drop-missing"), "kind") == {victim.name: "delete"}
+    assert by_name(damage.check_unrepairable(sinter, folder, "--drop-missing"), "kind") == {
+        victim.name: "delete"
+    }

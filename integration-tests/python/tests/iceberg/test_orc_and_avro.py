@@ -164,3 +164,19 @@ def test_an_avro_file_with_uuids_as_text_is_refused(table, sinter, tmp_path):
     import_file(table, tmp_path / "f.avro", 1)
 
     assert "UUIDs as text" in sinter.compact(table.folder).error()
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 4])
+def test_an_avro_block_with_a_wrong_count_is_damage(table, sinter, tmp_path, count):
+    table.create("v string")
+    path = tmp_path / "f.avro"
+    with path.open("wb") as file:
+        schema = {"type": "record", "name": "r", "fields": [{"name": "v", "type": "string"}]}
+        fastavro.writer(file, schema, [{"v": "a"}] * 3, sync_marker=b"S" * 16)
+    # The block follows the header's sync marker, and starts with its count in zigzag form.
+    path.write_bytes(path.read_bytes().replace(b"S\x06", b"S" + bytes([2 * count])))
+    import_file(table, path, 3)
+
+    assert "cannot read" in sinter.compact(table.folder).error()
+    [finding] = sinter.run("verify", table.folder, "--deep", "--json").report(1)["findings"]
+    assert finding["damage"] == "unreadable"

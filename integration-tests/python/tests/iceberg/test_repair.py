@@ -103,7 +103,11 @@ def test_an_output_whose_inputs_have_expired_cannot_be_restored(table, sinter):
     outputs(table)[0].path.unlink()
 
     quick = sinter.run("verify", table.folder)
-    assert (quick.code, "30 rows" in quick.stdout, "--drop-missing" in quick.stdout) == (1, True, True)
+    assert (quick.code, "30 rows" in quick.stdout, "--drop-missing" in quick.stdout) == (
+        1,
+        True,
+        True,
+    )
     assert damage.repair(sinter, table.folder, "--drop-missing")["rows_lost"] == 30
     assert len(table.rows()) == 30
     assert "damaged again" in sinter.run("rollback", table.folder).stdout
@@ -119,7 +123,9 @@ def test_the_sound_row_groups_of_a_file_are_kept(table, sinter):
     report = damage.repair(sinter, table.folder, "--drop-missing")
 
     assert (report["findings"][0]["mend"], report["rows_lost"]) == ("salvage", 9)
-    assert table.rows() == sorted([(n,) for n in range(40) if n // 10 != 1 and n % 10 != 3 or n == 23], key=repr)
+    assert table.rows() == sorted(
+        [(n,) for n in range(40) if (n // 10 != 1 and n % 10 != 3) or n == 23], key=repr
+    )
 
 
 @pytest.mark.parametrize("rows", [5, 9], ids=["same-size", "other-size"])
@@ -228,7 +234,7 @@ def test_a_file_that_is_listed_twice_keeps_every_row_that_one_entry_shows(table,
 
 @pytest.mark.parametrize("spec", ["id", "bucket(16, id)", "truncate(10, id)"])
 def test_rows_of_another_partition_are_found(table, sinter, spec):
-    table.create("id bigint", spec)
+    table.create("id int", spec)
     Writer(table).append({"id": [0, 25, 50]}, 0)
 
     [finding] = damage.check_unrepairable(sinter, table.folder, "--trust-files")["findings"]

@@ -39,7 +39,9 @@ async fn examine_one(storage: &Storage, input: &Input) -> Result<Examined> {
         // A table that was moved keeps the old folder in these footers.
         let name = |path: &str| path.rsplit('/').next().map(str::to_owned);
         let stated = blob.and_then(|blob| blob["properties"]["referenced-data-file"].as_str());
-        if stated.is_some_and(|stated| name(stated) != name(&input.path)) {
+        if !tail.ends_with(puffin::MAGIC) {
+            examined.fault = Some(Fault::Unreadable("it does not end with a Puffin footer".to_owned()));
+        } else if stated.is_some_and(|stated| name(stated) != name(&input.path)) {
             examined.fault = Some(Fault::Mismatch("its deletion vector is for another data file".to_owned()));
         }
     }

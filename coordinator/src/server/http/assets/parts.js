@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 
 const TONES = {
-  bad: ["broken", "stopped", "failing", "failed", "in-doubt", "dropped"],
+  bad: ["broken", "damaged", "at-risk", "stopped", "failing", "failed", "in-doubt", "dropped"],
   warn: ["waiting", "paused", "observed", "draining", "hot"],
   good: ["healthy", "committed", "done", "active", "proved"],
   plain: ["off", "new", "queued", "cancelled", "nothing-to-do", "cold"],

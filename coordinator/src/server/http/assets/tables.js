@@ -8,7 +8,7 @@ import { jobGrid } from "./jobs.js";
 import { action, badge, card, empty, figures, grid, heading, link, more, notice, quiet, tone } from "./parts.js";
 
 /** The worst first. */
-const STATES = ["broken", "stopped", "failing", "paused", "waiting", "observed", "working", "new", "healthy", "off"];
+const STATES = ["broken", "damaged", "at-risk", "stopped", "failing", "paused", "waiting", "observed", "working", "new", "healthy", "off"];
 
 const files = (table) => (table.totals ? table.totals.data_files + table.totals.delete_files : 0);
 const sum = (tables, amount) => tables.reduce((total, table) => total + amount(table), 0);
