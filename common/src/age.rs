@@ -47,15 +47,21 @@ impl std::str::FromStr for TimeFormat {
         if text.eq_ignore_ascii_case(ISO) {
             return Ok(Self::Pattern(ISO.to_owned()));
         }
+        if text == "%s" {
+            return Ok(Self::Epoch(1));
+        }
         let pattern = if text.contains('%') { Some(text.to_owned()) } else { from_java(text) };
-        // Two digits would not tell the century.
+        // A pattern may leave out only the finest parts of this time. Two digits would not tell its century.
         let gives_times = |pattern: &String| {
-            let example = DateTime::from_timestamp(32_000_000_000, 0).unwrap_or_default().fixed_offset();
-            truncation(pattern, example).is_some_and(|lost| (0..366 * MICROS_PER_DAY).contains(&lost))
+            let Ok(example) = DateTime::parse_from_rfc3339("2984-11-23T17:43:29Z") else { return false };
+            let since_last = [0, 29, 43 * 60, 17 * 3600, 22 * 86_400, 305 * 86_400];
+            let mut losses = (1..=since_last.len()).map(|parts| since_last[..parts].iter().sum::<i64>() * 1_000_000);
+            let lost = truncation(pattern, example);
+            !pattern.contains("%s") && losses.any(|loss| Some(loss) == lost)
         };
         pattern.filter(gives_times).map(Self::Pattern).ok_or_else(|| {
             Error::usage(format!(
-                "`{text}` is not a format of times with their whole year; write iso, epoch-seconds, epoch-millis, \
+                "`{text}` is not a format of times with their whole year and no gap, in which MM is the month and mm the minute; write iso, epoch-seconds, epoch-millis, \
                  epoch-micros, epoch-nanos, or a pattern such as yyyy-MM-dd or %Y-%m-%d"
             ))
         })
@@ -222,7 +228,10 @@ mod tests {
     }
 
     #[test]
-    fn a_format_without_a_whole_year_is_refused() {
+    fn a_format_without_a_whole_year_or_with_a_gap_is_refused() {
+        for text in ["yyyy-mm-dd", "yyyy-dd", "yyyy-MM HH", "yyyy-MM-dd mm", "yyyy-MM-dd HH:ss", "%s%.f"] {
+            assert!(text.parse::<TimeFormat>().is_err(), "{text}");
+        }
         for text in ["", "MM-dd", "yy-MM-dd", "%y%m%d", "YYYY-MM-DD", "yyyy-MM-dd hh:mm", "%Q", "epoch"] {
             assert!(text.parse::<TimeFormat>().is_err(), "{text}");
         }

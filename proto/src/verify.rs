@@ -61,3 +61,10 @@ impl Verification {
         }
     }
 }
+
+impl crate::Verification {
+    /// Whether a repair has dropped a file whose rows the metadata does not count.
+    pub fn has_uncounted_loss(&self) -> bool {
+        self.findings.iter().any(|own| own.is_mended && own.mend().loses_rows() && own.rows.is_none())
+    }
+}

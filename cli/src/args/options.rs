@@ -41,6 +41,7 @@ const FLAGS: &[(&str, &str, &str)] = &[
     ("expire", "", "Expire snapshots, even if the table's policy settings do not switch that on"),
     ("remove-orphans", "", "Remove orphans, even if the table's policy settings do not switch that on"),
     ("older-than", "AGE|TIME", "An age such as 7d, or a time such as 2025-01-31T12:00:00Z [default: the table's]"),
+    ("orphans-older-than", "AGE", "The age from which orphans are removed. A short one can delete the files of a write that is under way [default: the policy's, or at least 3d]"),
     ("allow-recent", "", "Accept an age under 24 hours or inside the rollback window, which can break running queries and commits"),
     ("rollback-window", "AGE", "For how long compactions can be rolled back [default: 3d]"),
     ("release", "WRITER,WRITER", "Keep nothing more for these retired streaming writers, named as a dry run names them"),

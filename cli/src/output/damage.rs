@@ -8,6 +8,7 @@ use sinter_proto::{Finding, JobStatus, Mend, Verification, VerifyRequest};
 use super::text::{counted, given_up, how_to_undo, join, skipped_line};
 
 const FINDINGS_SHOWN: usize = 50;
+const UNCOUNTED: &str = "a number of rows that the metadata does not tell";
 
 fn finding(finding: &Finding) -> Vec<String> {
     let at_stake = finding.rows.map(|rows| match finding.holds_deletes {
@@ -36,7 +37,7 @@ fn planned(request: &VerifyRequest, found: &Verification) -> String {
     let loss = match (lost.clone().count(), lost.map(|own| own.rows).sum::<Option<u64>>()) {
         (0, _) => "no row".to_owned(),
         (_, Some(rows)) => format!("up to {}", counted(rows, "row")),
-        (_, None) => "a number of rows that the metadata does not tell".to_owned(),
+        (_, None) => UNCOUNTED.to_owned(),
     };
     format!(
         "A repair would mend {} of them, and lose {loss}. Nothing was changed.",
@@ -68,6 +69,7 @@ pub(super) fn report(job: &JobStatus, found: &Verification) -> String {
     lines.extend(given_up(&tally));
     if found.mended_files > 0 {
         let loss = match (tally.dropped.unwrap_or_default().rows, tally.may_overcount_dropped) {
+            _ if found.has_uncounted_loss() => UNCOUNTED.to_owned(),
             (0, _) => "no row".to_owned(),
             (rows, false) => counted(rows, "row"),
             (rows, true) => {

@@ -3,6 +3,7 @@
 use chrono::DateTime;
 use sinter_proto::expire_data_request::OlderThan;
 use sinter_proto::job_request::Stage;
+use sinter_proto::upkeep_request::OlderThan;
 use sinter_proto::{
     CompactRequest, ExpireDataRequest, JobRequest, MaintenanceRequest, MaintenanceStage, Publishing, Sorting,
     TableName, VerifyRequest,
@@ -128,6 +129,10 @@ impl Options {
                 _ => self.orphans_older_than,
             },
             default_age_ms: purge_age_ms.filter(|_| stage == MaintenanceStage::Purge),
+            orphan_age_ms: match (stage, self.orphans_older_than) {
+                (MaintenanceStage::Purge, Some(OlderThan::AgeMs(ms))) => Some(ms),
+                _ => None,
+            },
             versions_kept_ms: self.versions_kept_ms,
             allow_recent: self.allow_recent,
             rollback_window_ms: self.rollback_window_ms,

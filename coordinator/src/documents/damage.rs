@@ -41,7 +41,7 @@ pub(super) fn verification(job: &JobStatus, found: &Verification) -> Value {
         }
         document["mended_files"] = found.mended_files.into();
         document["rows_lost"] = tally.dropped.unwrap_or_default().rows.into();
-        document["rows_lost_is_exact"] = (!tally.may_overcount_dropped).into();
+        document["rows_lost_is_exact"] = (!tally.may_overcount_dropped && !found.has_uncounted_loss()).into();
         document["commits"] = commits(&tally);
         document["given_up"] = json!(tally.given_up);
         document["rollback"] = json!(rollback(job));

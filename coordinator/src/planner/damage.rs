@@ -45,7 +45,7 @@ impl DamageJob<'_> {
     async fn conclude(&self, head: &dyn Head, mut found: Verification, sink: GroupSink<'_>) -> Result<Plan> {
         let (commits, mut groups) = (self.is_repair && !self.request.is_dry_run, Vec::new());
         if !found.findings.is_empty() {
-            verify::keep_live(head, &mut found.findings).await?;
+            verify::keep_current(head, &mut found.findings).await?;
             let rules = rules::of_table(&head.settings(), self.settings)
                 .or_else(|error| if commits { Err(error) } else { Ok(Default::default()) })?;
             groups =
@@ -61,7 +61,9 @@ impl DamageJob<'_> {
         {
             editor.check_deletable()?;
         }
-        let (count, limits) = (groups.len() as u64, Limits { keep_going: true, ..Limits::default() });
+        // Files that have taken each other's places can only be mended together.
+        let keep_going = groups.iter().flat_map(|group| &group.task.inputs).all(|own| own.stand_in.is_none());
+        let (count, limits) = (groups.len() as u64, Limits { keep_going, ..Limits::default() });
         groups.into_iter().try_for_each(sink)?;
         Ok(Plan::of_step(head, count, Findings { verification: Some(found), ages: None }, limits))
     }

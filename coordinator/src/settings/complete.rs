@@ -102,6 +102,7 @@ pub(crate) fn complete_maintenance(
             policy.older_than
         }),
         versions_kept_ms: requested.versions_kept_ms.or(policy.versions_kept_ms),
+        orphan_age_ms: requested.orphan_age_ms.or(policy.orphan_age_ms),
         default_age_ms: None,
         rollback_window_ms: requested.rollback_window_ms.or(policy.rollback_window_ms),
         retain_last: requested.retain_last.or(policy.retain_last),

@@ -112,6 +112,8 @@ pub struct StatedFile<'a> {
     pub format: FileFormat,
     /// A deletion vector comes with the path of its data file.
     pub vector: Option<(&'a str, DeletionVector)>,
+    /// A delete file may be listed once for each partition that it applies to.
+    pub delete_scope: &'a [u8],
     pub matches_filter: bool,
     /// Why Sinter cannot decode the file, although it may be sound.
     pub unsupported: Option<String>,
@@ -132,6 +134,7 @@ impl<'a> StatedFile<'a> {
             class: FileClass::Data(0),
             format: FileFormat::Parquet,
             vector: None,
+            delete_scope: &[],
             matches_filter: true,
             unsupported: None,
             lacks_footer: false,
@@ -168,11 +171,19 @@ pub struct Comparison {
     pub(crate) is_foreign: bool,
     /// Whether some column has exactly the stated bounds.
     pub(crate) is_tight: bool,
+    /// Whether such a column has more than one value, which a part of the rows would hardly match.
+    pub(crate) has_same_range: bool,
 }
 
 impl Comparison {
     pub(crate) fn contradict(&mut self, column: &str, fault: &str) {
         self.contradiction.get_or_insert_with(|| format!("its column `{column}` {fault}"));
+    }
+
+    /// Notes that a column has exactly the stated bounds.
+    pub(crate) fn confirm(&mut self, is_constant: bool) {
+        self.is_tight = true;
+        self.has_same_range |= !is_constant;
     }
 
     pub(crate) fn reject(&mut self, column: &str, fault: &str) {

@@ -83,6 +83,16 @@ impl Inventory for DeltaHead {
     }
 }
 
+/// Whether the log still has a version's commit, and a checkpoint or the first commit to start from.
+async fn can_replay(storage: &Storage, folder: &str, version: i64) -> Result<bool> {
+    let (files, own) = (storage.list(folder, None).await?, format!("{version:020}"));
+    let names = || files.iter().filter_map(|file| file.path.split_once('.'));
+    let is_start = |(number, kind): (&str, &str)| {
+        number <= &own[..] && (kind.starts_with("checkpoint.") || (number.parse() == Ok(0) && kind == "json"))
+    };
+    Ok(names().any(|name| name == (&own[..], "json")) && names().any(is_start))
+}
+
 #[async_trait]
 impl Editor for DeltaHead {
     /// Reads the log backwards, until it has found the commit that wrote each file.
@@ -120,7 +130,7 @@ impl Editor for DeltaHead {
 
     async fn at(&self, version: i64) -> Result<Option<Box<dyn Head>>> {
         let then = match kernel::load(self.storage(), &self.state.root, Some(version)).await {
-            Err(error) if !error.is_retryable() => return Ok(None),
+            Err(_) if !can_replay(self.storage(), &self.table.log.commits.folder, version).await? => return Ok(None),
             then => then?,
         };
         let (protocol, metadata) = (self.state.protocol.clone(), self.state.metadata.clone());

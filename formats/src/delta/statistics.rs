@@ -69,7 +69,9 @@ impl FileStatistics for AddStatistics<'_> {
             }
             let [is_min, is_max] = [(&span.lower, &min), (&span.upper, &max)]
                 .map(|(bound, value)| bound.as_ref().is_some_and(|bound| is_close(bound, value, kind)));
-            found.is_tight |= is_min && is_max;
+if is_min && is_max {
+ found.confirm(min == max);
+}
             if (!is_min && span.lower.is_some_and(|lower| min < lower))
                 || (!is_max && span.upper.is_some_and(|upper| max > upper))
             {

@@ -111,7 +111,7 @@ impl MaintenanceRun {
         let result = match self.request.chore() {
             MaintenanceStage::RewriteManifests => table.rewrite_manifests(&self).await,
             MaintenanceStage::Analyze => table.analyze(&self).await,
-            MaintenanceStage::Expire => table.expire(&self).await,
+            MaintenanceStage::Expire => purge::expire(&self, table).await,
             MaintenanceStage::RemoveOrphans => table.remove_orphans(&self).await,
             MaintenanceStage::Rollback => table.rollback(&self).await,
             MaintenanceStage::Purge => purge::run(&self, table).await,

@@ -4,6 +4,7 @@
 //! rows have left storage once all that is older than the point has been deleted. Retention usually forbids that for
 //! some days, so the points wait in a note, and a later purge finds out which of them have come true.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -11,11 +12,14 @@ use chrono::{DateTime, SecondsFormat};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sinter_common::{Error, ErrorKind, Result};
+use twox_hash::XxHash3_64;
+use sinter_proto::upkeep_request::OlderThan;
 use sinter_proto::{Holder, MaintenanceReport, MaintenanceRequest, MaintenanceStage, Receipt};
 
 use super::{Cutoff, DAY_MS, Maintenance, MaintenanceRun, SinterFolder};
 
 const NOTE: &str = "purge";
+const SPARED: &str = "spared";
 const RECEIPTS: &str = "receipts";
 /// If more points wait, every other one is forgotten, which only makes a receipt's time earlier than it could be.
 const MOST_POINTS: usize = 200;
@@ -58,6 +62,7 @@ pub struct Rewritten {
 pub struct Scrubbed {
     pub(crate) snapshot: Option<i64>,
     pub(crate) at_ms: i64,
+    pub(crate) planned_sequence: Option<i64>,
     /// Whether the snapshot was committed just now.
     pub(crate) is_new: bool,
     /// Whether the snapshot has delete files, and whether one of them is from before the rewrite.
@@ -68,7 +73,9 @@ pub struct Scrubbed {
 /// A snapshot that holds no row which was deleted before a time.
 #[derive(Clone, Deserialize, Serialize)]
 pub struct CleanPoint {
-    deleted_before_ms: i64,
+    pub(crate) deleted_before_ms: i64,
+    /// The sequence number of the snapshot that the rewrite read, in a format that has those.
+    pub(crate) planned_sequence: Option<i64>,
     pub(crate) snapshot: Option<i64>,
     /// When the snapshot was committed.
     pub(crate) at_ms: i64,
@@ -107,9 +114,25 @@ struct PurgeNote {
     erased_before_ms: Option<i64>,
     /// The points that have not come true, oldest first.
     points: Vec<CleanPoint>,
-    /// Files that left the table and could not be deleted, each with the reason.
-    spared: Vec<(String, String)>,
     last_run_ms: i64,
+}
+
+/// One of the files that have left the table, and that an expiry did not delete for this reason.
+#[derive(Deserialize, Serialize)]
+struct SparedFile {
+    path: String,
+    reason: String,
+}
+
+/// Runs an expiry, and notes for later purges what it has spared, since no metadata names those files any longer.
+pub(super) async fn expire(run: &MaintenanceRun, table: &dyn Maintenance) -> Result<MaintenanceReport> {
+    let report = table.expire(run).await?;
+    for spared in report.spared.iter().filter(|_| !run.is_dry_run && table.erasure().is_some()) {
+        let file = SparedFile { path: spared.example.clone(), reason: spared.reason.clone() };
+        let name = format!("{SPARED}/{:016x}", XxHash3_64::oneshot(file.path.as_bytes()));
+        table.sinter_folder().await?.write(&name, &file).await?;
+    }
+    Ok(report)
 }
 
 fn lasting(reason: String) -> Holder {
@@ -147,6 +170,7 @@ pub(super) async fn run(run: &MaintenanceRun, table: &dyn Maintenance) -> Result
     let failure = failure.or(skipped.filter(|_| scrubbed.has_deletes)).or(left);
     let point = CleanPoint {
         deleted_before_ms: planned_ms,
+        planned_sequence: scrubbed.planned_sequence,
         snapshot: scrubbed.snapshot,
         at_ms: scrubbed.at_ms,
         rollback,
@@ -169,6 +193,14 @@ pub(super) async fn run(run: &MaintenanceRun, table: &dyn Maintenance) -> Result
     result.map(|receipt| MaintenanceReport { receipt: Some(receipt), ..report })
 }
 
+/// The orphans that had to stay.
+#[derive(Clone, Copy)]
+struct YoungOrphans {
+    oldest_ms: i64,
+    /// The age from which they can be removed.
+    age_ms: i64,
+}
+
 struct Purge<'a> {
     run: &'a MaintenanceRun,
     table: &'a dyn Maintenance,
@@ -186,7 +218,6 @@ impl Purge<'_> {
     ) -> Result<Receipt> {
         let (run, cutoff) = (self.run, self.erasure.cutoff(self.run).await?);
         let expired = Box::pin(run.step(MaintenanceStage::Expire, run.now_ms).run(self.table)).await?;
-        self.note.spared.extend(expired.spared.iter().map(|own| (own.example.clone(), own.reason.clone())));
         report.cutoff_ms = Some(cutoff.ms);
         report.absorb(expired);
 
@@ -196,12 +227,13 @@ impl Purge<'_> {
         holders.extend(self.erasure.release(run, &point, report).await?);
         let released_ms =
             if holders.is_empty() { Some(point.at_ms) } else { self.release_earlier(cutoff, report).await? };
-        let (mut general, oldest_orphan_ms) = self.remove_orphans(report).await?;
+        let (mut general, young_orphans) = self.remove_orphans(cutoff, report).await?;
+        let oldest_orphan_ms = young_orphans.map(|own| own.oldest_ms);
         general.extend(self.spared_files().await?);
-        if let Some(oldest_ms) = oldest_orphan_ms.filter(|oldest_ms| *oldest_ms <= point.at_ms) {
+        if let Some(orphans) = young_orphans.filter(|own| own.oldest_ms <= point.at_ms) {
             let reason =
                 "files that no snapshot uses, and that are too young to be removed as orphans".to_owned();
-            holders.push(Holder { reason, until_ms: Some(point.ripe_ms(run, cutoff).max(oldest_ms)) });
+            holders.push(Holder { reason, until_ms: Some(point.at_ms + orphans.age_ms + 1) });
         }
 
         self.note.points.extend(is_clean.then_some(point));
@@ -237,11 +269,20 @@ impl Purge<'_> {
         Ok(None)
     }
 
-    /// Also returns when the oldest orphan was written that had to stay. A refusal is a holder, and not a failure.
-    async fn remove_orphans(&self, report: &mut MaintenanceReport) -> Result<(Vec<Holder>, Option<i64>)> {
-        let step = self.run.step(MaintenanceStage::RemoveOrphans, self.run.now_ms);
-        let (removed, oldest_ms) =
-            (self.table.remove_orphans(&step).await, step.oldest_young_orphan_ms.get().copied());
+    /// A refusal is a holder, and not a failure.
+    async fn remove_orphans(
+        &self,
+        cutoff: Cutoff,
+        report: &mut MaintenanceReport,
+    ) -> Result<(Vec<Holder>, Option<YoungOrphans>)> {
+        let mut step = self.run.step(MaintenanceStage::RemoveOrphans, self.run.now_ms);
+        // A young orphan may belong to a write that is under way, so a short history does not shorten this age.
+        step.request.older_than = step.request.orphan_age_ms.map(OlderThan::AgeMs);
+        step.request.allow_recent &= step.request.orphan_age_ms.is_some();
+        step.request.default_age_ms = Some((step.now_ms - cutoff.ms).max(0) as u64);
+        let removed = self.table.remove_orphans(&step).await;
+        let age_ms = removed.as_ref().ok().and_then(|own| Some(step.now_ms - own.cutoff_ms?)).unwrap_or(0);
+        let young = step.oldest_young_orphan_ms.get().map(|oldest_ms| YoungOrphans { oldest_ms: *oldest_ms, age_ms });
         step.end().await;
         let refusal = match removed {
             Ok(mut removed) => {
@@ -254,27 +295,28 @@ impl Purge<'_> {
         };
         Ok((
             Vec::from_iter(refusal.map(|why| lasting(format!("files that no snapshot uses: {why}")))),
-            oldest_ms,
+            young,
         ))
     }
 
-    async fn spared_files(&mut self) -> Result<Vec<Holder>> {
-        let spared = &mut self.note.spared;
-        spared.sort();
-        spared.dedup();
-        let mut is_there = self
-            .sinter_folder
-            .files_exist(spared.iter().map(|(path, _)| (path.clone(), None)).collect())
-            .await?
-            .into_iter();
-        spared.retain(|_| is_there.next() == Some(true));
-        let holder = |(path, reason): &(String, String)| {
-            let name = path.rsplit('/').next().unwrap_or(path);
+    async fn spared_files(&self) -> Result<Vec<Holder>> {
+        let notes = self.sinter_folder.read_all::<SparedFile>(SPARED).await?;
+        let paths = notes.iter().map(|note| (note.content.path.clone(), None)).collect();
+        let mut by_reason = BTreeMap::new();
+        for (note, is_there) in notes.into_iter().zip(self.sinter_folder.files_exist(paths).await?) {
+            if is_there {
+                by_reason.insert(note.content.reason, note.content.path);
+            } else if !self.run.is_dry_run {
+                self.sinter_folder.storage.discard(&note.url).await;
+            }
+        }
+        let holder = |(reason, path): (String, String)| {
+            let name = path.rsplit('/').next().unwrap_or(&path);
             lasting(format!(
                 "files that left the table but that Sinter may not delete, such as {name}, because {reason}"
             ))
         };
-        Ok(spared.iter().map(holder).collect())
+        Ok(by_reason.into_iter().map(holder).collect())
     }
 
     /// Takes the bucket's old versions into account, and stores the note and the receipt.

@@ -186,9 +186,12 @@ fn judge(file: &StatedFile<'_>, examined: &Examined) -> Option<Finding> {
     let comparison = file.compare(measured);
     let (damage, detail) = match (comparison.contradiction, wrong_rows) {
         (None, None) if has_size => return None,
+        (None, None) if !comparison.is_tight && file.class != FileClass::Vectors => {
+            (Damage::Replaced, with_size("the metadata has no bounds that show it to be the same file"))
+        }
         (None, None) => (Damage::WrongSize, wrong_size(measured.size, file.size)),
         (Some(fault), _) if comparison.is_foreign || !has_size => (Damage::Replaced, with_size(&fault)),
-        (None, Some(fault)) if !has_size && !comparison.is_tight => (Damage::Replaced, with_size(&fault)),
+        (None, Some(fault)) if !has_size && !comparison.has_same_range => (Damage::Replaced, with_size(&fault)),
         (_, Some(fault)) | (Some(fault), None) => (Damage::WrongMetrics, with_size(&fault)),
     };
     Some(with_measures(finding(file, damage, detail)))

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use sinter_common::{Group, Result};
-use sinter_proto::{Damage, FileFormat, Finding, Mend, Repair, StandIn, VerifyRequest};
+use sinter_proto::{Damage, FileFormat, Finding, Mend, Repair, StandIn, Task, VerifyRequest};
 
 use super::restore::{self, Parts};
 use super::twins::{self, Stated, sound_content};
@@ -23,16 +23,16 @@ fn choose_edit(finding: &mut Finding, stated: Option<&Stated>, request: &VerifyR
     let can_correct = content.is_some_and(|(content, stated)| match finding.holds_deletes {
         true => {
             stated.comparison.contradiction.is_none()
-                && (content.size == stated.size || finding.damage() == Damage::WrongSize)
-                && finding.damage() != Damage::Replaced
+                && (content.size == stated.size || stated.rows == Some(content.rows) || finding.damage() == Damage::WrongSize)
         }
-        false => {
-            !stated.comparison.is_foreign && (finding.damage() != Damage::Replaced || request.trust_files)
-        }
+        false => !stated.comparison.is_foreign,
     });
+    // A file that holds another's rows would double them.
+    let is_trusted = finding.damage() != Damage::Replaced
+        || (request.trust_files && finding.fits.is_none() && finding.measured.is_some());
     match finding.damage() {
         Damage::ListedTwice => choose(finding, Mend::Deduplicate, "`sinter repair` leaves one entry"),
-        _ if can_correct => {
+        _ if can_correct && is_trusted => {
             choose(finding, Mend::Correct, "`sinter repair` corrects the metadata from the file")
         }
         Damage::WrongSize if finding.measured.is_none() => choose(
@@ -60,7 +60,8 @@ fn choose_loss(finding: &mut Finding, stated: &Stated, why: &str) {
             stated.rows.is_none_or(|rows| rows == own.rows) && (1..own.rows).contains(&damaged_rows)
         });
     let start = format!("it cannot be written again, because {why}; {FROM_A_COPY}");
-    let can_trust = sound_content(finding).is_some() && !stated.comparison.is_foreign;
+    let can_trust =
+        sound_content(finding).is_some() && !stated.comparison.is_foreign && finding.fits.is_none();
     // Where Sinter's reader may be what is at fault, or other engines can read the rows, no row is given up.
     let is_lost = match finding.damage() {
         Damage::Unreadable => stated.format == FileFormat::Parquet || has_size == Some(false),
@@ -110,7 +111,7 @@ pub async fn plan_mends(
         stand_ins.entry(path).or_default().push(StandIn { path: content.path.clone(), size: content.size });
     }
     let mut open = Vec::new();
-    for own in findings {
+    for own in &mut *findings {
         if !choose_edit(own, stated.get(&own.path), request) {
             open.push(own);
         }
@@ -176,5 +177,22 @@ pub async fn plan_mends(
     }
     restorations.groups.retain(|group| group.task.inputs.iter().all(|input| !blocked.contains(&input.path)));
     groups.extend(restorations.groups);
+    while let Some((path, stand_in)) = staying_stand_in(groups.iter().map(|group| &group.task)) {
+        groups.retain(|group| group.task.inputs.iter().all(|input| input.path != path));
+        for own in findings.iter_mut().filter(|own| own.path == path) {
+            choose(own, Mend::None, format!("its rows are in {stand_in}; copy that file to this path, and check the table again"));
+        }
+    }
     Ok(groups)
+}
+
+/// Finds an input whose rows are read from a file that none of the tasks takes out of the table. Those rows would then
+/// be there twice. Returns the paths of the input and of that file.
+pub fn staying_stand_in<'a>(tasks: impl Iterator<Item = &'a Task>) -> Option<(String, String)> {
+    let inputs = Vec::from_iter(tasks.flat_map(|task| &task.inputs));
+    let leaving: HashSet<_> = inputs.iter().map(|input| &input.path).collect();
+    inputs.iter().find_map(|input| {
+        let stand_in = input.stand_in.as_ref().filter(|own| !leaving.contains(&own.path))?;
+        Some((input.path.clone(), stand_in.path.clone()))
+    })
 }

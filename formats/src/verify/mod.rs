@@ -11,13 +11,14 @@ mod twins;
 
 use std::collections::HashSet;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use sinter_common::storage::Location;
 use sinter_common::{Error, ErrorKind, Result};
 use sinter_proto::{Damage, Finding};
 use twox_hash::XxHash3_64;
 
 pub use self::deep::{assess, plan_examination};
-pub use self::mend::plan_mends;
+pub use self::mend::{plan_mends, staying_stand_in};
 pub use self::quick::{StoredSizes, check};
 use crate::api::{Head, Inventory, StatedFile};
 
@@ -77,8 +78,8 @@ async fn check_places_exist(inventory: &dyn Inventory, missing: Vec<&str>) -> Re
     Ok(())
 }
 
-/// Drops the findings whose files have left the table. An expiry may have deleted those meanwhile.
-pub async fn keep_live(head: &dyn Head, findings: &mut Vec<Finding>) -> Result<()> {
+/// Drops the findings whose files have left the table, or have been put back, since they were made.
+pub async fn keep_current(head: &dyn Head, findings: &mut Vec<Finding>) -> Result<()> {
     let unseen: HashSet<_> = findings.iter().map(|own| own.path.clone()).collect();
     let see = |unseen: &mut HashSet<String>, file: &StatedFile<'_>| {
         unseen.remove(file.path);
@@ -86,5 +87,17 @@ pub async fn keep_live(head: &dyn Head, findings: &mut Vec<Finding>) -> Result<(
     };
     let gone = head.inventory().fold(None, unseen, see).await?;
     findings.retain(|own| !gone.contains(&own.path));
+    let is_outdated = |own: &Finding| {
+        let (path, is_missing) = (own.path.clone(), own.damage() == Damage::Missing);
+        let measured = own.measured.as_ref().map(|content| content.size);
+        async move {
+            let stored = stored_size(head.inventory(), &path).await?;
+            Ok::<_, Error>(stored.is_some() && (is_missing || measured.is_some_and(|size| Some(size) != stored)))
+        }
+    };
+    let checks = Vec::from_iter(findings.iter().map(is_outdated));
+    let answers: Vec<_> = stream::iter(checks).buffered(REQUESTS_IN_FLIGHT).try_collect().await?;
+    let mut answers = answers.into_iter();
+    findings.retain(|_| answers.next() == Some(false));
     Ok(())
 }

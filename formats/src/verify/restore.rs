@@ -8,14 +8,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use futures::{StreamExt, TryStreamExt, stream};
 use sinter_common::origins::file_id;
 use sinter_common::{Error, Group, PartitionKey, Result};
-use sinter_proto::{DeleteFile, Origin, Repair, RowRange, Task};
+use sinter_proto::{DeleteFile, Field, Origin, Repair, RowRange, Task};
 
-use super::{REQUESTS_IN_FLIGHT, stored_size};
+use super::{REQUESTS_IN_FLIGHT, check_places_exist, stored_size};
 use crate::api::{Editor, FileFacts, Head, PastRewrite, SurveyScope, SurveyedPartition, TaskOptions};
 
 const NO_COMPACTION: &str = "the table's history has no compaction that wrote it";
 const EXPIRED: &str = "the snapshot before its compaction has expired";
 const UNKNOWN_INPUTS: &str = "the inputs of its compaction cannot be told from the table's history";
+const DROPPED_KEY: &str = "an equality delete applies to it by a column that has been dropped";
 const CHANGED_ROWS: &str = "the commit that wrote it has another number of rows than the files that it replaced";
 const UNKNOWN_POSITIONS: &str =
     "rows of it were deleted by position, and its compaction has not recorded the order of its rows";
@@ -210,6 +211,11 @@ impl Planner<'_> {
             self.refuse(lost, UNKNOWN_POSITIONS);
             return Ok(());
         }
+        let ids = |fields: &[Field]| BTreeSet::from_iter(fields.iter().flat_map(Field::walk).map(|own| own.id));
+        if !ids(&group.task.key_fields).is_subset(&ids(&source.fields)) {
+            self.refuse(lost, DROPPED_KEY);
+            return Ok(());
+        }
         // Some tools change rows in a commit that they call a compaction.
         let held_rows: u64 = source.held.iter().flat_map(|held| &held.files).map(|file| file.rows).sum();
         let (had, wrote) = (source.input_rows(), held_rows + group.task.input_rows());
@@ -234,6 +240,7 @@ impl Planner<'_> {
             Ok::<_, Error>(Vec::from_iter((!is_there).then_some(path)))
         };
         let gone = stream::iter(needed).map(look).buffered(REQUESTS_IN_FLIGHT).try_concat().await?;
+        check_places_exist(inventory, gone.iter().map(String::as_str).collect()).await?;
         if let Some(path) = gone.first() {
             self.refuse(lost, &format!("that needs {path}, which is missing or has another size"));
             return Ok(());

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use sinter_common::{ErrorKind, GroupId, Result, Rewrite};
+use sinter_formats::verify::staying_stand_in;
+use sinter_common::{Error, ErrorKind, GroupId, Result, Rewrite};
 use sinter_formats::{
     CommitOutcome, Conflict, MarkerGuard, Preparation, PreparedCommit, Proposal, commit_id,
 };
@@ -27,6 +28,12 @@ impl Runner {
         let missing = self.missing_outputs(rewrites).await?;
         if !missing.is_empty() {
             return Ok(Event::Conflicts(missing));
+        }
+        let groups = rewrites.iter().flat_map(|rewrite| &rewrite.groups);
+        let repairs = groups.filter(|(_, group)| group.outline.repair.is_some()).map(|(_, group)| group.task());
+        if let Some((path, other)) = staying_stand_in(Vec::from_iter(repairs).iter()) {
+            let cause = format!("{path} can only be mended together with {other}, which another writer has changed");
+            return Err(Error::invalid(cause).remedy("run it again"));
         }
         let head = self.head().await?;
         let commit = commit_id(self.id, unique);

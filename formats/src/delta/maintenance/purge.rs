@@ -24,6 +24,8 @@ use crate::maintenance::{
 use crate::commit::CommitRetries;
 use crate::api::Proposal;
 
+const PROTECTED_BEFORE: &str = "delta.requireCheckpointProtectionBeforeVersion";
+
 /// Returns the first version that a file of the log is about. Temporary files have a dot or a folder before it.
 fn version_of(file: &Listed) -> Option<i64> {
     let name = file.path.rsplit('/').next()?.trim_start_matches('.');
@@ -120,6 +122,10 @@ impl Erasure for Arc<DeltaLog> {
             return Ok(holders);
         }
         let (markers, state) = (run.announce_deletion(&sinter_folder).await?, self.newest().await?);
+        let protected = state.metadata.configuration.get(PROTECTED_BEFORE).and_then(|own| own.parse().ok());
+        if protected.is_some_and(|before: i64| version < before) {
+            holders.push(lasting(format!("the checkpoints that `{PROTECTED_BEFORE}` protects")));
+        }
         holders.extend(point.held_by_age(run, self.cutoff(run).await?));
         for (_, reason) in
             vacuum::pins(run, &markers, state.version)?.into_iter().filter(|(first, _)| *first < version)
@@ -164,9 +170,15 @@ async fn cut_log(
         let is_old = version_of(file).is_some_and(|own| own < version);
         is_old || is_stale(file) || (is_sidecar(file) && file.modified_ms <= sidecars_before_ms)
     });
-    files.sort_by_key(|file| (is_sidecar(file), version_of(file)));
+    // The old commits go last, because they tell the next run that an interrupted one has left work.
+    let kind = |file: &Listed| match (is_checkpoint(file), is_sidecar(file)) {
+        (true, _) => (0, "checkpoint"),
+        (_, true) => (1, "sidecar"),
+        _ => (2, "log"),
+    };
+    files.sort_by_key(|file| (kind(file), version_of(file)));
     let to_delete =
-        |file: Listed| file_to_delete(format!("{}/{}", log.commits.folder, file.path), file.size, "log");
+        |file: Listed| file_to_delete(format!("{}/{}", log.commits.folder, file.path), file.size, kind(&file).1);
     let mut files = Vec::from_iter(files.into_iter().map(to_delete));
     files.retain(|file| fresh.iter().all(|own| checkpoint::path(log, *own) != file.path));
     let deleted = run.delete(guard, files, &[], MaintenanceReport::default()).await;

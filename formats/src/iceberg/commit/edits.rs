@@ -47,7 +47,9 @@ pub(super) async fn apply(head: &IcebergHead, proposal: Proposal<'_>, change: &m
     let mut by_file = BTreeMap::<_, Vec<Arc<Entry>>>::new();
     for entry in head.entries(move |entry| paths.contains(&canonical(&entry.file.path))).await? {
         if !change.removed.contains(entry.id) {
-            by_file.entry((canonical(&entry.file.path), entry.file.content_offset)).or_default().push(entry);
+            let file = &entry.file;
+            let scope = (file.content != FileContent::Data).then(|| file.partition.key.clone());
+            by_file.entry((canonical(&file.path), file.content_offset, scope)).or_default().push(entry);
         }
     }
     let measures = proposal.edits.iter().filter(|edit| edit.mend() == Mend::Correct);
@@ -60,13 +62,13 @@ pub(super) async fn apply(head: &IcebergHead, proposal: Proposal<'_>, change: &m
         crate::commit_id(proposal.job, uuid::Uuid::new_v4()),
         head.metadata().version,
     );
-    for ((path, _), entries) in by_file {
+    for ((path, ..), entries) in by_file {
         // Fewer deletes apply to the newest entry of a data file than to the others, so it has all their live rows.
         let Some(kept) = entries.iter().max_by_key(|entry| (entry.sequence, entry.file_sequence)) else {
             continue;
         };
         if kept.file.content == FileContent::Data {
-            merge_vectors(head, kept, change, &mut vectors).await?;
+            merge_vectors(head, (kept, &entries), change, &mut vectors).await?;
         }
         let file = measures.get(&path).map(|measured| corrected(&describer, &kept.file, measured));
         if file.is_none() && entries.len() == 1 {
@@ -84,16 +86,18 @@ pub(super) async fn apply(head: &IcebergHead, proposal: Proposal<'_>, change: &m
     Ok(())
 }
 
-/// Replaces the deletion vectors of a data file with their union, if it has several.
+/// Replaces the deletion vectors of a data file with their union, if it has several, or one that only an older of its
+/// entries has.
 async fn merge_vectors(
     head: &IcebergHead,
-    data: &Entry,
+    (data, entries): (&Entry, &[Arc<Entry>]),
     change: &mut Change,
     writer: &mut DeleteWriter,
 ) -> Result<()> {
-    let (metadata, mut all) = (head.metadata(), head.deletes.candidates(data).file_scoped);
+    let oldest = entries.iter().min_by_key(|entry| entry.sequence).map_or(data, Arc::as_ref);
+    let (metadata, mut all) = (head.metadata(), head.deletes.candidates(oldest).file_scoped);
     all.retain(|delete| delete.file.is_deletion_vector());
-    if all.len() < 2 {
+    if all.len() < 2 && all.iter().all(|delete| delete.sequence >= data.sequence) {
         return Ok(());
     }
     let mut positions = RoaringTreemap::new();

@@ -74,6 +74,7 @@ impl Inventory for IcebergHead {
                     _ => FileClass::PositionDeletes,
                 },
                 format: file.file_format().unwrap_or_default(),
+                delete_scope: if is_data || vector.is_some() { &[] } else { &file.partition.key.0 },
                 vector,
                 matches_filter: !is_data || pruner.as_ref().is_none_or(|pruner| pruner.may_match(spec, file)),
                 unsupported: file.unreadable_as().map(|what| format!("{what} files cannot be read")),

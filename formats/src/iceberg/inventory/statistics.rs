@@ -95,7 +95,9 @@ impl FileStatistics for EntryStatistics<'_> {
                 continue;
             };
             let [lower, upper] = [&lower, &upper].map(|all| Value::from_bytes(all.get(id)?, *kind));
-            found.is_tight |= lower.as_ref() == Some(&min) && upper.as_ref() == Some(&max);
+            if lower.as_ref() == Some(&min) && upper.as_ref() == Some(&max) {
+ found.confirm(min == max);
+}
             if lower.is_some_and(|lower| min < lower) || upper.is_some_and(|upper| max > upper) {
                 found.contradict(name, "has values outside the bounds in the metadata");
             }

@@ -15,7 +15,7 @@ use super::expire::holds_rows;
 use super::reachable::ReachableFiles;
 use super::retention::{self, WINDOW};
 use crate::iceberg::commit::{Change, job_summary, stage};
-use crate::iceberg::manifest::Entry;
+use crate::iceberg::manifest::{Entry, EntrySet, ManifestFile, manifests_of};
 use crate::iceberg::model::{MAIN, Metadata, Snapshot, commit_retries};
 use crate::iceberg::operations::LoadedMetadata;
 use crate::iceberg::table::{IcebergHead, IcebergTable, NeededDeletes};
@@ -49,6 +49,15 @@ fn clean_snapshots(metadata: &Metadata, point: &CleanPoint) -> Result<HashSet<i6
         .map(|own| own.id)
         .collect();
     let mut others = Vec::from_iter(metadata.snapshots());
+    // The rewrite covers only `main`, so a branch still holds the rows that were deleted on it.
+    let on_main: HashSet<_> = main.iter().map(|own| own.id).collect();
+    let has_deleted = |own: &&Snapshot| {
+        let changes_rows = !own.is_rewrite() && own.summary["operation"] != "append";
+        (changes_rows && own.timestamp_ms <= point.deleted_before_ms) || own.count("total-delete-files") > 0
+    };
+    if others.iter().filter(|own| !on_main.contains(&own.id)).any(has_deleted) {
+        return Ok(clean);
+    }
     others.sort_by_key(|own| (own.sequence_number, own.timestamp_ms));
     for own in others {
         if own.parent.is_some_and(|parent| clean.contains(&parent) || Some(parent) == point.snapshot) {
@@ -125,7 +134,7 @@ impl Erasure for IcebergTable {
             self.check_writable(&head.loaded)?;
             let Some(tip) = &head.tip else { return Ok(Scrubbed::default()) };
             let dangling = dangling_deletes(&head).await?;
-            let removed: crate::iceberg::manifest::EntrySet =
+            let removed: EntrySet =
                 dangling.iter().map(|delete| delete.id).collect();
             let oldest = head
                 .deletes
@@ -139,6 +148,7 @@ impl Erasure for IcebergTable {
             let found = Scrubbed {
                 snapshot: Some(tip.id),
                 at_ms: tip.timestamp_ms,
+                planned_sequence: Some(planned.min(tip.sequence_number)),
                 is_new: false,
                 has_deletes: oldest.is_some(),
                 has_old_deletes: oldest.is_some_and(|oldest| oldest <= planned),
@@ -180,7 +190,16 @@ impl Erasure for IcebergTable {
         let main = || Ok::<_, sinter_common::Error>(metadata.ancestry(metadata.tip(MAIN)?));
         let is_ancestor = main()?.any(|own| Some(own.id) == point.snapshot);
         let is_listed = point.snapshot.is_some_and(|id| metadata.snapshot(id).is_some());
-        Ok(!is_ancestor && (is_listed || main()?.any(|own| own.timestamp_ms < point.at_ms)))
+        if is_ancestor || is_listed || main()?.any(|own| own.timestamp_ms < point.at_ms) {
+            return Ok(!is_ancestor);
+        }
+        // The point's snapshot has expired, and only deletes from before it can show that the table was set back.
+        let Some(oldest) = main()?.last() else { return Ok(false) };
+        let is_old = |own: &ManifestFile| {
+            let has_live_files = own.files[..2].iter().any(|count| *count != Some(0));
+            own.holds_deletes && has_live_files && Some(own.min_sequence) <= point.planned_sequence
+        };
+        Ok(manifests_of(&self.0.storage, oldest).await?.iter().any(is_old))
     }
 
     async fn release(

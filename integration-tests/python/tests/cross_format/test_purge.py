@@ -5,6 +5,8 @@ import time
 from datetime import datetime
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from harness.damage import stamps
@@ -185,3 +187,57 @@ def test_a_buckets_versioning_is_named(sinter, minio, tmp_path, is_versioned):
         assert "--versions-kept-for" in receipt["held_by"][0]["reason"]
         [holder] = sinter.run(*command, "--versions-kept-for", "2d").report()["receipt"]["held_by"]
         assert round((seconds(holder["until"]) - time.time()) / 86400) == 2
+
+
+def test_a_short_history_leaves_the_files_of_a_write_under_way(deleted, sinter, spark):
+    pending = deleted / ("data" if (deleted / "data").exists() else "") / "pending.parquet"
+    pending.write_bytes(b"rows")
+
+    [holder] = sinter.run("purge", deleted, "--json", *NOW).report()["receipt"]["held_by"]
+
+    assert ("orphans" in holder["reason"], pending.exists()) == (True, True)
+    report = sinter.run("purge", deleted, "--json", *NOW, "--orphans-older-than", "0s").report()
+    assert (report["receipt"]["is_complete"], pending.exists()) == (True, False)
+
+
+def test_a_row_that_was_deleted_on_a_branch_is_not_called_erased(spark, warehouse, sinter):
+    table = Table(spark, warehouse, "branched")
+    table.create("id bigint, mail string")
+    table.sql("INSERT INTO {t} VALUES (1, 'a')")
+    table.alter("CREATE BRANCH staging")
+    table.sql(f"INSERT INTO {{t}}.branch_staging SELECT * FROM ({ROWS.format(40, 44)})")
+    table.sql("DELETE FROM {t}.branch_staging WHERE id = 42")
+
+    receipt = sinter.run("purge", table.folder, "--json", *NOW).report(3)["receipt"]
+
+    assert receipt["held_by"] == [{"reason": "the branch `staging`", "until": None}]
+
+
+def test_an_imported_file_that_an_earlier_expiry_spared_is_named(spark, warehouse, sinter, tmp_path):
+    table = Table(spark, warehouse, "imported")
+    table.create("id bigint, mail string")
+    (source := tmp_path / "source").mkdir()
+    pq.write_table(pa.table({"id": [1, 2], "mail": ["a", SECRET]}), source / "f.parquet")
+    table.call("add_files", f"source_table => '`parquet`.`{source}`'")
+    table.sql("DELETE FROM {t} WHERE id = 2")
+    sinter.compact(table.folder, "--rewrite-all").report()
+    assert sinter.run("expire", table.folder, "--json", *NOW).report()["spared"]
+
+    [holder] = sinter.run("purge", table.folder, "--json", *NOW).report(3)["receipt"]["held_by"]
+
+    assert "f.parquet" in holder["reason"]
+    (source / "f.parquet").unlink()
+    assert sinter.run("purge", table.folder, "--json", *NOW).report()["receipt"]["is_complete"]
+
+
+def test_a_purge_that_an_engine_has_undone_never_comes_true(keyed, sinter):
+    keyed.alter("DROP TAG audit")
+    before = keyed.history()[-1]["snapshot-id"]
+    sinter.run("purge", keyed.folder, "--json").report()
+    keyed.call("rollback_to_snapshot", f"snapshot_id => {before}")
+    keyed.sql("INSERT INTO {t} VALUES (5, 'c')")
+    time.sleep(2)
+    keyed.call("expire_snapshots", "older_than => TIMESTAMP '2999-01-01'")
+
+    flags = ["--json", "--older-than", "2s", "--allow-recent"]
+    assert sinter.run("purge", keyed.folder, *flags).report()["receipt"]["erased_before"] is None

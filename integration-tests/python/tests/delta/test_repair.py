@@ -116,7 +116,8 @@ def test_wrong_figures_are_corrected_and_that_can_be_undone(
 ):
     log_writer.create(*VECTORS)
     stats = {"numRecords": 9 if wrong == "rows" else 3}
-    stats |= {"minValues": {"id": 100}, "maxValues": {"id": 102}} if wrong == "bounds" else {}
+    least = 100 if wrong == "bounds" else 1
+    stats |= {"minValues": {"id": least}, "maxValues": {"id": least + 2}}
     add = log_writer.file({"id": [1, 2, 3]}) | {"stats": json.dumps(stats)}
     log_writer.add(add | ({"size": 77} if wrong == "size" else {}))
     [before] = table.adds()
@@ -162,3 +163,13 @@ def test_a_deletion_vector_is_named_and_never_dropped(log_writer, sinter, folder
     assert by_name(damage.check_unrepairable(sinter, folder, "--drop-missing"), "kind") == {
         victim.name: "delete"
     }
+
+
+def test_a_file_without_statistics_is_neither_trusted_nor_counted(log_writer, sinter, folder):
+    log_writer.create(*VECTORS)
+    adds = [log_writer.file({"id": ids}) | {"stats": None} for ids in ([1, 2, 3], [4])]
+    log_writer.add(adds[0])
+    (folder / adds[1]["path"]).rename(folder / adds[0]["path"])
+
+    assert by_name(damage.check_unrepairable(sinter, folder)) == {adds[0]["path"]: "replaced"}
+    assert not damage.repair(sinter, folder, "--drop-missing")["rows_lost_is_exact"]

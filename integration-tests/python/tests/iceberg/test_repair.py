@@ -247,3 +247,40 @@ def test_a_cut_manifest_is_named(table, sinter):
     damage.cut(manifest)
 
     assert manifest.name in sinter.run("verify", table.folder).error()
+
+
+def test_no_row_returns_that_was_deleted_by_a_dropped_column(table, sinter):
+    fill(table)
+    sinter.compact(table.folder).report()
+    Writer(table).delete({"id": [0, 2]}, 0)
+    table.alter("DROP COLUMN id")
+    next(entry for entry in outputs(table) if entry.partition[1] == 0).path.unlink()
+
+    [finding] = damage.check_unrepairable(sinter, table.folder)["findings"]
+    assert "has been dropped" in finding["remedy"]
+
+
+def test_a_file_that_was_moved_over_another_never_doubles_its_rows(table, sinter):
+    table.create("id bigint")
+    for ids in ([1, 2, 3], [11, 12, 13, 14, 15]):
+        Writer(table, compression="none").append({"id": ids})
+    moved, covered = sorted(table.data_files(), key=lambda entry: entry.records)
+    moved.path.rename(covered.path)
+
+    damage.check_unrepairable(sinter, table.folder, "--trust-files")
+    report = sinter.run("repair", table.folder, "--json", "--drop-missing").report()
+
+    assert (table.rows(), report["rows_lost"]) == ([(1,), (2,), (3,)], 5)
+
+
+def test_a_vector_of_an_older_entry_is_kept_for_the_newer(table, sinter):
+    table.create("id bigint", version=3)
+    writer = Writer(table)
+    file = writer.data({"id": [1, 2]})
+    writer.commit([file])
+    table.sql("DELETE FROM {t} WHERE id = 1")
+    writer.commit([file])
+
+    damage.repair(sinter, table.folder)
+
+    assert table.rows() == [(2,)]
