@@ -1,12 +1,11 @@
 //! Turns options into the request of a job.
 
 use chrono::DateTime;
-use sinter_proto::expire_data_request::OlderThan;
 use sinter_proto::job_request::Stage;
 use sinter_proto::upkeep_request::OlderThan;
 use sinter_proto::{
     CompactRequest, ExpireDataRequest, JobRequest, MaintenanceRequest, MaintenanceStage, Publishing, Sorting,
-    TableName, VerifyRequest,
+    TableName, VerifyRequest, expire_data_request,
 };
 use uuid::Uuid;
 
@@ -46,7 +45,7 @@ impl Options {
     fn expire_data_request(&self) -> Result<ExpireDataRequest> {
         let mut request = self.expire_data.clone();
         let text = self.text_of("older-than").unwrap_or_default().trim().replacen(' ', "T", 1);
-        if let (Some(OlderThan::TimeMs(ms)), Some(zone)) = (&mut request.older_than, &request.timezone)
+        if let (Some(expire_data_request::OlderThan::TimeMs(ms)), Some(zone)) = (&mut request.older_than, &request.timezone)
             && DateTime::parse_from_rfc3339(&text).is_err()
         {
             *ms = Zone::parse(zone)?.instant_micros(ms.saturating_mul(1000)) / 1000;
