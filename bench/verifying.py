@@ -51,7 +51,9 @@ def store(s3: S3, keys: list[str]) -> None:
                 (member := tarfile.TarInfo(key)).size = len(CONTENT)
                 archive.addfile(member, io.BytesIO(CONTENT))
         unpack = {"Snowball-Auto-Extract": "true"}
-        s3.client().put_object(Bucket=BUCKET, Key="all.tar", Body=packed.getvalue(), Metadata=unpack)
+        s3.client().put_object(
+            Bucket=BUCKET, Key="all.tar", Body=packed.getvalue(), Metadata=unpack
+        )
 
 
 def iceberg_table(s3: S3, folder: Path, files: int) -> list[str]:

@@ -55,7 +55,8 @@ impl std::str::FromStr for TimeFormat {
         let gives_times = |pattern: &String| {
             let Ok(example) = DateTime::parse_from_rfc3339("2984-11-23T17:43:29Z") else { return false };
             let since_last = [0, 29, 43 * 60, 17 * 3600, 22 * 86_400, 305 * 86_400];
-            let mut losses = (1..=since_last.len()).map(|parts| since_last[..parts].iter().sum::<i64>() * 1_000_000);
+            let mut losses =
+                (1..=since_last.len()).map(|parts| since_last[..parts].iter().sum::<i64>() * 1_000_000);
             let lost = truncation(pattern, example);
             !pattern.contains("%s") && losses.any(|loss| Some(loss) == lost)
         };

@@ -45,7 +45,8 @@ impl Options {
     fn expire_data_request(&self) -> Result<ExpireDataRequest> {
         let mut request = self.expire_data.clone();
         let text = self.text_of("older-than").unwrap_or_default().trim().replacen(' ', "T", 1);
-        if let (Some(expire_data_request::OlderThan::TimeMs(ms)), Some(zone)) = (&mut request.older_than, &request.timezone)
+        if let (Some(expire_data_request::OlderThan::TimeMs(ms)), Some(zone)) =
+            (&mut request.older_than, &request.timezone)
             && DateTime::parse_from_rfc3339(&text).is_err()
         {
             *ms = Zone::parse(zone)?.instant_micros(ms.saturating_mul(1000)) / 1000;

@@ -1,7 +1,7 @@
 //! Plans `verify` and `repair`. The first pass has workers examine files, and the second mends them.
 
-use sinter_common::options::Options;
 use sinter_common::Result;
+use sinter_common::options::Options;
 use sinter_formats::{Head, Table, verify};
 use sinter_proto::{Findings, Limits, PassKind, Verification, VerifyRequest};
 

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use sinter_common::{Error, Result};
 use sinter_common::storage::Storage;
+use sinter_common::{Error, Result};
 use sinter_proto::{DeletionVector, FileFormat, Origin, Output, Task};
 
 use super::Head;
-use crate::filter::Filter;
 use super::ages::{AgeColumn, AgeRule, FileAge};
+use crate::filter::Filter;
 
 /// Several threads may call a visitor at once, in no certain order.
 pub type FileVisitor = Arc<dyn Fn(&StatedFile<'_>) -> Result<()> + Send + Sync>;

@@ -5,8 +5,8 @@
 
 mod access_check;
 mod address;
-mod diagnostics;
 pub mod ages;
+mod diagnostics;
 mod inventory;
 mod publisher;
 mod reservations;

@@ -112,7 +112,7 @@ impl Head for DeltaHead {
         commit::prepare(log, (deletes, inputs), &self.state, &schema, proposal).await
     }
 
-    fn inventory(&self) -> &dyn crate::Inventory {
+    fn inventory(&self) -> &dyn crate::api::Inventory {
         self
     }
 

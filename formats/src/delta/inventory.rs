@@ -17,9 +17,9 @@ use super::plan::SkippingFilter;
 use super::protocol::{Add, ORIGINS, Schema, TableState, paths, sinter_info, stats};
 use super::statistics::AddStatistics;
 use crate::api::ages::AgeColumn;
-use crate::filter::evaluate::{NAME_TESTS, unknown_column};
-use crate::filter::Filter;
 use crate::api::{Editor, FileClass, FileVisitor, Head, Inventory, PastRewrite, StatedFile};
+use crate::filter::Filter;
+use crate::filter::evaluate::{NAME_TESTS, unknown_column};
 
 #[async_trait]
 impl Inventory for DeltaHead {
@@ -130,7 +130,9 @@ impl Editor for DeltaHead {
 
     async fn at(&self, version: i64) -> Result<Option<Box<dyn Head>>> {
         let then = match kernel::load(self.storage(), &self.state.root, Some(version)).await {
-            Err(_) if !can_replay(self.storage(), &self.table.log.commits.folder, version).await? => return Ok(None),
+            Err(_) if !can_replay(self.storage(), &self.table.log.commits.folder, version).await? => {
+                return Ok(None);
+            }
             then => then?,
         };
         let (protocol, metadata) = (self.state.protocol.clone(), self.state.metadata.clone());

@@ -8,8 +8,8 @@ use super::commit::has_early_values;
 use super::protocol::stats::Stats;
 use super::protocol::{Add, Schema, partition};
 use crate::api::ages::{AgeRule, FileAge};
-use crate::value::{Primitive, Value};
 use crate::api::{Comparison, FileStatistics};
+use crate::value::{Primitive, Value};
 
 /// Writers cut a string's bounds to at least this many characters.
 const STRING_PREFIX: usize = 32;
@@ -69,9 +69,9 @@ impl FileStatistics for AddStatistics<'_> {
             }
             let [is_min, is_max] = [(&span.lower, &min), (&span.upper, &max)]
                 .map(|(bound, value)| bound.as_ref().is_some_and(|bound| is_close(bound, value, kind)));
-if is_min && is_max {
- found.confirm(min == max);
-}
+            if is_min && is_max {
+                found.confirm(min == max);
+            }
             if (!is_min && span.lower.is_some_and(|lower| min < lower))
                 || (!is_max && span.upper.is_some_and(|upper| max > upper))
             {

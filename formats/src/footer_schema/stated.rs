@@ -4,8 +4,8 @@ use sinter_common::Result;
 use sinter_proto::{Examination, TASK_VERSION, Task};
 
 use super::prune::Pruner;
-use crate::filter::Filter;
 use crate::api::{FileVisitor, StatedFile};
+use crate::filter::Filter;
 
 /// Returns a task without fields, which decodes every column as its file stores it.
 pub(crate) fn examination(examination: Examination) -> Task {

@@ -142,7 +142,7 @@ impl Head for HiveHead {
         commit::prepare(self, proposal).await
     }
 
-    fn inventory(&self) -> &dyn crate::Inventory {
+    fn inventory(&self) -> &dyn crate::api::Inventory {
         self
     }
 

@@ -6,9 +6,9 @@ use sinter_common::storage::Storage;
 use sinter_proto::{Examination, Task};
 
 use super::head::HiveHead;
-use crate::footer_schema::stated;
-use crate::filter::Filter;
 use crate::api::{Editor, FileClass, FileVisitor, Inventory, StatedFile};
+use crate::filter::Filter;
+use crate::footer_schema::stated;
 
 #[async_trait]
 impl Inventory for HiveHead {

@@ -98,7 +98,7 @@ impl Head for HudiHead {
         prepare::prepare(&self.table, &self.state, proposal).await
     }
 
-    fn inventory(&self) -> &dyn crate::Inventory {
+    fn inventory(&self) -> &dyn crate::api::Inventory {
         self
     }
 

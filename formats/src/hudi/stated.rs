@@ -9,10 +9,10 @@ use sinter_proto::{Examination, FileFormat, Task};
 
 use super::head::HudiHead;
 use super::table::names;
+use crate::api::{Editor, FileClass, FileVisitor, Inventory, StatedFile};
+use crate::filter::Filter;
 use crate::footer_schema::stated;
 use crate::shared::hive_paths;
-use crate::filter::Filter;
-use crate::api::{Editor, FileClass, FileVisitor, Inventory, StatedFile};
 
 #[async_trait]
 impl Inventory for HudiHead {

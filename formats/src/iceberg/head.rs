@@ -82,7 +82,7 @@ impl Head for IcebergHead {
         commit::prepare(self, proposal).await
     }
 
-    fn inventory(&self) -> &dyn crate::Inventory {
+    fn inventory(&self) -> &dyn crate::api::Inventory {
         self
     }
 

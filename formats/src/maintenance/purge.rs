@@ -12,9 +12,9 @@ use chrono::{DateTime, SecondsFormat};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sinter_common::{Error, ErrorKind, Result};
-use twox_hash::XxHash3_64;
 use sinter_proto::upkeep_request::OlderThan;
 use sinter_proto::{Holder, MaintenanceReport, MaintenanceRequest, MaintenanceStage, Receipt};
+use twox_hash::XxHash3_64;
 
 use super::{Cutoff, DAY_MS, Maintenance, MaintenanceRun, SinterFolder};
 
@@ -282,7 +282,8 @@ impl Purge<'_> {
         step.request.default_age_ms = Some((step.now_ms - cutoff.ms).max(0) as u64);
         let removed = self.table.remove_orphans(&step).await;
         let age_ms = removed.as_ref().ok().and_then(|own| Some(step.now_ms - own.cutoff_ms?)).unwrap_or(0);
-        let young = step.oldest_young_orphan_ms.get().map(|oldest_ms| YoungOrphans { oldest_ms: *oldest_ms, age_ms });
+        let young =
+            step.oldest_young_orphan_ms.get().map(|oldest_ms| YoungOrphans { oldest_ms: *oldest_ms, age_ms });
         step.end().await;
         let refusal = match removed {
             Ok(mut removed) => {
@@ -293,10 +294,7 @@ impl Purge<'_> {
             Err(error) if error.kind() == ErrorKind::Invalid => Some(error.to_string()),
             Err(error) => return Err(error),
         };
-        Ok((
-            Vec::from_iter(refusal.map(|why| lasting(format!("files that no snapshot uses: {why}")))),
-            young,
-        ))
+        Ok((Vec::from_iter(refusal.map(|why| lasting(format!("files that no snapshot uses: {why}")))), young))
     }
 
     async fn spared_files(&self) -> Result<Vec<Holder>> {

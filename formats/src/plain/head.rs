@@ -98,7 +98,7 @@ impl Head for FolderHead {
         publish::prepare(&self.folder, &self.version, self.etag.clone(), proposal).await
     }
 
-    fn inventory(&self) -> &dyn crate::Inventory {
+    fn inventory(&self) -> &dyn crate::api::Inventory {
         self
     }
 

@@ -9,9 +9,9 @@ use super::head::FolderHead;
 use super::inventory::{self, LeftOut};
 use super::listing::Listing;
 use super::version::LiveFile;
-use crate::footer_schema::stated;
-use crate::filter::Filter;
 use crate::api::{Editor, FileClass, FileVisitor, Head, Inventory, StatedFile};
+use crate::filter::Filter;
+use crate::footer_schema::stated;
 
 #[async_trait]
 impl Inventory for FolderHead {

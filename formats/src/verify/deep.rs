@@ -11,9 +11,9 @@ use sinter_proto::{Damage, Examined, Finding, Input, Output, Skipped, Task, Veri
 
 use super::quick::wrong_size;
 use super::{REQUESTS_IN_FLIGHT, StoredSizes, check_places_exist, finding, path_hash, stored_size, tidy};
-use crate::spill::Spool;
-use crate::filter::Filter;
 use crate::api::{FileClass, Head, Inventory, StatedFile};
+use crate::filter::Filter;
+use crate::spill::Spool;
 
 /// Small groups spread evenly over the workers, and keep their reports small.
 const GROUP_BYTES: u64 = 256 * MIB;
@@ -191,7 +191,9 @@ fn judge(file: &StatedFile<'_>, examined: &Examined) -> Option<Finding> {
         }
         (None, None) => (Damage::WrongSize, wrong_size(measured.size, file.size)),
         (Some(fault), _) if comparison.is_foreign || !has_size => (Damage::Replaced, with_size(&fault)),
-        (None, Some(fault)) if !has_size && !comparison.has_same_range => (Damage::Replaced, with_size(&fault)),
+        (None, Some(fault)) if !has_size && !comparison.has_same_range => {
+            (Damage::Replaced, with_size(&fault))
+        }
         (_, Some(fault)) | (Some(fault), None) => (Damage::WrongMetrics, with_size(&fault)),
     };
     Some(with_measures(finding(file, damage, detail)))

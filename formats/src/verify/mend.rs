@@ -23,7 +23,9 @@ fn choose_edit(finding: &mut Finding, stated: Option<&Stated>, request: &VerifyR
     let can_correct = content.is_some_and(|(content, stated)| match finding.holds_deletes {
         true => {
             stated.comparison.contradiction.is_none()
-                && (content.size == stated.size || stated.rows == Some(content.rows) || finding.damage() == Damage::WrongSize)
+                && (content.size == stated.size
+                    || stated.rows == Some(content.rows)
+                    || finding.damage() == Damage::WrongSize)
         }
         false => !stated.comparison.is_foreign,
     });
@@ -180,7 +182,11 @@ pub async fn plan_mends(
     while let Some((path, stand_in)) = staying_stand_in(groups.iter().map(|group| &group.task)) {
         groups.retain(|group| group.task.inputs.iter().all(|input| input.path != path));
         for own in findings.iter_mut().filter(|own| own.path == path) {
-            choose(own, Mend::None, format!("its rows are in {stand_in}; copy that file to this path, and check the table again"));
+            choose(
+                own,
+                Mend::None,
+                format!("its rows are in {stand_in}; copy that file to this path, and check the table again"),
+            );
         }
     }
     Ok(groups)

@@ -92,7 +92,9 @@ pub async fn keep_current(head: &dyn Head, findings: &mut Vec<Finding>) -> Resul
         let measured = own.measured.as_ref().map(|content| content.size);
         async move {
             let stored = stored_size(head.inventory(), &path).await?;
-            Ok::<_, Error>(stored.is_some() && (is_missing || measured.is_some_and(|size| Some(size) != stored)))
+            Ok::<_, Error>(
+                stored.is_some() && (is_missing || measured.is_some_and(|size| Some(size) != stored)),
+            )
         }
     };
     let checks = Vec::from_iter(findings.iter().map(is_outdated));

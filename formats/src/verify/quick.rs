@@ -96,7 +96,10 @@ struct Pass {
 fn identity(file: &StatedFile<'_>) -> u128 {
     let path = file.vector.as_ref().map_or(file.path, |(data_path, _)| data_path);
     let canonical = Location::parse(path).map_or_else(|_| path.to_owned(), |location| location.to_string());
-    XxHash3_128::oneshot_with_seed((file.class == FileClass::Vectors).into(), &[canonical.as_bytes(), file.delete_scope].concat())
+    XxHash3_128::oneshot_with_seed(
+        (file.class == FileClass::Vectors).into(),
+        &[canonical.as_bytes(), file.delete_scope].concat(),
+    )
 }
 
 impl Pass {

@@ -17,7 +17,8 @@ const NO_COMPACTION: &str = "the table's history has no compaction that wrote it
 const EXPIRED: &str = "the snapshot before its compaction has expired";
 const UNKNOWN_INPUTS: &str = "the inputs of its compaction cannot be told from the table's history";
 const DROPPED_KEY: &str = "an equality delete applies to it by a column that has been dropped";
-const CHANGED_ROWS: &str = "the commit that wrote it has another number of rows than the files that it replaced";
+const CHANGED_ROWS: &str =
+    "the commit that wrote it has another number of rows than the files that it replaced";
 const UNKNOWN_POSITIONS: &str =
     "rows of it were deleted by position, and its compaction has not recorded the order of its rows";
 
@@ -211,7 +212,8 @@ impl Planner<'_> {
             self.refuse(lost, UNKNOWN_POSITIONS);
             return Ok(());
         }
-        let ids = |fields: &[Field]| BTreeSet::from_iter(fields.iter().flat_map(Field::walk).map(|own| own.id));
+        let ids =
+            |fields: &[Field]| BTreeSet::from_iter(fields.iter().flat_map(Field::walk).map(|own| own.id));
         if !ids(&group.task.key_fields).is_subset(&ids(&source.fields)) {
             self.refuse(lost, DROPPED_KEY);
             return Ok(());

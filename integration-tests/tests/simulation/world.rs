@@ -39,6 +39,7 @@ const STAGES: [MaintenanceStage; 4] = [
 ];
 
 #[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "few messages are in flight at once")]
 enum Message {
     ToCoordinator(usize, Call),
     /// Only the worker that awaits the reply takes notice.

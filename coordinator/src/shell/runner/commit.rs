@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use sinter_formats::verify::staying_stand_in;
 use sinter_common::{Error, ErrorKind, GroupId, Result, Rewrite};
+use sinter_formats::verify::staying_stand_in;
 use sinter_formats::{
     CommitOutcome, Conflict, MarkerGuard, Preparation, PreparedCommit, Proposal, commit_id,
 };
@@ -30,9 +30,11 @@ impl Runner {
             return Ok(Event::Conflicts(missing));
         }
         let groups = rewrites.iter().flat_map(|rewrite| &rewrite.groups);
-        let repairs = groups.filter(|(_, group)| group.outline.repair.is_some()).map(|(_, group)| group.task());
+        let repairs =
+            groups.filter(|(_, group)| group.outline.repair.is_some()).map(|(_, group)| group.task());
         if let Some((path, other)) = staying_stand_in(Vec::from_iter(repairs).iter()) {
-            let cause = format!("{path} can only be mended together with {other}, which another writer has changed");
+            let cause =
+                format!("{path} can only be mended together with {other}, which another writer has changed");
             return Err(Error::invalid(cause).remedy("run it again"));
         }
         let head = self.head().await?;

@@ -13,6 +13,8 @@ use sinter_common::{Result, now_ms};
 use sinter_proto::{Holder, MaintenanceReport};
 
 use super::{checkpoint, vacuum};
+use crate::api::Proposal;
+use crate::commit::CommitRetries;
 use crate::delta::log::{DeltaLog, commits, log_store};
 use crate::delta::protocol::{Action, PURGED, TableState, readable_actions, sinter_info};
 use crate::delta::{commit, kernel};
@@ -21,8 +23,6 @@ use crate::maintenance::{
     CleanPoint, Cutoff, DAY_MS, Erasure, MaintenanceRun, OwnershipGuard, Scrubbed, SinterFolder,
     file_to_delete,
 };
-use crate::commit::CommitRetries;
-use crate::api::Proposal;
 
 const PROTECTED_BEFORE: &str = "delta.requireCheckpointProtectionBeforeVersion";
 
@@ -177,8 +177,9 @@ async fn cut_log(
         _ => (2, "log"),
     };
     files.sort_by_key(|file| (kind(file), version_of(file)));
-    let to_delete =
-        |file: Listed| file_to_delete(format!("{}/{}", log.commits.folder, file.path), file.size, kind(&file).1);
+    let to_delete = |file: Listed| {
+        file_to_delete(format!("{}/{}", log.commits.folder, file.path), file.size, kind(&file).1)
+    };
     let mut files = Vec::from_iter(files.into_iter().map(to_delete));
     files.retain(|file| fresh.iter().all(|own| checkpoint::path(log, *own) != file.path));
     let deleted = run.delete(guard, files, &[], MaintenanceReport::default()).await;

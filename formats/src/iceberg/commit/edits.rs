@@ -59,7 +59,7 @@ pub(super) async fn apply(head: &IcebergHead, proposal: Proposal<'_>, change: &m
     // The names of these files must differ from those of the deletes that the commit carries over.
     let mut vectors = DeleteWriter::new(
         proposal.job,
-        crate::commit_id(proposal.job, uuid::Uuid::new_v4()),
+        crate::maintenance::commit_id(proposal.job, uuid::Uuid::new_v4()),
         head.metadata().version,
     );
     for ((path, ..), entries) in by_file {

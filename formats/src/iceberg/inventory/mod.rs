@@ -18,9 +18,9 @@ use super::model::{ORIGINS, folders};
 use super::plan::{self, Pruner};
 use super::table::IcebergHead;
 use crate::api::ages::AgeColumn;
-use crate::filter::evaluate::{NAME_TESTS, unknown_column};
-use crate::filter::Filter;
 use crate::api::{Editor, FileClass, FileVisitor, Head, Inventory, PastRewrite, StatedFile};
+use crate::filter::Filter;
+use crate::filter::evaluate::{NAME_TESTS, unknown_column};
 
 #[async_trait]
 impl Inventory for IcebergHead {

@@ -6,12 +6,12 @@ use sinter_common::deletes::position_file::PATH_ID;
 use sinter_proto::{ColumnStats, Output};
 
 use crate::api::ages::{AgeRule, FileAge};
+use crate::api::{Comparison, FileStatistics};
 use crate::filter::evaluate::ColumnBounds;
 use crate::iceberg::commit::fits_partition;
 use crate::iceberg::manifest::{DataFile, FileContent};
 use crate::iceberg::model::{Metadata, Primitive, Spec, Transform, Value};
 use crate::iceberg::plan;
-use crate::api::{Comparison, FileStatistics};
 
 /// The name and the type of each column that workers measure, and whether it is at the top level.
 pub(super) struct ComparedColumns(BTreeMap<i32, (String, Primitive, bool)>);
@@ -96,8 +96,8 @@ impl FileStatistics for EntryStatistics<'_> {
             };
             let [lower, upper] = [&lower, &upper].map(|all| Value::from_bytes(all.get(id)?, *kind));
             if lower.as_ref() == Some(&min) && upper.as_ref() == Some(&max) {
- found.confirm(min == max);
-}
+                found.confirm(min == max);
+            }
             if lower.is_some_and(|lower| min < lower) || upper.is_some_and(|upper| max > upper) {
                 found.contradict(name, "has values outside the bounds in the metadata");
             }

@@ -158,9 +158,7 @@ impl ManifestRewrite {
                 continue;
             }
             if !old.iter().all(|manifest| self.old.insert(key(manifest.listed()))) {
-                return Err(Error::invalid(
-                    "the snapshot lists a manifest twice; run `sinter repair`",
-                ));
+                return Err(Error::invalid("the snapshot lists a manifest twice; run `sinter repair`"));
             }
             run.protect(&head.table.sinter_folder().await?, None).await?;
             let contents = contents.finish()?.remove(&()).unwrap_or_default().records::<Vec<u8>>();

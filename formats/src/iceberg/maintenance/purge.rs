@@ -134,8 +134,7 @@ impl Erasure for IcebergTable {
             self.check_writable(&head.loaded)?;
             let Some(tip) = &head.tip else { return Ok(Scrubbed::default()) };
             let dangling = dangling_deletes(&head).await?;
-            let removed: EntrySet =
-                dangling.iter().map(|delete| delete.id).collect();
+            let removed: EntrySet = dangling.iter().map(|delete| delete.id).collect();
             let oldest = head
                 .deletes
                 .all()

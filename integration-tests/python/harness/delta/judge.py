@@ -94,15 +94,18 @@ def check_commit(table: Delta, commit: Commit) -> None:
 class DeltaJudge:
     sinter: Sinter
 
-    def compact(self, table: Delta, *flags: object, delta_rs_reads: bool = True) -> Report:
+    def compact(
+        self, table: Delta, *flags: object, delta_rs_reads: bool = True, is_sound: bool = True
+    ) -> Report:
         """Runs a compaction, which must make one commit and change no row and no old file."""
         version, stamps = table.log.version(), table.store.stamps()
         rows = table.rows() if delta_rs_reads else None
 
-        if "--trust-files" not in flags:
+        if is_sound and "--trust-files" not in flags:
             self.sinter.check_sound(table.location)
         report = self.sinter.compact(table.location, *flags).report()
-        self.sinter.check_sound(table.location)
+        if is_sound:
+            self.sinter.check_sound(table.location)
 
         assert (report["outcome"], report["commits"]) == ("committed", [str(version + 1)])
         commit = table.log.commit(version + 1)

@@ -213,7 +213,9 @@ def test_a_row_that_was_deleted_on_a_branch_is_not_called_erased(spark, warehous
     assert receipt["held_by"] == [{"reason": "the branch `staging`", "until": None}]
 
 
-def test_an_imported_file_that_an_earlier_expiry_spared_is_named(spark, warehouse, sinter, tmp_path):
+def test_an_imported_file_that_an_earlier_expiry_spared_is_named(
+    spark, warehouse, sinter, tmp_path
+):
     table = Table(spark, warehouse, "imported")
     table.create("id bigint, mail string")
     (source := tmp_path / "source").mkdir()

@@ -121,7 +121,7 @@ def test_a_file_that_is_live_twice(log_writer, table, judge):
     [add] = log_writer.delete((log_writer.fill(VECTORS)[0], [1]))
     table.log.write(2, [{"add": add}])
 
-    [skipped] = judge.compact(table, delta_rs_reads=False)["skipped"]
+    [skipped] = judge.compact(table, delta_rs_reads=False, is_sound=False)["skipped"]
 
     assert "more than once" in skipped["reason"]
     assert skipped["example"].endswith(add["path"])

@@ -223,4 +223,4 @@ def test_a_maps_null_counts_that_old_delta_rs_put_at_the_top(table, log_writer, 
     stats = {"stats": '{"numRecords": 2, "nullCount": {"key": 0, "value": 0}}'}
     log_writer.add(*(log_writer.file({"value": [key, None]}) | stats for key in (1, 2)))
 
-    judge.compact(table)
+    judge.compact(table, is_sound=False)
