@@ -7,6 +7,7 @@ mod vectors;
 use std::ops::Range;
 
 use rayon::prelude::*;
+use sinter_common::units::MIB;
 use sinter_common::{Error, ErrorKind, Result};
 use sinter_proto::examined::Fault;
 use sinter_proto::{Examination, Examined, Field, Output, Report, RowRange, Task};
@@ -14,11 +15,13 @@ use sinter_proto::{Examination, Examined, Field, Output, Report, RowRange, Task}
 use super::attempt::{Attempt, is_spill_failure};
 use super::parquet::schema::leaves;
 use super::proof::PartitionCheck;
-use super::read::{FileOpener, ListedFile, Prefetch, Slice};
+use super::read::{FetchedSlices, FileOpener, ListedFile, Prefetch, Slice};
 use super::write::ColumnTotals;
 
 /// A read that fails may have been for this many files.
 const FILES_PER_READ: usize = 17;
+/// This much is decoded at once, so that every core has work when one column holds most of a file.
+const WAVE_BYTES: u64 = 16 * MIB;
 
 pub(super) fn run(attempt: &Attempt<'_>, examination: &Examination) -> Result<Report> {
     // Text that is not UTF-8, or a column without an id, is as its writer left it.
@@ -127,18 +130,41 @@ impl Examiner<'_> {
             }
             Ok::<_, Error>(())
         };
-        while let Some(fetched) = prefetch.next()? {
+        loop {
+            let (wave, has_more) = next_wave(&mut prefetch, attempt.budget.wave_bytes.min(WAVE_BYTES));
             attempt.progress.check()?;
+            let slices = wave.slices.par_iter().with_max_len(1);
             let measure = |slice| row_group::measure(slice, fields);
-            let measured: Vec<_> = attempt.pool.install(|| fetched.slices.par_iter().map(measure).collect());
-            for (slice, measured) in fetched.slices.iter().zip(measured) {
+            let measured: Vec<_> = attempt.pool.install(|| slices.map(measure).collect());
+            for (slice, measured) in wave.slices.iter().zip(measured) {
                 move_to(slice.file.index, &mut file)?;
                 file.add(slice, measured?, (fields.len(), &leaves));
             }
-            self.bytes_done += fetched.bytes;
+            self.bytes_done += wave.bytes;
             attempt.progress.set_bytes_done(self.bytes_done);
+            if !has_more? {
+                break;
+            }
         }
         move_to(inputs.end, &mut file)
+    }
+}
+
+/// Joins reads until they take `memory`. A failed read is returned beside those before it, which still count.
+fn next_wave(prefetch: &mut Prefetch, memory: u64) -> (FetchedSlices, Result<bool>) {
+    let mut wave = FetchedSlices { slices: Vec::new(), bytes: 0, memory: 0 };
+    loop {
+        match prefetch.next() {
+            Ok(Some(fetched)) => {
+                wave.slices.extend(fetched.slices);
+                wave.bytes += fetched.bytes;
+                wave.memory += fetched.memory;
+            }
+            end => return (wave, end.map(|_| false)),
+        }
+        if wave.memory >= memory {
+            return (wave, Ok(true));
+        }
     }
 }
 

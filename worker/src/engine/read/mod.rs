@@ -30,7 +30,7 @@ pub(super) use file::ReadScope;
 pub(super) use file::{FileOpener, OpenedFile, unreadable};
 pub(super) use keys::{each_key, key_converter, key_leaf};
 pub(super) use listed_file::ListedFile;
-pub(super) use prefetch::Prefetch;
+pub(super) use prefetch::{FetchedSlices, Prefetch};
 pub(super) use projection::LeafOrigin;
 pub(super) use repage::Repager;
 pub(super) use slice::Slice;
