@@ -4,6 +4,8 @@ use prost::Message;
 
 /// Messages that the commands print as JSON just as they are.
 const PRINTED: &[&str] = &[
+    "AccessCheck",
+    "AccessReport",
     "Advice",
     "Amount",
     "Analysis",
@@ -11,6 +13,8 @@ const PRINTED: &[&str] = &[
     "BytesByWay",
     "Cause",
     "DeadFile",
+    "FileList",
+    "FileRange",
     "FileRows",
     "GivenUp",
     "GroupFacts",
@@ -20,11 +24,13 @@ const PRINTED: &[&str] = &[
     "KeyOverlap",
     "LogFacts",
     "OrderEstimate",
+    "OverlapPicture",
     "PartitionFacts",
     "PartitionSpread",
     "PartitionStatus",
     "QueryAdvice",
     "Rows",
+    "Savings",
     "SettingFacts",
     "SizeBand",
     "Skipped",
@@ -41,7 +47,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let folder = std::path::PathBuf::from(std::env::var("OUT_DIR")?);
     std::fs::write(folder.join("descriptors.bin"), descriptors.encode_to_vec())?;
     let printed = |builder: tonic_prost_build::Builder, name| {
-        builder.type_attribute(format!(".sinter.v1.{name}"), "#[derive(serde::Serialize)]")
+        builder
+            .type_attribute(format!(".sinter.v1.{name}"), "#[derive(serde::Serialize, schemars::JsonSchema)]")
     };
     let builder = tonic_prost_build::configure().build_transport(false).btree_map(".");
     // A plan holds an input for every file, and few of them have a vector.

@@ -1,29 +1,35 @@
 //! `sinter inspect`.
 
 use clap::ArgMatches;
-use clap::parser::ValueSource;
 use sinter::{Place, Resources};
-use sinter_common::table_name::quoted;
-use sinter_common::{Error, Result};
-use sinter_proto::{Inspection, Inspections};
+use sinter_common::{Error, Result, table_name};
+use sinter_proto::{EXIT_DONE, EXIT_FAILED, Inspection, Inspections};
 
-use crate::args::{Global, InspectArgs};
+use crate::args::{Global, InspectArgs, carried_flags, typed_flags};
 use crate::output::{self, Bar};
-use crate::stages::client;
+use crate::selection::client;
 
-/// The flags that an advised command needs too.
-const CARRIED: [&str; 7] =
-    ["config", "catalog-uri", "coordinator", "token-file", "tls-ca", "tls-cert", "tls-key"];
-/// An advised command needs these flags too, but their values may be secrets.
-const WITHHELD: [&str; 3] = ["catalog-property", "storage-property", "token"];
+/// These change what `inspect` says, so the command that shows one table of a ranking repeats them.
+const DETAIL_FLAGS: [&str; 7] = [
+    "branch",
+    "target-size",
+    "queries",
+    "conditional-puts",
+    "no-other-writers",
+    "storage-lock",
+    "timeline-timezone",
+];
 
-pub async fn run(args: &InspectArgs, matches: &ArgMatches, global: &Global) -> Result<()> {
+/// Returns the exit code.
+pub async fn run(args: &InspectArgs, matches: &ArgMatches, global: &Global) -> Result<u8> {
     let config = global.config()?;
     let mut options = config.compact.clone();
     if let Some(size) = args.target_size {
         options.set(Place::CompactSection, "target-size", &size.to_string(), "--target-size")?;
     }
-    let table = sinter::table_or_namespace(&args.table.table, &args.table.options(global))?;
+    let (pattern, table) = (args.table.pattern()?, args.table.options(global));
+    let table =
+        if pattern.is_some() { table } else { sinter::table_or_namespace(&args.table.table, &table)? };
     options.memory_limit = args.memory_limit.or(options.memory_limit);
     let resources = args.spill.resources(None);
     crate::process::allocator::watch(&Resources {
@@ -33,34 +39,30 @@ pub async fn run(args: &InspectArgs, matches: &ArgMatches, global: &Global) -> R
     let client = client(&args.cluster, config, resources, matches, global)?;
     let queries = args.queries.as_ref().map(|file| sinter::read_queries(file, &table)).transpose()?;
     let bar = Bar::new("reading metadata", global.json);
-    let mut found = client.inspect(table, &options, queries).await?;
+    let (is_pattern, name) =
+        (pattern.is_some(), pattern.clone().unwrap_or_else(|| table_name::argument(&table)));
+    let mut found = match client.inspect((table, pattern), &options, queries).await {
+        Ok(found) => found,
+        Err(error) => return Err(client.with_suggestion(error, &name).await),
+    };
     drop(bar);
-    carry_flags(matches, &mut found);
-    match &found.tables[..] {
-        [Inspection { table, error: Some(error), .. }, ..] => {
-            Err(Error::invalid(format!("no table could be read, starting with {table}: {error}")))
-        }
-        _ => output::inspections(&found, global.json),
+    if let [Inspection { table, error: Some(error), .. }, ..] = &found.tables[..] {
+        return Err(Error::invalid(format!("no table could be read, starting with {table}: {error}")));
     }
+    let (flags, has_failed) = (carried_flags(matches), found.tables.iter().any(|own| own.error.is_some()));
+    add_flags(&flags, &mut found);
+    let for_details = flags + &typed_flags(matches, &DETAIL_FLAGS);
+    output::inspections(found, &for_details, global.json)?;
+    Ok(if is_pattern && has_failed { EXIT_FAILED } else { EXIT_DONE })
 }
 
-fn carry_flags(matches: &ArgMatches, found: &mut Inspections) {
-    let mut flags = String::new();
-    for flag in CARRIED.into_iter().chain(WITHHELD) {
-        let id = flag.replace('-', "_");
-        if matches.value_source(&id) == Some(ValueSource::CommandLine) {
-            let values = matches.get_raw(&id).into_iter().flatten().map(|value| value.to_string_lossy());
-            let value = values.collect::<Vec<_>>().join(",");
-            let may_be_secret = WITHHELD.contains(&flag) || value.contains(['@', '?']);
-            flags += &format!(" --{flag} {}", if may_be_secret { "...".to_owned() } else { quoted(&value) });
-        }
-    }
-    for command in found.tables.iter_mut().filter_map(|table| table.queries.as_mut()?.command.as_mut()) {
-        *command += &flags;
-    }
-    for advice in found.tables.iter_mut().filter_map(|table| table.advice.as_mut()) {
-        for command in advice.commands.iter_mut().chain(&mut advice.way_back) {
-            *command += &flags;
+fn add_flags(flags: &str, found: &mut Inspections) {
+    for Inspection { queries, advice, warnings, .. } in &mut found.tables {
+        let advised =
+            advice.iter_mut().flat_map(|advice| advice.commands.iter_mut().chain(&mut advice.way_back));
+        let in_warnings = warnings.iter_mut().filter(|warning| warning.contains(". See sinter "));
+        for command in queries.iter_mut().flat_map(|own| &mut own.command).chain(advised).chain(in_warnings) {
+            *command += flags;
         }
     }
 }

@@ -3,24 +3,28 @@
 mod args;
 mod cluster;
 mod demo;
+mod init;
 mod inspect;
 mod output;
 mod process;
+#[cfg(test)]
+mod reference;
+mod selection;
 mod stages;
 
 use args::{Cli, Command, LogFormat};
 use clap::FromArgMatches;
 use cluster::operate;
-use process::{EXIT_DONE, EXIT_FAILED, EXIT_USAGE, allocator, interrupts};
-use sinter::{Error, ErrorKind, Result};
-use sinter_formats::check::Verdict;
+use process::{allocator, interrupts};
+use sinter::{Error, Result};
+use sinter_proto::EXIT_DONE;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
     allocator::tune_allocator();
-    let matches = args::command().get_matches();
+    let matches = args::command().try_get_matches().unwrap_or_else(|error| args::with_hint(error).exit());
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let is_service = matches!(cli.command, Command::Coordinator(_) | Command::Worker(_));
     let verbosity = cli.global.verbose.saturating_add(is_service.into());
@@ -35,7 +39,7 @@ fn main() {
 fn exit(outcome: Result<u8>, json: bool) {
     let code = outcome.unwrap_or_else(|error| {
         output::failure(&error, json);
-        if error.kind() == ErrorKind::Usage { EXIT_USAGE } else { EXIT_FAILED }
+        output::exit_code(&error)
     });
     std::process::exit(code.into());
 }
@@ -44,7 +48,7 @@ async fn run(Cli { command, global }: &Cli, matches: &clap::ArgMatches) -> Resul
     let json = global.json;
     let (name, matches) = matches.subcommand().unwrap_or(("", matches));
     match command {
-        Command::Demo { dir } => return demo::run(dir.as_deref(), json).await,
+        Command::Demo { dir } => return demo::run(dir.as_deref(), global).await,
         Command::Compact(args)
         | Command::CompactDeletes(args)
         | Command::Maintain(args)
@@ -61,15 +65,19 @@ async fn run(Cli { command, global }: &Cli, matches: &clap::ArgMatches) -> Resul
                 args::job_command(name).ok_or_else(|| Error::internal("the command runs no job"))?;
             return stages::run(command, args, matches, global).await;
         }
-        Command::Inspect(args) => inspect::run(args, matches, global).await,
+        Command::Inspect(args) => return inspect::run(args, matches, global).await,
+        Command::Init(args) => init::run(args, global).await,
         Command::Check(args) => {
-            let (table, findings) = global.resolver()?.check(&args.table.name(global)?, &args.stage).await?;
-            let is_ok = findings.iter().all(|finding| finding.result != Verdict::Failed);
-            output::checks(&table, &findings, is_ok, json)?;
-            return Ok(if is_ok { EXIT_DONE } else { EXIT_FAILED });
+            let client = selection::client_if_typed(&args.cluster, matches, global)?;
+            let check = async |table, _| {
+                client.check(&table, &args.stage).await.map(|report| output::checks(&report))
+            };
+            return selection::run(&client, &args.table, (global, false), check).await;
         }
-        Command::Files { table } => {
-            output::files(&global.resolver()?.data_files(&table.name(global)?).await?, json)
+        Command::Files(args) => {
+            let client = selection::client_if_typed(&args.cluster, matches, global)?;
+            let list = async |table, _| client.files(&table).await.map(|list| output::files(&list));
+            return selection::run(&client, &args.table, (global, false), list).await;
         }
         Command::Coordinator(args) => cluster::coordinator::run(args, global).await,
         Command::Worker(args) => cluster::worker::run(args, global).await,

@@ -3,6 +3,8 @@
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
+use sinter_proto::Fault;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What to do about an [`Error`].
@@ -28,6 +30,44 @@ pub enum ErrorKind {
     InDoubt,
     /// Sinter has a bug. The user reports it.
     Internal,
+}
+
+impl ErrorKind {
+    pub const NAMES: [(Self, &str); 10] = [
+        (Self::Usage, "usage"),
+        (Self::NotFound, "not-found"),
+        (Self::Unreadable, "unreadable"),
+        (Self::Invalid, "invalid"),
+        (Self::Unsupported, "unsupported"),
+        (Self::Unavailable, "unavailable"),
+        (Self::Proof, "proof"),
+        (Self::Cancelled, "cancelled"),
+        (Self::InDoubt, "in-doubt"),
+        (Self::Internal, "internal"),
+    ];
+
+    /// Returns the name that JSON documents and stored faults use.
+    pub fn name(self) -> &'static str {
+        Self::NAMES.iter().find(|(kind, _)| *kind == self).map_or("", |(_, name)| name)
+    }
+}
+
+impl From<&Error> for Fault {
+    fn from(error: &Error) -> Self {
+        Self {
+            message: error.to_string(),
+            is_usage: error.kind == ErrorKind::Usage,
+            kind: error.kind.name().to_owned(),
+        }
+    }
+}
+
+impl From<&Fault> for Error {
+    fn from(fault: &Fault) -> Self {
+        let named = ErrorKind::NAMES.into_iter().find(|(_, name)| *name == fault.kind).map(|(kind, _)| kind);
+        let kind = if fault.is_usage { ErrorKind::Usage } else { named.unwrap_or(ErrorKind::Invalid) };
+        Self::new(kind, &fault.message)
+    }
 }
 
 /// A failure, with a message that names the cause. The message holds no row values and no secrets.

@@ -15,6 +15,7 @@ pub mod monitor;
 pub mod options;
 pub mod outage;
 pub mod parquet;
+pub mod reloaded;
 pub mod renewal;
 pub mod rpc;
 pub mod secrets;

@@ -66,6 +66,16 @@ pub fn no_table(table: &str) -> Error {
     ))
 }
 
+pub fn no_match(pattern: &str) -> Error {
+    Error::not_found(format!("the pattern `{pattern}` matches no table; check its spelling"))
+}
+
+/// Returns the one of the known names that differs from `name` by a typing error or two, if one does.
+pub fn similar(name: &str, known: impl IntoIterator<Item = String>) -> Option<String> {
+    let distance = |known: &String| strsim::damerau_levenshtein(&name.to_lowercase(), &known.to_lowercase());
+    known.into_iter().min_by_key(distance).filter(|known| known != name && distance(known) <= 2)
+}
+
 /// Splits a name at the dots outside backticks, or returns `None` for a path.
 pub fn name_parts(table: &str) -> Option<Vec<String>> {
     let is_path = table.starts_with('.') || (table.contains('/') && !table.contains('`'));

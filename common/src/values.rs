@@ -40,14 +40,22 @@ pub fn share(text: &str) -> Result<f64> {
     })
 }
 
+/// Returns the one of the known words that `word` is most likely a misspelling of, if any is close.
+pub fn closest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let similarity =
+        |known: &str| (1000.0 * strsim::jaro_winkler(&word.to_lowercase(), &known.to_lowercase())) as u32;
+    known.into_iter().max_by_key(|known| similarity(known)).filter(|known| similarity(known) > 850)
+}
+
+/// Returns a remedy that suggests the closest of the known words, or else `otherwise`.
+pub fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>, otherwise: &str) -> String {
+    closest(word, known).map_or_else(|| otherwise.to_owned(), |close| format!("did you mean `{close}`?"))
+}
+
 /// Returns the error for an unknown key, which suggests the most similar of the known ones.
 pub fn unknown_key(key: &str, known: &[&str]) -> Error {
-    let similarity = |known: &&&str| (1000.0 * strsim::jaro_winkler(&key.to_lowercase(), known)) as u32;
-    let error = Error::usage(format!("unknown key `{key}`"));
-    match known.iter().max_by_key(similarity).filter(|known| similarity(known) > 850) {
-        Some(close) => error.remedy(format!("did you mean `{close}`?")),
-        None => error.remedy(format!("the keys here are {}", known.join(", "))),
-    }
+    let all = format!("the keys here are {}", known.join(", "));
+    Error::usage(format!("unknown key `{key}`")).remedy(did_you_mean(key, known.iter().copied(), &all))
 }
 
 /// Parses the size of a batch, which is a number of groups, a size in bytes or a duration.

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use sinter_common::storage::Storage;
+use sinter_common::storage::{Location, Storage};
 use sinter_common::{ColumnReader, Error, Result};
 use sinter_formats::{Address, Table};
-use sinter_proto::{JobRequest, TableName};
+use sinter_proto::{FileList, JobRequest, TableName};
 
 use crate::settings::Policies;
 
@@ -64,6 +64,13 @@ impl ResolvedTable {
             },
             Address::Catalog { .. } => self.name().to_string(),
         }
+    }
+
+    /// Lists the live data files. Local ones are plain paths, which every tool can open.
+    pub async fn files(&self) -> Result<FileList> {
+        let plain = |path: &str| Some(Location::parse(path).ok()?.local_path()?.display().to_string());
+        let paths = self.open().await?.head().await?.data_files().await?;
+        Ok(FileList { files: paths.into_iter().map(|path| plain(&path).unwrap_or(path)).collect() })
     }
 
     /// Returns the table's name, which holds no setting or secret.

@@ -38,7 +38,9 @@ pub use maintenance::{
 };
 pub use open::open;
 pub use shared::hive_paths::SIBLING_SUFFIX as OUTPUT_SUFFIX;
-pub use table_options::{HUDI_OPTIONS, TABLE_OPTIONS, set_table_option, with_default_declarations};
+pub use table_options::{
+    HUDI_OPTIONS, TABLE_OPTIONS, possible_declarations, set_table_option, with_default_declarations,
+};
 
 /// Adds the metrics that the formats keep for the whole process.
 pub fn describe_metrics(metrics: &mut sinter_common::monitor::Metrics) {

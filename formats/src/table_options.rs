@@ -40,3 +40,17 @@ pub fn with_default_declarations(mut table: TableName, defaults: &TableName) -> 
     }
     table
 }
+
+/// Returns the table's name with each declaration that might let Sinter commit to it, and what that declaration says.
+pub fn possible_declarations(table: &TableName) -> Vec<(TableName, &'static str)> {
+    let with_puts = TableName { conditional_puts: true, ..table.clone() };
+    let mut alone = table.clone();
+    alone.hudi.get_or_insert_default().no_other_writers = true;
+    vec![
+        (with_puts, "every writer commits with conditional puts, as --conditional-puts declares"),
+        (
+            alone,
+            "nothing else writes meanwhile, as --no-other-writers declares. If all writers take Hudi's storage-based lock, pass --storage-lock instead",
+        ),
+    ]
+}

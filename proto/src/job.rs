@@ -57,7 +57,7 @@ impl From<JobState> for Ending {
 
 impl Ending {
     pub fn with_error(state: JobState, message: String) -> Self {
-        Self { state: state.into(), error: Some(Fault { message, is_usage: false }) }
+        Self { state: state.into(), error: Some(Fault { message, ..Fault::default() }) }
     }
 }
 

@@ -6,10 +6,12 @@ mod v1 {
 }
 
 mod job;
+mod outcome;
 mod report;
 mod task;
 mod verify;
 
+pub use outcome::{EXIT_DONE, EXIT_FAILED, EXIT_PARTIAL, EXIT_USAGE};
 pub use v1::*;
 // Clients of the gRPC contract use the names on the left, so the contract keeps them.
 pub use v1::{

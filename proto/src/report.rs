@@ -78,6 +78,15 @@ impl Inspection {
         self.clustering.iter().find(|key| key.files_per_lookup_after <= 0.9 * key.files_per_lookup)
     }
 
+    pub fn bytes_to_rewrite(&self) -> u64 {
+        self.advice.as_ref().and_then(|advice| advice.rewritten).unwrap_or_default().bytes
+    }
+
+    /// Returns the storage that only old snapshots hold.
+    pub fn bytes_to_free(&self) -> u64 {
+        self.history.and_then(|history| history.retained).unwrap_or_default().bytes
+    }
+
     /// Returns how many fewer data files the table would have if the advice were followed.
     pub fn spare_files(&self) -> u64 {
         let expected = self.advice.as_ref().and_then(|advice| advice.expected);

@@ -6,20 +6,20 @@ use sinter_common::options::{Command, Options};
 use sinter_common::units::format_size;
 use sinter_common::{Error, Result};
 use sinter_coordinator::shell::dry_run;
-use sinter_coordinator::{ResolvedTable, TableHandle, check_job};
-use sinter_formats::check::{self, Finding};
+use sinter_coordinator::{TableHandle, TableResolver, check_access, check_job};
 use sinter_formats::spill;
 use sinter_proto::{
-    InspectRequest, Inspections, JobRequest, MaintenanceStage, Queries, SettingFacts, TableName,
+    AccessQuery, AccessReport, FileList, InspectRequest, Inspections, JobRequest, Queries, SettingFacts,
+    TableName,
 };
 use sinter_worker::Resources;
 
 use crate::resolver::{AllowListResolver, Resolver};
 use crate::{Cluster, Observer, Outcome, job};
 
-pub struct Client(Backend);
+pub struct Client(pub(crate) Backend);
 
-enum Backend {
+pub(crate) enum Backend {
     Local(Arc<AllowListResolver>, Resources),
     Cluster(Cluster),
 }
@@ -34,13 +34,12 @@ impl Client {
         Self(Backend::Cluster(cluster))
     }
 
-    pub(crate) fn request(
-        &self,
-        command: Command,
-        table: TableName,
-        options: &Options,
-    ) -> Result<JobRequest> {
-        let request = options.job_request(command, table, matches!(self.0, Backend::Cluster(_)))?;
+    pub fn is_in_cluster(&self) -> bool {
+        matches!(self.0, Backend::Cluster(_))
+    }
+
+    fn request(&self, command: Command, table: TableName, options: &Options) -> Result<JobRequest> {
+        let request = options.job_request(command, table, self.is_in_cluster())?;
         check_job(&request)?;
         Ok(request)
     }
@@ -123,41 +122,46 @@ impl Client {
     }
 
     /// Says whether a table needs compaction, or ranks the tables of a catalog or a namespace. With `queries`, it
-    /// also recommends an order.
+    /// also recommends an order. With a `pattern`, it ranks the tables that match, and `table` has only their options.
     pub async fn inspect(
         &self,
-        table: TableName,
+        (table, pattern): (TableName, Option<String>),
         options: &Options,
         queries: Option<Queries>,
     ) -> Result<Inspections> {
-        let request = InspectRequest {
-            table: Some(table.clone()),
-            compact: Some(options.compact_request(false)?),
-            queries,
-        };
+        let compact = Some(options.compact_request(false)?);
+        let request = InspectRequest { table: Some(table.clone()), compact, queries, pattern };
         match &self.0 {
             Backend::Cluster(cluster) => cluster.inspect(&request).await,
             Backend::Local(tables, resources) => {
                 spill::configure(options.memory_limit.unwrap_or(resources.memory), &resources.spill_folder);
-                tables.resolver.resolve(&table)?;
-                sinter_coordinator::inspect(&request, &**tables).await
+                match &request.pattern {
+                    Some(pattern) => tables.resolver.check_pattern(pattern)?,
+                    None => _ = tables.resolver.resolve(&table)?,
+                }
+                sinter_coordinator::inspect(&request, &(tables.clone() as Arc<dyn TableResolver>)).await
             }
         }
     }
-}
 
-impl Resolver {
     /// Lists a table's live data files.
-    pub async fn data_files(&self, table: &TableName) -> Result<Vec<String>> {
-        self.resolve(table)?.open().await?.head().await?.data_files().await
+    pub async fn files(&self, table: &TableName) -> Result<FileList> {
+        match &self.0 {
+            Backend::Cluster(cluster) => cluster.files(table).await,
+            Backend::Local(tables, _) => tables.resolver.resolve(table)?.files().await,
+        }
     }
 
-    /// Tries each permission that a stage needs, without changing the table. Also returns the table's full name.
-    pub async fn check(&self, table: &TableName, stage: &str) -> Result<(String, Vec<Finding>)> {
-        let resolved = self.resolve_for(table, stage)?;
-        let deleting = [MaintenanceStage::Expire, MaintenanceStage::RemoveOrphans, MaintenanceStage::Purge]
-            .map(MaintenanceStage::name);
-        let ResolvedTable { address, storage, branch } = &resolved;
-        Ok((resolved.key(), check::run(address, storage, branch.as_deref(), deleting.contains(&stage)).await))
+    /// Tries each permission that a stage needs, without changing the table.
+    pub async fn check(&self, table: &TableName, stage: &str) -> Result<AccessReport> {
+        match &self.0 {
+            Backend::Cluster(cluster) => {
+                cluster.check(&AccessQuery { table: Some(table.clone()), stage: stage.to_owned() }).await
+            }
+            Backend::Local(tables, _) => {
+                tables.resolver.resolve(table)?;
+                check_access(table, stage, &**tables).await
+            }
+        }
     }
 }

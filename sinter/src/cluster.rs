@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use sinter_common::rpc::Client;
-use sinter_common::{Error, Result};
+use sinter_common::{Error, Result, table_name};
 use sinter_coordinator::core::SchedulerConfig;
+use sinter_coordinator::settings::Pattern;
 use sinter_proto::{
-    Drain, DrainRequest, InspectRequest, Inspections, JobQuery, JobRequest, JobStatus, ListRequest,
-    PauseRequest, Preview, TableList, TableName, TableStatus, Worker, WorkerList,
+    AccessQuery, AccessReport, Drain, DrainRequest, FileList, InspectRequest, Inspections, JobQuery,
+    JobRequest, JobStatus, ListRequest, PauseRequest, Preview, TableList, TableName, TablePattern,
+    TableStatus, Worker, WorkerList,
 };
 
 const LONG_WAIT: Duration = Duration::from_secs(10);
@@ -52,6 +54,33 @@ impl Cluster {
 
     pub(crate) async fn inspect(&self, request: &InspectRequest) -> Result<Inspections> {
         call!(self, leader_timeout, inspect, request.clone())
+    }
+
+    pub(crate) async fn find_tables(&self, pattern: &str) -> Result<Vec<TableName>> {
+        call!(self, leader_timeout, find_tables, TablePattern { pattern: pattern.to_owned() })
+            .map(|own| own.tables)
+    }
+
+    pub(crate) async fn files(&self, table: &TableName) -> Result<FileList> {
+        call!(self, leader_timeout, list_files, table.clone())
+    }
+
+    pub(crate) async fn check(&self, query: &AccessQuery) -> Result<AccessReport> {
+        call!(self, leader_timeout, check_access, query.clone())
+    }
+
+    /// Lists the watched tables that a pattern matches.
+    pub async fn tables_matching(&self, pattern: &str) -> Result<TableList> {
+        let (matching, mut list): (Pattern, _) = (pattern.parse()?, self.tables().await?);
+        list.tables.retain(|own| {
+            table_name::parse(&own.argument).is_ok_and(|name| matching.matches_location(&name))
+        });
+        if list.tables.is_empty() {
+            return Err(Error::not_found(format!(
+                "no table that a policy watches matches `{pattern}`; see `sinter tables list`"
+            )));
+        }
+        Ok(list)
     }
 
     pub async fn show(&self, id: &str) -> Result<JobStatus> {

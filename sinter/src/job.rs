@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use sinter_common::storage::Storage;
 use sinter_common::{Error, ErrorKind, Result};
+use sinter_coordinator::TableResolver;
 use sinter_coordinator::core::SchedulerConfig;
+use sinter_coordinator::documents::{Job, JobResult};
 use sinter_coordinator::shell::InProcess;
-use sinter_coordinator::{TableResolver, documents};
-use sinter_proto::{Drain, JobRequest, JobState, JobStatus, Preview};
+use sinter_proto::{Drain, EXIT_DONE, JobRequest, JobState, JobStatus, Preview, Savings};
 use sinter_worker::{Engine, Resources, Worker};
 
 use crate::Cluster;
@@ -78,25 +79,22 @@ impl Outcome {
                 "{cancelled}; the table keeps the batches that were committed ({commits}), and the job's other files were removed"
             )),
             (JobState::InDoubt, Some(fault)) => Error::new(ErrorKind::InDoubt, &fault.message),
-            (_, Some(fault)) if fault.is_usage => Error::usage(&fault.message),
-            (_, Some(fault)) => Error::invalid(&fault.message),
+            (_, Some(fault)) => fault.into(),
             (_, None) => return Ok(()),
         })
     }
 
-    /// Whether the job gave up on some of its groups, left old rows, or met a hold that only a person can end.
-    pub fn is_partial(&self) -> bool {
-        let Self::Ended(job, _) = self else { return false };
-        let mut holders =
-            job.upkeep.iter().flat_map(|report| &report.receipt).flat_map(|receipt| &receipt.holders);
-        job.tally.as_ref().is_some_and(|tally| !tally.given_up.is_empty())
-            || job.plan.as_ref().is_some_and(|plan| plan.unfinished.is_some())
-            || holders.any(|holder| holder.until_ms.is_none())
+    pub fn exit_code(&self) -> u8 {
+        if let Self::Ended(job, _) = self { job.exit_code().unwrap_or(EXIT_DONE) } else { EXIT_DONE }
     }
 
-    /// Whether the job found damage that is still there.
-    pub fn has_damage(&self) -> bool {
-        matches!(self, Self::Ended(JobStatus { verification: Some(found), .. }, _) if found.damaged_files > 0)
+    /// Returns what the job has achieved, or what the dry run has planned.
+    pub fn savings(&self) -> Savings {
+        match self {
+            Self::Planned(preview, _) => preview.savings(),
+            Self::Detached(_) => Savings::default(),
+            Self::Ended(job, _) => job.savings(),
+        }
     }
 
     pub(crate) fn was_cancelled(&self) -> bool {
@@ -106,9 +104,9 @@ impl Outcome {
     /// Returns the document that `--json` prints.
     pub fn document(&self) -> Value {
         match self {
-            Self::Planned(preview, request) => documents::dry_run(preview, request),
-            Self::Detached(job) => documents::job(job, true),
-            Self::Ended(job, _) => documents::summary(job),
+            Self::Planned(preview, request) => json!(JobResult::of_dry_run(preview, request)),
+            Self::Detached(job) => json!(Job::detailed(job)),
+            Self::Ended(job, _) => json!(JobResult::of_job(job)),
         }
     }
 }
@@ -180,10 +178,10 @@ async fn follow<F: Future<Output = Result<JobStatus>>>(
     let watch = async {
         loop {
             let job = status(observer.interval()).await?;
+            observer.progress(&job);
             if job.state().is_final() {
                 return Ok(job);
             }
-            observer.progress(&job);
         }
     };
     let interrupted = async {

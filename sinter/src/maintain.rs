@@ -1,8 +1,9 @@
 //! Runs every stage that a table's settings switch on, one after another.
 
-use sinter_common::options::{Command, Options, Strategy};
+use sinter_common::options::{Command, Options};
 use sinter_common::{Error, ErrorKind, Result};
-use sinter_proto::{JobRequest, MaintenanceStage, Publishing, TableName};
+use sinter_coordinator::check_job;
+use sinter_proto::{EXIT_PARTIAL, TableName};
 
 use crate::{Client, Observer, Outcome};
 
@@ -25,7 +26,8 @@ impl Client {
         new_observer: impl Fn() -> O,
         mut report: impl FnMut(&str, Result<&Outcome>) -> Result<()>,
     ) -> Result<Maintained> {
-        let requests = self.maintain_requests(table, options)?;
+        let requests = options.job_requests(Command::Maintain, table, self.is_in_cluster())?;
+        requests.iter().try_for_each(|request| check_job(request).map(drop))?;
         // A table that cannot be found would fail every stage in the same way.
         self.check_exists(table).await?;
         let mut maintained = Maintained::Done;
@@ -41,7 +43,7 @@ impl Client {
             maintained = maintained.max(match &result {
                 Err(error) if index == 0 && error.kind() == ErrorKind::Usage => return Err(error.clone()),
                 Err(_) => Maintained::Failed,
-                Ok(outcome) if outcome.is_partial() => Maintained::Partial,
+                Ok(outcome) if outcome.exit_code() == EXIT_PARTIAL => Maintained::Partial,
                 Ok(_) => Maintained::Done,
             });
             report(stage, result)?;
@@ -50,35 +52,5 @@ impl Client {
             }
         }
         Ok(maintained)
-    }
-
-    fn maintain_requests(&self, table: &TableName, options: &Options) -> Result<Vec<JobRequest>> {
-        // Unless it is forced, the coordinator skips a stage that the table's settings switch off.
-        let request = |command, table: &TableName, options: &Options, is_forced: bool| {
-            Ok(JobRequest { only_if_on: !is_forced, ..self.request(command, table.clone(), options)? })
-        };
-        // Options that sort take the place of the policy's own sort.
-        let is_sorting = options.compact_request(false)?.is_sort();
-        let mut requests = vec![
-            request(Command::Compact, table, options, is_sorting),
-            request(Command::CompactDeletes, table, options, false),
-        ];
-        if !is_sorting {
-            let mut sort = options.clone();
-            sort.strategy = Some(Strategy::Sort);
-            (sort.rewrite_all, sort.repartition) = (false, false);
-            sort.publishing = Publishing::default();
-            requests.push(request(Command::Compact, table, &sort, false));
-        }
-        let all_branches = TableName { branch: None, ..table.clone() };
-        for (stage, table, is_forced) in [
-            (MaintenanceStage::RewriteManifests, table, false),
-            (MaintenanceStage::Expire, &all_branches, options.stages.expire.is_on),
-            (MaintenanceStage::RemoveOrphans, &all_branches, options.stages.remove_orphans.is_on),
-            (MaintenanceStage::Analyze, table, false),
-        ] {
-            requests.push(request(Command::Maintenance(stage), table, options, is_forced));
-        }
-        requests.into_iter().collect()
     }
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use sinter_common::aws::Identity;
 use sinter_common::storage::{Storage, StorageSettings};
 use sinter_common::table_name::no_table;
+use sinter_common::values::closest;
 use sinter_common::{ColumnReader, Error, Properties, Result};
-use sinter_coordinator::settings::Policies;
+use sinter_coordinator::settings::{Pattern, Policies};
 use sinter_coordinator::{ResolvedTable, TableHandle, TableResolver};
 use sinter_formats::{Address, with_default_declarations};
 use sinter_proto::TableName;
@@ -60,15 +61,26 @@ impl Resolver {
     }
 
     pub fn resolve(&self, name: &TableName) -> Result<ResolvedTable> {
-        self.resolve_for(name, "")
+        let unknown = || match closest(&name.catalog, self.config.catalogs.keys().map(String::as_str)) {
+            Some(close) => {
+                Error::not_found(format!("there is no catalog `{}`; did you mean `{close}`?", name.catalog))
+            }
+            None => no_table(&name.to_string()),
+        };
+        self.try_resolve(name, "")?.ok_or_else(unknown)
     }
 
-    /// Uses the stage's own credentials, if it has any.
-    pub fn resolve_for(&self, name: &TableName, stage: &str) -> Result<ResolvedTable> {
-        self.try_resolve(name, stage)?.ok_or_else(|| no_table(&name.to_string()))
+    /// Refuses a pattern whose catalog is unknown.
+    pub(crate) fn check_pattern(&self, pattern: &str) -> Result<()> {
+        match pattern.parse()? {
+            Pattern::Name { catalog, rest } => {
+                self.resolve(&TableName { catalog, name: rest, ..TableName::default() }).map(drop)
+            }
+            Pattern::Path { .. } => Ok(()),
+        }
     }
 
-    /// Returns `None` if the table's catalog is unknown.
+    /// Uses the stage's own credentials, if it has any. Returns `None` if the table's catalog is unknown.
     fn try_resolve(&self, name: &TableName, stage: &str) -> Result<Option<ResolvedTable>> {
         let for_stage = |mut properties: Properties| {
             for (_, encryption) in
@@ -187,12 +199,15 @@ fn add_stage_layer(base: &mut Properties, layer: &Properties) {
 }
 
 fn parse_properties(flags: &[String], flag: &str, check_key: fn(&str) -> Result<()>) -> Result<Properties> {
-    let pair = |text: &String| {
+    let pair = |text: &str| {
         // The text may be a secret, so it is not shown.
         let (key, value) =
             text.split_once('=').ok_or_else(|| Error::usage(format!("{flag} takes KEY=VALUE")))?;
         check_key(key).map_err(|error| error.context(flag))?;
         Ok((key.to_owned(), value.to_owned()))
     };
-    flags.iter().map(pair).collect()
+    // A variable holds several properties as lines.
+    let mut properties = flags.iter().flat_map(|text| text.lines()).map(pair).collect::<Result<_>>()?;
+    config::spark::translate(&mut properties).map_err(|error| error.context(flag))?;
+    Ok(properties)
 }

@@ -56,7 +56,7 @@ pub async fn coordinator(
 ) -> Result<()> {
     sinter_common::outage::leave_catalog_outages_to_scheduler();
     let file = sources.file.as_deref().unwrap_or(Path::new(DEFAULT_FILE));
-    let content = std::fs::read(file).ok();
+    let contents = contents(file);
     let (first, storage) = sources.read(sources.file.as_deref())?;
     let settings = settings(storage)?;
     sinter_formats::spill::configure(resources.memory, &resources.spill_folder);
@@ -86,25 +86,31 @@ pub async fn coordinator(
     let reread = || Ok(sources.read(Some(file))?.0);
     tokio::select! {
         ended = server::run(settings, (first, changes), job_runtime.handle().clone(), until) => ended,
-        never = follow(file, content, reread, sender) => never,
+        never = follow(file, contents, reread, sender) => never,
     }
 }
 
-/// Sends a new configuration whenever the file has changed from `loaded`.
+/// Reads the config file, and the files with the secrets of its tokens.
+fn contents(file: &Path) -> Vec<Option<Vec<u8>>> {
+    let secret_files = Config::load(Some(file)).map(|config| config.secret_files()).unwrap_or_default();
+    [file.to_owned()].into_iter().chain(secret_files).map(|path| std::fs::read(path).ok()).collect()
+}
+
+/// Sends a new configuration whenever those files have changed from `loaded`.
 async fn follow(
     file: &Path,
-    mut loaded: Option<Vec<u8>>,
+    mut loaded: Vec<Option<Vec<u8>>>,
     read: impl Fn() -> Result<ReloadableConfig>,
     changes: mpsc::Sender<Result<ReloadableConfig>>,
 ) -> Result<()> {
     let mut last = loaded.clone();
     loop {
         tokio::time::sleep(POLL_INTERVAL).await;
-        let now = std::fs::read(file).ok();
+        let now = contents(file);
         // A half-written file can be a valid config too, so the file must be the same in two polls in a row.
         if now != loaded && now == last {
             let config = read();
-            if std::fs::read(file).ok() == now && changes.send(config).await.is_ok() {
+            if contents(file) == now && changes.send(config).await.is_ok() {
                 loaded.clone_from(&now);
             }
         }

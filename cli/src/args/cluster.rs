@@ -1,16 +1,18 @@
 //! The flags of coordinators, of workers, and of the commands that talk to them.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{Args, Subcommand};
 use sinter::{Cluster, read_secret};
-use sinter_common::Result;
+use sinter_common::reloaded::Reloaded;
 use sinter_common::rpc::{Client, ClientSettings, TlsFiles};
 use sinter_common::units::parse_duration;
 use sinter_common::values::{count, memory};
+use sinter_common::{Error, Result};
 
 use super::SpillArgs;
 use super::values::{host, small_count, socket, timeout};
@@ -53,12 +55,15 @@ impl ClientArgs {
     pub fn client(&self) -> Result<Client> {
         // `--token` goes before a token file, which goes before the variable.
         let is_flag = self.token.is_some() && self.token != std::env::var("SINTER_TOKEN").ok();
-        let from_file =
-            if is_flag { None } else { self.token_file.as_deref().map(read_secret).transpose()? };
+        let token = match (self.token_file.clone().filter(|_| !is_flag), self.token.clone()) {
+            (Some(file), _) => Some(Reloaded::new(vec![file.clone()], move || read_token(&file))?),
+            (None, Some(token)) => Some(Reloaded::new(Vec::new(), move || Ok(token.clone()))?),
+            (None, None) => None,
+        };
         let default_addresses = vec![DEFAULT_ADDRESS.to_owned()];
         Client::new(&ClientSettings {
             addresses: if self.is_given() { listed(&self.coordinator) } else { default_addresses },
-            token: from_file.or_else(|| self.token.clone()),
+            token: token.map(Arc::new),
             tls: TlsFiles {
                 ca: self.tls_ca.clone(),
                 identity: self.tls_cert.clone().zip(self.tls_key.clone()),
@@ -104,14 +109,14 @@ pub enum TablesCommand {
     List,
     /// Show why each partition of a table is or is not being compacted
     Show {
-        /// A table's folder or URL, or catalog.namespace.table
+        /// A table's folder or URL, catalog.namespace.table, or a pattern
         table: String,
     },
 }
 
 #[derive(Args)]
 pub struct PauseArgs {
-    /// A table's folder or URL, or catalog.namespace.table [default: all tables]
+    /// A table's folder or URL, catalog.namespace.table, or a pattern [default: all tables]
     pub table: Option<String>,
     #[command(flatten)]
     pub cluster: ClusterArgs,
@@ -183,6 +188,9 @@ pub struct CoordinatorArgs {
     /// Run this many workers of one slot each in the same process
     #[arg(long, env = "SINTER_LOCAL_WORKERS", value_name = "N", default_value = "0")]
     pub local_workers: u8,
+    /// Give this many tables metrics of their own, the worst first. Anyone who reaches --http can read their names
+    #[arg(long, env = "SINTER_TABLE_METRICS", value_name = "N", default_value = "0")]
+    pub table_metrics: u16,
     #[command(flatten)]
     pub etcd: EtcdArgs,
     #[command(flatten)]
@@ -270,6 +278,12 @@ pub struct AccessArgs {
     /// Its private key
     #[arg(long, env = "SINTER_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     pub tls_key: Option<PathBuf>,
+    /// Serve the dashboard, the JSON API, metrics and probes with that certificate too
+    #[arg(long, env = "SINTER_HTTPS", value_parser = BoolishValueParser::new())]
+    pub https: bool,
+    /// With --https, the authority that signed the other coordinators' certificates [default: the system's]
+    #[arg(long, env = "SINTER_TLS_CA", value_name = "FILE")]
+    pub tls_ca: Option<PathBuf>,
     /// Require client certificates from this authority
     #[arg(long, env = "SINTER_TLS_CLIENT_CA", value_name = "FILE", requires = "tls_cert")]
     pub tls_client_ca: Option<PathBuf>,
@@ -279,4 +293,10 @@ pub struct AccessArgs {
     /// Serve the dashboard and the JSON API without TLS although gRPC has it, as behind a proxy
     #[arg(long, env = "SINTER_ALLOW_PLAIN_API", value_parser = BoolishValueParser::new())]
     pub allow_plain_api: bool,
+}
+
+/// A file is empty for a moment while it is overwritten, and the token in use must then stay.
+fn read_token(file: &Path) -> Result<String> {
+    let empty = || Error::usage(format!("{} is empty; put the token in it", file.display()));
+    Some(read_secret(file)?).filter(|token| !token.is_empty()).ok_or_else(empty)
 }

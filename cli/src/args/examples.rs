@@ -2,8 +2,7 @@
 
 use clap::Command;
 
-const EXIT_CODES: &str =
-    "Exit codes: 0 done or nothing to do, 1 failed, 2 bad usage, 3 committed but some groups gave up.";
+const EXIT_CODES: &str = "Exit codes: 0 done or nothing to do, 1 failed, 2 bad usage, 3 some work remains.";
 
 /// The examples in the help of `sinter` itself.
 const OVERVIEW: &[&str] = &["demo", "inspect /data/warehouse/db/events", "compact lake.db.events --dry-run"];
@@ -16,9 +15,13 @@ const EXAMPLES: &[&str] = &[
     "inspect lake.db.events --target-size 256MB",
     "inspect lake.db.events --queries dashboards.sql",
     "inspect lake.db",
+    "inspect 's3://lake/delta/*'",
+    "init lake --catalog-uri http://localhost:8181",
+    "init 's3://lake/delta/*' --conditional-puts",
     "compact /data/warehouse/db/events --dry-run",
     "compact lake.db.events --cold-for 1h --target-size 256MB",
     "compact lake.db.events --zorder-by user_id,ts --coordinator 127.0.0.1:7450",
+    "compact 'lake.db.*'",
     "check lake.db.events",
     "check lake.db.events --stage expire",
     "compact-deletes lake.db.orders",

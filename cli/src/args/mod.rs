@@ -1,12 +1,15 @@
 //! The command line.
 
+mod carried;
 mod cluster;
 mod examples;
 mod options;
+mod spark;
 mod values;
 
 use std::path::PathBuf;
 
+pub use carried::{carried_flags, is_secret, typed_flags};
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 pub use cluster::{
@@ -16,6 +19,7 @@ pub use options::read_flags;
 use sinter::{Config, Overrides, Resolver, Resources, Result};
 use sinter_common::values::positive_size;
 use sinter_proto::{HudiTerms, TableName};
+pub use spark::with_hint;
 
 /// Merges the small files of lakehouse tables, and proves each rewrite before it commits.
 #[derive(Parser)]
@@ -34,10 +38,12 @@ pub enum Command {
         /// A new or empty folder to keep the table in [default: a temporary one, removed afterwards]
         dir: Option<PathBuf>,
     },
-    /// Say whether a table needs compaction and what it would gain, or rank a catalog's tables
+    /// Look at a catalog or a folder of tables, and write a sinter.toml that observes them
+    Init(InitArgs),
+    /// Say whether a table needs compaction and what it would gain, or rank many tables
     Inspect(Box<InspectArgs>),
     /// Try reading, writing and committing without changing the table, and say what is missing
-    Check(CheckArgs),
+    Check(Box<CheckArgs>),
     /// Merge a table's small files and apply its deletes, in one commit
     Compact(Box<JobArgs>),
     /// Convert an Iceberg table's equality deletes and merge its position deletes, and rewrite no data
@@ -63,10 +69,7 @@ pub enum Command {
     /// Compact data and deletes, rewrite manifests and, where switched on, expire, remove orphans and analyze
     Maintain(Box<JobArgs>),
     /// Print a table's live data files, one path a line
-    Files {
-        #[command(flatten)]
-        table: TableArgs,
-    },
+    Files(Box<FilesArgs>),
     /// Plan and commit a cluster's jobs
     Coordinator(Box<CoordinatorArgs>),
     /// Rewrite files for a cluster
@@ -116,7 +119,7 @@ pub fn command() -> clap::Command {
 
 /// Returns the command with this name, if it runs jobs.
 pub fn job_command(name: &str) -> Option<sinter::Command> {
-    sinter::Command::stages().chain([sinter::Command::Maintain]).find(|command| command.name() == name)
+    sinter::Command::named(name).ok()
 }
 
 // Every command that runs jobs takes these, and the flags in `options.rs`.
@@ -134,7 +137,7 @@ pub struct JobArgs {
 }
 
 #[derive(Args)]
-#[command(mut_arg("table", |table| table.help("A table's folder or URL, or catalog[.namespace[.table]]")))]
+#[command(mut_arg("table", |table| table.help("A table's folder or URL, catalog[.namespace[.table]], or a pattern such as 'lake.db.*'")))]
 pub struct InspectArgs {
     #[command(flatten)]
     pub table: TableArgs,
@@ -160,11 +163,30 @@ pub struct CheckArgs {
     /// The stage whose credentials and needs are checked
     #[arg(long, env = "SINTER_STAGE", default_value = "compact", value_parser = values::stages())]
     pub stage: String,
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+}
+
+#[derive(Args)]
+pub struct FilesArgs {
+    #[command(flatten)]
+    pub table: TableArgs,
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+}
+
+#[derive(Args)]
+pub struct InitArgs {
+    /// A catalog, a namespace, or a pattern such as 's3://lake/delta/*'
+    pub table: String,
+    /// Print the file instead of writing it
+    #[arg(long, env = "SINTER_DRY_RUN", value_parser = BoolishValueParser::new())]
+    pub dry_run: bool,
 }
 
 #[derive(Args)]
 pub struct TableArgs {
-    /// A table's folder or URL, or catalog.namespace.table
+    /// A table's folder or URL, catalog.namespace.table, or a pattern such as 'lake.db.*'
     pub table: String,
     /// A branch of an Iceberg table or, to read it, a tag [default: main]
     #[arg(long, env = "SINTER_BRANCH", value_name = "NAME")]
@@ -220,6 +242,9 @@ pub struct Global {
     /// How log lines are written to standard error
     #[arg(long, global = true, env = "SINTER_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
+    /// Write a job's progress to standard error as JSON lines, for a program to show
+    #[arg(long, global = true, env = "SINTER_PROGRESS_JSON", value_parser = BoolishValueParser::new())]
+    pub progress_json: bool,
     #[command(flatten)]
     pub hudi: HudiArgs,
 }
@@ -279,6 +304,11 @@ impl TableArgs {
             output: self.output.clone(),
             ..global.overrides().declarations
         }
+    }
+
+    /// Returns `None` if the argument names a single table.
+    pub fn pattern(&self) -> Result<Option<String>> {
+        sinter::pattern(&self.table)
     }
 
     pub fn name(&self, global: &Global) -> Result<TableName> {

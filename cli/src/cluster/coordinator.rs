@@ -41,6 +41,9 @@ pub async fn run(args: &CoordinatorArgs, global: &Global) -> Result<()> {
 
 fn settings(args: &CoordinatorArgs, storage: Storage) -> Result<CoordinatorSettings> {
     let (etcd, access) = (etcd(args), &args.access);
+    if access.https && access.tls_cert.is_none() {
+        return Err(Error::usage("--https needs a certificate; pass --tls-cert and --tls-key"));
+    }
     let work_dir = args.work_dir.as_deref().or(etcd.is_none().then_some(LONE_WORK_DIR)).ok_or_else(|| {
         Error::usage("with --etcd, all coordinators need one place for plans and reports; pass --work-dir s3://BUCKET/sinter")
     })?;
@@ -53,6 +56,9 @@ fn settings(args: &CoordinatorArgs, storage: Storage) -> Result<CoordinatorSetti
             .clone()
             .or_else(|| args.http.ip().is_unspecified().then(|| super::name_or_host(None))),
         allow_plain_api: access.allow_plain_api,
+        https: access.https,
+        peer_ca: access.tls_ca.clone(),
+        table_metrics: args.table_metrics.into(),
         etcd,
         work_dir: absolute(work_dir)?,
         storage,

@@ -14,10 +14,11 @@ fn name_or_host(name: Option<&str>) -> String {
     name.map_or_else(|| gethostname::gethostname().to_string_lossy().into_owned(), str::to_owned)
 }
 
-/// Runs `sinter probe`. The request uses no proxy, because it is for a process on the same host.
+/// Runs `sinter probe`. The request uses no proxy, and trusts any certificate, because it is for a process on
+/// the same host and sends no secret.
 pub async fn probe(url: &str) -> Result<()> {
-    let client =
-        reqwest::Client::builder().no_proxy().tls_built_in_root_certs(false).timeout(PROBE_TIMEOUT).build();
+    let builder = reqwest::Client::builder().no_proxy().tls_built_in_root_certs(false);
+    let client = builder.danger_accept_invalid_certs(true).timeout(PROBE_TIMEOUT).build();
     let answer = async { client?.get(url).send().await }.await.map_err(|cause| match cause.is_builder() {
         true => Error::usage(format!("`{url}` is not a URL; write it like http://127.0.0.1:7451/readyz")),
         false => Error::unavailable(describe(&cause)),

@@ -1,6 +1,7 @@
 //! `sinter jobs`, `tables`, `pause`, `resume` and `workers`.
 
 use sinter::{Cluster, Result};
+use sinter_common::table_name;
 use sinter_proto::{Drain, TableName};
 
 use crate::args::{Global, JobsCommand, PauseArgs, TablesCommand, WorkersCommand};
@@ -20,7 +21,10 @@ fn named(table: &str, global: &Global) -> Result<TableName> {
 
 pub async fn tables(cluster: &Cluster, command: &TablesCommand, global: &Global) -> Result<()> {
     match command {
-        TablesCommand::List => output::tables(&cluster.tables().await?, global.json),
+        TablesCommand::List => output::tables(cluster.tables().await?, global.json),
+        TablesCommand::Show { table } if let Some(pattern) = sinter::pattern(table)? => {
+            output::tables(cluster.tables_matching(&pattern).await?, global.json)
+        }
         TablesCommand::Show { table } => {
             output::table(&cluster.table(&named(table, global)?).await?, global.json)
         }
@@ -28,12 +32,19 @@ pub async fn tables(cluster: &Cluster, command: &TablesCommand, global: &Global)
 }
 
 pub async fn pause(args: &PauseArgs, is_pause: bool, global: &Global) -> Result<()> {
+    let cluster = args.cluster.connect()?;
+    if let Some(pattern) = args.table.as_deref().map(sinter::pattern).transpose()?.flatten() {
+        for table in cluster.tables_matching(&pattern).await?.tables {
+            cluster.set_paused(Some(&table_name::parse(&table.argument)?), is_pause).await?;
+        }
+        return output::tables(cluster.tables_matching(&pattern).await?, global.json);
+    }
     let table = args.table.as_deref().map(|table| named(table, global)).transpose()?;
-    let list = args.cluster.connect()?.set_paused(table.as_ref(), is_pause).await?;
+    let list = cluster.set_paused(table.as_ref(), is_pause).await?;
     let status = if table.is_some() { list.tables.first() } else { None };
     match status {
         Some(table) => output::table_state(table, global.json),
-        None => output::tables(&list, global.json),
+        None => output::tables(list, global.json),
     }
 }
 
@@ -43,5 +54,5 @@ pub async fn workers(cluster: &Cluster, command: &WorkersCommand, json: bool) ->
         WorkersCommand::Drain { workers, now: true } => cluster.drain(workers, Drain::HandBack).await?,
         WorkersCommand::Drain { workers, now: false } => cluster.drain(workers, Drain::Finish).await?,
     };
-    output::workers(&list, json)
+    output::workers(list, json)
 }

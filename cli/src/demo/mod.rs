@@ -10,15 +10,17 @@ use sinter_common::units::format_count;
 use sinter_common::{Error, Result};
 use sinter_formats::iceberg::sample::SampleTable;
 
+use crate::args::Global;
 use crate::output::{self, Bar};
 use crate::process::allocator;
-use crate::stages::{self, Terminal};
+use crate::stages::{Progress, Terminal};
 
 const COMMITS: u64 = 100;
 /// Each commit has a file from each of this many parallel writers.
 const WRITERS: u64 = 30;
 
-pub async fn run(dir: Option<&Path>, json: bool) -> Result<u8> {
+pub async fn run(dir: Option<&Path>, global: &Global) -> Result<u8> {
+    let json = global.json;
     let scratch =
         dir.is_none().then(|| tempfile::Builder::new().prefix("sinter-demo-").tempdir()).transpose();
     let scratch = scratch.map_err(|cause| {
@@ -43,9 +45,10 @@ pub async fn run(dir: Option<&Path>, json: bool) -> Result<u8> {
     allocator::watch(&resources);
     let client = Client::local(Resolver::new(Config::default(), &Overrides::default())?, resources);
     let table = sinter::table_name(&location, &Default::default())?;
-    let outcome =
-        client.run(Command::Compact, table, &Options::default(), &Terminal::new(false, json)).await?;
-    let code = stages::print_outcome(&outcome, json)?;
+    let outcome = client
+        .run(Command::Compact, table, &Options::default(), &Terminal::new(false, Progress::of(global, false)))
+        .await?;
+    let code = output::outcome(&outcome, "")?.print(json)?;
     say(match dir {
         Some(_) => format!("\nThe table stays in {location}. Try: sinter files {location}"),
         None => "\nThe table was temporary. To keep one and read it with other engines: sinter demo DIR"

@@ -1,27 +1,26 @@
 //! What `sinter check` prints.
 
-use sinter_common::Result;
-use sinter_formats::check::{Finding, Verdict};
+use sinter_proto::{AccessCheck, AccessReport, EXIT_DONE, EXIT_FAILED, Savings};
 
-use super::line;
-use super::text::printable;
+use super::TableReport;
+use super::text::join;
 
-pub fn checks(table: &str, findings: &[Finding], is_ok: bool, json: bool) -> Result<()> {
-    if json {
-        return line(serde_json::json!({"table": table, "ok": is_ok, "checks": findings}));
+pub fn checks(report: &AccessReport) -> TableReport {
+    let mut lines = Vec::new();
+    for AccessCheck { name, result, detail, remedy } in &report.checks {
+        let result = if result == "failed" { result.to_uppercase() } else { result.replace('-', " ") };
+        lines.push(format!("{name:<16} {result:<10} {detail}"));
+        lines.extend(remedy.iter().map(|remedy| format!("{:<16} {:<10} {remedy}", "", "remedy")));
     }
-    for Finding { name, result, detail, remedy } in findings {
-        let result = match result {
-            Verdict::Ok => "ok",
-            Verdict::Failed => "FAILED",
-            Verdict::Warning => "warning",
-            Verdict::NotTried => "not tried",
-        };
-        line(format!("{name:<16} {result:<10} {}", printable(detail)))?;
-        if let Some(remedy) = remedy {
-            line(format!("{:<16} {:<10} {}", "", "remedy", printable(remedy)))?;
-        }
+    let (verdict, exit_code) = if report.ok { ("can", EXIT_DONE) } else { ("cannot yet", EXIT_FAILED) };
+    lines.extend([
+        String::new(),
+        format!("Sinter {verdict} work on {}. The table was not changed.", report.table),
+    ]);
+    TableReport {
+        document: serde_json::json!(report),
+        text: join(lines),
+        exit_code,
+        savings: Savings::default(),
     }
-    let verdict = if is_ok { "can" } else { "cannot yet" };
-    line(format!("\nSinter {verdict} work on {}. The table was not changed.", printable(table)))
 }

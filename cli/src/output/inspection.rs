@@ -8,7 +8,7 @@ use super::text::{clustering, columns, counted, join, skipped_line, table};
 const BAR_WIDTH: u64 = 30;
 const PARTITIONS_SHOWN: usize = 5;
 
-fn title(cause: &str) -> &str {
+pub(super) fn title(cause: &str) -> &str {
     match cause {
         "streaming" => "tiny streaming commits",
         "cdc" => "CDC",
@@ -116,7 +116,7 @@ fn statistics(found: &Inspection, now_ms: i64) -> Vec<String> {
     let partitions = format!("{hot} hot and {cold} cold, typically with {files} and {size}");
     let oldest = past.oldest_ms.map(|ms| format!(", going back {}", ago(ms))).unwrap_or_default();
     let retained = match past.retained.unwrap_or_default() {
-        held if held.files == 0 => "no file".to_owned(),
+        held if held.files == 0 => "none".to_owned(),
         held => format!("{}, {}", counted(held.files, "file"), format_size(held.bytes)),
     };
     let rate = past.commits_per_hour.map(|rate| match rate {
@@ -132,7 +132,7 @@ fn statistics(found: &Inspection, now_ms: i64) -> Vec<String> {
         ("deletes", deletes),
         ("partitions", partitions),
         ("snapshots", format!("{}{oldest}", format_count(past.snapshots))),
-        ("only in old ones", retained),
+        ("held by old snapshots", retained),
         ("planning a scan", format!("{} ms, over {metadata_files}", format_count(found.plan_ms))),
         ("writes", rate.map_or(last.clone(), |rate| format!("{rate}, {last}"))),
     ];
@@ -178,7 +178,10 @@ fn worst(found: &Inspection) -> Vec<String> {
 }
 
 fn recommendation(found: &Inspection, advice: &Advice) -> Vec<String> {
-    let mut lines = vec!["Recommendation:".to_owned(), String::new()];
+    let mut lines = match advice.commands.is_empty() {
+        true => vec!["Once Sinter can commit to the table, compaction would do this:".to_owned()],
+        false => vec!["Recommendation:".to_owned(), String::new()],
+    };
     lines.extend(advice.commands.iter().map(|command| format!("  {command}")));
     let (totals, expected) = (found.totals.unwrap_or_default(), advice.expected.unwrap_or_default());
     let chosen = advice.partitions.len() as u64;
@@ -196,41 +199,23 @@ fn recommendation(found: &Inspection, advice: &Advice) -> Vec<String> {
                 }
             },
             format!("Target size: {} ({})", format_size(advice.target_size), advice.target_source),
-            format!("Expected: about {after} in place of {before}, with {size} or less"),
+            format!("Expected: about {after} instead of {before}, with about {size}"),
+            format!(
+                "Queries: one of a single partition opens about {:.0} files instead of {:.0}",
+                advice.query_files, found.query_files
+            ),
             format!("Storage: the old files keep {held} until they expire"),
         ]);
     }
     facts.extend(advice.risks.iter().cloned());
     facts.extend(advice.way_back.iter().map(|way| format!("Way back: {way}")));
+    if advice.commands.iter().any(|command| command.contains(" ...") || command.contains("=...")) {
+        facts.push(
+            "Secrets: put yours in the place of `...`, or give them in sinter.toml or as variables"
+                .to_owned(),
+        );
+    }
     lines.extend(facts.first().map(|_| String::new()));
     lines.extend(facts.iter().map(|fact| format!("  {fact}")));
     lines
-}
-
-pub fn ranking(tables: &[Inspection]) -> String {
-    let Some(first) = tables.first() else { return "The catalog has no tables.".to_owned() };
-    let row = |found: &Inspection| {
-        let totals = found.totals.unwrap_or_default();
-        let [files, after, deletes] =
-            [totals.data_files, totals.data_files - found.spare_files(), totals.delete_files]
-                .map(format_count);
-        let cause = found.causes.first().map_or("-", |cause| title(&cause.cause)).to_owned();
-        let stage = found.advice.as_ref().and_then(|advice| advice.commands.first()?.split(' ').nth(1));
-        let stage = stage.unwrap_or("nothing").to_owned();
-        [found.table.clone(), stage, cause, files, after, deletes, format_size(totals.data_bytes)]
-    };
-    let heading = ["table", "needs", "likely cause", "files", "afterwards", "delete files", "size"];
-    let mut lines = table(heading, tables.iter().filter(|found| found.error.is_none()).map(row), 3);
-    lines.push(String::new());
-    for found in tables {
-        lines.extend(found.error.iter().map(|error| format!("Cannot read {}: {error}", found.table)));
-        lines.extend(found.warnings.iter().map(|warning| format!("Warning on {}: {warning}", found.table)));
-    }
-    lines.push(match &first.advice {
-        Some(_) => {
-            format!("For the whole story: sinter inspect {}", sinter_common::table_name::quoted(&first.table))
-        }
-        None => "Nothing is worth doing.".to_owned(),
-    });
-    join(lines)
 }

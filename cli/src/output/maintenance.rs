@@ -88,8 +88,9 @@ impl MaintenanceText<'_> {
         let (restored, removed) =
             (counted(report.files_restored, "file"), format_count(report.files_removed));
         let (undid, leave) = (self.verb("Undid", "Would undo"), self.verb("leave", "would leave"));
+        let (restore, remove) = (self.verb("restored", "restore"), self.verb("removed", "remove"));
         let mut lines = vec![
-            format!("{undid} the job {job}: {restored} in the place of {removed}."),
+            format!("{undid} the job {job}: {restore} {restored} and {remove} {removed}."),
             format!("Policies {leave} the table alone until `sinter resume {}`.", self.table),
         ];
         lines.extend(report.warnings.iter().map(|warning| format!("Warning: {warning}")));

@@ -1,12 +1,14 @@
 //! What the commands print: text for people, or one JSON document.
 
 mod all_stages;
+mod all_tables;
 mod bar;
 mod checks;
 mod cluster;
 mod damage;
 mod inspection;
 mod maintenance;
+mod ranking;
 mod retention;
 mod tables;
 mod text;
@@ -14,15 +16,40 @@ mod text;
 use std::io::{self, Write};
 
 use maintenance::MaintenanceText;
-use sinter::{Outcome, documents};
-use sinter_common::storage::Location;
-use sinter_common::{Error, Result};
+use serde_json::{Value, json};
+use sinter::Outcome;
+use sinter::documents::{Failure, InspectionResult, Job, Jobs, Tables, Workers};
+use sinter_common::{Error, ErrorKind, Result};
 use sinter_proto::job_request::Stage;
-use sinter_proto::{Inspections, JobRequest, JobStatus, TableList, TableStatus, WorkerList};
+use sinter_proto::{
+    EXIT_DONE, EXIT_FAILED, EXIT_USAGE, FileList, Inspections, JobRequest, JobStatus, Savings, TableList,
+    TableStatus, WorkerList,
+};
 
 pub use all_stages::MaintainReport;
+pub use all_tables::PatternReport;
 pub use bar::Bar;
 pub use checks::checks;
+
+/// What a command has to say about one table.
+pub struct TableReport {
+    document: Value,
+    text: String,
+    exit_code: u8,
+    savings: Savings,
+}
+
+impl TableReport {
+    /// Returns the exit code.
+    pub fn print(self, json: bool) -> Result<u8> {
+        match (json, self.text.is_empty()) {
+            (true, _) => line(self.document)?,
+            (false, false) => line(self.text)?,
+            (false, true) => {}
+        }
+        Ok(self.exit_code)
+    }
+}
 
 /// Prints a line. A reader that has gone away, such as `head`, is no failure.
 pub fn line(text: impl std::fmt::Display) -> Result<()> {
@@ -37,27 +64,36 @@ pub fn line(text: impl std::fmt::Display) -> Result<()> {
 pub fn failure(error: &Error, json: bool) {
     if json {
         // The message below is printed even if this one cannot be.
-        let _ = line(documents::failure(error));
+        let _ = line(json!(Failure::from(error)));
     }
     eprintln!("error: {}", text::printable(&error.to_string()));
 }
 
-/// Prints local files as plain paths, which every tool can open.
-pub fn files(paths: &[String], json: bool) -> Result<()> {
-    let plain =
-        |path: &String| Location::parse(path).ok()?.local_path().map(|path| path.display().to_string());
-    let paths: Vec<String> = paths.iter().map(|path| plain(path).unwrap_or_else(|| path.clone())).collect();
-    match (json, paths.is_empty()) {
-        (true, _) => line(serde_json::json!({ "files": paths })),
-        (false, true) => Ok(()),
-        (false, false) => line(paths.join("\n")),
+pub fn exit_code(error: &Error) -> u8 {
+    if error.kind() == ErrorKind::Usage { EXIT_USAGE } else { EXIT_FAILED }
+}
+
+pub fn files(list: &FileList) -> TableReport {
+    TableReport {
+        document: json!(list),
+        text: list.files.join("\n"),
+        exit_code: EXIT_DONE,
+        savings: Savings::default(),
     }
 }
 
-/// Prints a job's outcome, or returns why the job failed.
-pub fn outcome(outcome: &Outcome, json: bool) -> Result<()> {
+/// Describes a job's outcome, or returns why the job failed. `flags` are added to the command that undoes it.
+pub fn outcome(outcome: &Outcome, flags: &str) -> Result<TableReport> {
     outcome.check()?;
-    if json { line(outcome.document()) } else { line(outcome_text(outcome)) }
+    let with_flags =
+        |line: &str| format!("{line}{}", if line.starts_with("  sinter rollback ") { flags } else { "" });
+    let text = Vec::from_iter(outcome_text(outcome).lines().map(with_flags)).join("\n");
+    Ok(TableReport {
+        document: outcome.document(),
+        text,
+        exit_code: outcome.exit_code(),
+        savings: outcome.savings(),
+    })
 }
 
 fn outcome_text(outcome: &Outcome) -> String {
@@ -79,34 +115,35 @@ fn outcome_text(outcome: &Outcome) -> String {
 }
 
 pub fn job(job: &JobStatus, json: bool) -> Result<()> {
-    if json { line(documents::job(job, true)) } else { line(cluster::job(job)) }
+    if json { line(json!(Job::detailed(job))) } else { line(cluster::job(job)) }
 }
 
 pub fn jobs(jobs: &[JobStatus], json: bool) -> Result<()> {
-    if json { line(documents::jobs(jobs)) } else { line(cluster::jobs(jobs)) }
+    if json { line(json!(Jobs::from(jobs))) } else { line(cluster::jobs(jobs)) }
 }
 
-pub fn workers(list: &WorkerList, json: bool) -> Result<()> {
-    if json { line(documents::workers(list)) } else { line(cluster::workers(list)) }
+pub fn workers(list: WorkerList, json: bool) -> Result<()> {
+    if json { line(json!(Workers::from(list))) } else { line(cluster::workers(&list)) }
 }
 
-pub fn tables(list: &TableList, json: bool) -> Result<()> {
-    if json { line(documents::tables(list)) } else { line(tables::list(list)) }
+pub fn tables(list: TableList, json: bool) -> Result<()> {
+    if json { line(json!(Tables::from(list))) } else { line(tables::list(&list)) }
 }
 
 pub fn table(table: &TableStatus, json: bool) -> Result<()> {
-    if json { line(serde_json::json!(table)) } else { line(tables::show(table)) }
+    if json { line(json!(table)) } else { line(tables::show(table)) }
 }
 
 pub fn table_state(table: &TableStatus, json: bool) -> Result<()> {
-    if json { line(serde_json::json!(table)) } else { line(text::printable(&tables::state(table))) }
+    if json { line(json!(table)) } else { line(text::printable(&tables::state(table))) }
 }
 
-pub fn inspections(found: &Inspections, json: bool) -> Result<()> {
-    match &found.tables[..] {
-        _ if json => line(documents::inspections(found)),
-        [one] if !found.is_ranking => line(inspection::report(one, sinter_common::now_ms())),
-        all => line(inspection::ranking(all)),
+/// `flags` are added to the command that shows one table of a ranking.
+pub fn inspections(found: Inspections, flags: &str, json: bool) -> Result<()> {
+    match InspectionResult::from(found) {
+        found if json => line(json!(found)),
+        InspectionResult::One(one) => line(inspection::report(&one, sinter_common::now_ms())),
+        InspectionResult::Many(all) => line(ranking::text(&all, flags)),
     }
 }
 

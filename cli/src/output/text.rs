@@ -1,5 +1,6 @@
 //! The text of plans and job summaries, and the helpers that lay text out.
 
+use sinter::documents::Rollback;
 pub(super) use sinter_common::units::counted;
 use sinter_common::units::{format_count, format_size};
 use sinter_proto::{GroupFacts, JobStatus, KeyOverlap, PlanFacts, Preview, SettingFacts, Skipped, Tally};
@@ -102,7 +103,9 @@ pub fn plan(
         lines.push(format!("Would publish a version with {}.", counted(plan.new_files, "new file")));
     }
     let all = counted(before.data_files, "data file");
-    if groups.is_empty() {
+    if plan.matches_nothing {
+        lines.push(format!("Nothing to do: --where matches none of {all}."));
+    } else if groups.is_empty() {
         let verb = if plan.new_files > 0 { "merge" } else { "do" };
         lines.push(format!("Nothing to {verb}: no partition has enough to gain, among {all}."));
     } else {
@@ -147,6 +150,7 @@ pub fn summary(job: &JobStatus) -> String {
     let is_deletes_only = super::is_deletes_only(job.request.as_ref());
     let Some((first, last)) = tally.commits.first().zip(tally.commits.last()) else {
         let why = match plan.groups {
+            0 if plan.matches_nothing => "--where matches no file",
             0 if is_deletes_only => "No partition has deletes to convert or merge",
             _ if is_deletes_only => "No delete file could be removed",
             0 => "No partition has enough to gain; --dry-run shows the thresholds",
@@ -188,7 +192,7 @@ pub fn summary(job: &JobStatus) -> String {
     } else {
         let rows = counted(proved.written, "row");
         lines.push(format!("Proved {rows} by reading them back ({read} read, {deleted} deleted)."));
-        lines.push(format!("Copied {copied}, spliced {spliced}, remapped {remapped}, recoded {recoded}."));
+        tracing::info!(copied, spliced, remapped, recoded, "output by the way it was written");
     }
     lines.extend(
         tally.duplicate_keys.map(|count| format!("Found {} within groups.", counted(count, "duplicate key"))),
@@ -206,7 +210,8 @@ pub fn summary(job: &JobStatus) -> String {
 }
 
 pub(super) fn how_to_undo(job: &JobStatus) -> Vec<String> {
-    let lines =
-        |(command, until)| vec![String::new(), format!("To undo it, until {until}:"), format!("  {command}")];
-    sinter::documents::rollback_command(job).map(lines).unwrap_or_default()
+    let lines = |Rollback { command, until }| {
+        vec![String::new(), format!("To undo it, until {until}:"), format!("  {command}")]
+    };
+    Rollback::of(job).map(lines).unwrap_or_default()
 }

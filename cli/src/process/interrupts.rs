@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use sinter::Interrupt;
 use sinter_common::{Error, Result};
+use sinter_proto::EXIT_FAILED;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::EXIT_FAILED;
 use crate::output;
 
 /// Together with [`REPORT_TIMEOUT`], this stays within the 10 s that supervisors commonly allow.

@@ -1,18 +1,41 @@
 //! Shows a job's progress on the terminal, and passes signals on to the job.
 
 use std::cell::RefCell;
+use std::io::Write;
 use std::time::{Duration, Instant};
 
+use serde_json::json;
 use sinter::{Interrupt, Observer};
 use sinter_proto::{JobState, JobStatus};
 
+use crate::args::Global;
 use crate::output::Bar;
 use crate::process::interrupts::{self, Interrupts};
 
 const REDRAW: Duration = Duration::from_millis(200);
 const LONG_WAIT: Duration = Duration::from_secs(5);
 
+/// How a job's progress is shown.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub enum Progress {
+    Bar,
+    JsonLines,
+    Hidden,
+}
+
+impl Progress {
+    /// The bars of several jobs would overwrite each other.
+    pub fn of(global: &Global, has_other_jobs: bool) -> Self {
+        match (global.progress_json, global.json || has_other_jobs) {
+            (true, _) => Self::JsonLines,
+            (false, true) => Self::Hidden,
+            (false, false) => Self::Bar,
+        }
+    }
+}
+
 pub struct Terminal {
+    progress: Progress,
     bar: Bar,
     /// A dry run has nothing to wind down, so a signal ends the process at once.
     interrupts: Option<Interrupts>,
@@ -21,15 +44,20 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    pub fn new(is_dry_run: bool, json: bool) -> Self {
+    pub fn new(is_dry_run: bool, progress: Progress) -> Self {
         let interrupts = (!is_dry_run).then(Interrupts::listen);
-        Self { bar: Bar::new("planning", json), interrupts, wait_reason: RefCell::default() }
+        Self {
+            progress,
+            bar: Bar::new("planning", progress != Progress::Bar),
+            interrupts,
+            wait_reason: RefCell::default(),
+        }
     }
 }
 
 impl Observer for Terminal {
     fn interval(&self) -> Duration {
-        if self.bar.is_visible() { REDRAW } else { LONG_WAIT }
+        if self.bar.is_visible() || self.progress == Progress::JsonLines { REDRAW } else { LONG_WAIT }
     }
 
     fn progress(&self, job: &JobStatus) {
@@ -47,6 +75,13 @@ impl Observer for Terminal {
         self.bar.set_stage(if job.cancelled_by.is_some() { stopping } else { job.state().name() });
         if let Some(tally) = &job.tally {
             self.bar.set_progress(tally.bytes_done, tally.bytes_total);
+        }
+        if self.progress == Progress::JsonLines {
+            let (done, total) =
+                job.tally.as_ref().map_or((0, 0), |tally| (tally.bytes_done, tally.bytes_total));
+            let progress = json!({"table": job.table, "state": job.state().name(), "bytes_done": done, "bytes_total": total});
+            // A reader that has gone away must not stop the job.
+            let _ = writeln!(std::io::stderr(), "{}", json!({"progress": progress}));
         }
     }
 

@@ -48,6 +48,22 @@ impl Metrics {
         self.0.register(name, help, family);
     }
 
+    /// Adds a gauge for each set of labels whose values users have chosen.
+    pub fn named_gauges<'a, const N: usize>(
+        &mut self,
+        name: &str,
+        help: &str,
+        values: impl IntoIterator<Item = ([(&'static str, &'a str); N], u64)>,
+    ) {
+        let family = Family::<[(&'static str, String); N], Gauge>::default();
+        // The encoder writes a label's value as it is.
+        let escaped = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        for (labels, value) in values {
+            family.get_or_create(&labels.map(|(label, text)| (label, escaped(text)))).set(value as i64);
+        }
+        self.0.register(name, help, family);
+    }
+
     /// Adds a counter for each value of the label `outcome`.
     pub fn outcomes(&mut self, name: &str, help: &str, values: &[(&'static str, u64)]) {
         self.counters(name, help, values.iter().map(|(key, value)| ([("outcome", *key)], *value)));

@@ -3,20 +3,23 @@
 //! `keys.rs` lists each key with its parser and the places where it may be given. Options are applied in
 //! order, so a later one replaces an earlier one.
 
+mod help;
 mod keys;
+mod maintain;
 mod policy;
 mod request;
 mod window;
 
 use std::collections::BTreeMap;
 
+pub use help::{Flag, PolicyKey};
 pub use policy::{Mode, POLICY_STAGES, Schedules, Thresholds};
 use sinter_proto::upkeep_request::OlderThan;
 use sinter_proto::{CommitEvery, MaintenanceStage, Publishing, Sorting, UniqueKey};
 pub use window::Window;
 
 use crate::values::unknown_key;
-use crate::{JobId, Result};
+use crate::{Error, JobId, Result};
 
 /// Where an option is given.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -50,6 +53,17 @@ impl Command {
         [Self::Compact, Self::CompactDeletes, Self::Verify, Self::Repair, Self::ExpireData]
             .into_iter()
             .chain(MaintenanceStage::ALL.map(Self::Maintenance))
+    }
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::stages().chain([Self::Maintain])
+    }
+
+    pub fn named(name: &str) -> Result<Self> {
+        Self::all().find(|command| command.name() == name).ok_or_else(|| {
+            let known: Vec<_> = Self::stages().map(Self::name).collect();
+            Error::usage(format!("`{name}` is not a stage; write one of {}", known.join(", ")))
+        })
     }
 
     /// Whether the stage deletes files or rows, other than damaged ones.

@@ -1,5 +1,6 @@
 //! A connection to whichever coordinator leads.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -21,6 +22,7 @@ use tonic::{Code, GrpcMethod, Request, Response, Status};
 use super::{
     LONG_DEADLINE, MAX_REPORT_BYTES, PROTOCOL_KEY, SHORT_DEADLINE, STORAGE_DEADLINE, TlsFiles, url_of,
 };
+use crate::reloaded::Reloaded;
 use crate::units::{format_duration, format_size};
 use crate::{Dispatcher, Error, ErrorKind, Result, describe};
 
@@ -34,13 +36,13 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 #[derive(Clone, Default)]
 pub struct ClientSettings {
     pub addresses: Vec<String>,
-    pub token: Option<String>,
+    pub token: Option<Arc<Reloaded<String>>>,
     pub tls: TlsFiles,
 }
 
 /// Finds the leader by trying each address in turn, and then stays with it.
 pub struct Client {
-    endpoints: Vec<Endpoint>,
+    endpoints: Vec<Reloaded<Endpoint>>,
     headers: CallHeaders,
     current: Mutex<CurrentEndpoint>,
 }
@@ -55,7 +57,14 @@ struct CurrentEndpoint {
 /// Adds a deadline, the protocol's version and the token to each call.
 #[derive(Clone)]
 pub struct CallHeaders {
-    authorization: Option<AsciiMetadataValue>,
+    token: Option<Arc<Reloaded<String>>>,
+}
+
+fn authorization(token: &Reloaded<String>) -> Result<AsciiMetadataValue> {
+    let mut value = AsciiMetadataValue::try_from(format!("Bearer {}", token.get().trim()))
+        .map_err(|_| Error::usage("the token holds a character that no token has; check it"))?;
+    value.set_sensitive(true);
+    Ok(value)
 }
 
 impl Interceptor for CallHeaders {
@@ -63,12 +72,14 @@ impl Interceptor for CallHeaders {
         request.set_timeout(match request.extensions().get().map(GrpcMethod::method) {
             Some("Lease" | "Renew" | "GetJob") => SHORT_DEADLINE,
             // The coordinator gives up first, with an error that is not retried.
-            Some("Inspect" | "DryRun" | "Pause" | "Resume") => LONG_DEADLINE + SHORT_DEADLINE,
+            Some("Inspect" | "DryRun" | "FindTables" | "CheckAccess" | "ListFiles" | "Pause" | "Resume") => {
+                LONG_DEADLINE + SHORT_DEADLINE
+            }
             _ => STORAGE_DEADLINE,
         });
         request.metadata_mut().insert(PROTOCOL_KEY, PROTOCOL_VERSION.into());
-        if let Some(value) = &self.authorization {
-            request.metadata_mut().insert("authorization", value.clone());
+        if let Some(token) = &self.token {
+            request.metadata_mut().insert("authorization", authorization(token)?);
         }
         Ok(request)
     }
@@ -106,14 +117,12 @@ fn endpoint(address: &str, tls: &TlsFiles) -> Result<Endpoint> {
 impl Client {
     /// Does not connect until the first call.
     pub fn new(settings: &ClientSettings) -> Result<Self> {
-        let endpoints = settings.addresses.iter().map(|address| endpoint(address, &settings.tls));
-        let header = |token: &String| {
-            let mut value = AsciiMetadataValue::try_from(format!("Bearer {}", token.trim()))
-                .map_err(|_| Error::usage("the token holds a character that no token has; check it"))?;
-            value.set_sensitive(true);
-            Ok::<_, Error>(value)
-        };
-        let headers = CallHeaders { authorization: settings.token.as_ref().map(header).transpose()? };
+        let endpoints = settings.addresses.iter().cloned().map(|address| {
+            let tls = settings.tls.clone();
+            Reloaded::new(tls.paths(), move || endpoint(&address, &tls))
+        });
+        settings.token.as_deref().map(authorization).transpose()?;
+        let headers = CallHeaders { token: settings.token.clone() };
         match endpoints.collect::<Result<Vec<_>>>()? {
             endpoints if endpoints.is_empty() => {
                 Err(Error::usage("no coordinator is named; pass --coordinator"))
@@ -132,12 +141,9 @@ impl Client {
         for _ in 0..self.endpoints.len() {
             let (turn, endpoint, channel) = {
                 let mut current = self.current.lock();
-                let endpoint = &self.endpoints[current.turn % self.endpoints.len()];
-                (
-                    current.turn,
-                    endpoint,
-                    current.channel.get_or_insert_with(|| endpoint.connect_lazy()).clone(),
-                )
+                let endpoint = self.endpoints[current.turn % self.endpoints.len()].get();
+                let channel = current.channel.get_or_insert_with(|| endpoint.connect_lazy()).clone();
+                (current.turn, endpoint, channel)
             };
             let error = match send(Connection(InterceptedService::new(channel, self.headers.clone()))).await {
                 Ok(response) => return Ok(response.into_inner()),

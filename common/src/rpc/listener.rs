@@ -5,19 +5,19 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::serve::IncomingStream;
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, Interval, timeout};
-use tokio_util::sync::{CancellationToken, DropGuard, WaitForCancellationFutureOwned};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 
+use super::socket::Socket;
+use crate::reloaded::Reloaded;
 use crate::{Error, Result};
 
 const FIRST_CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -35,8 +35,11 @@ pub enum Protocol {
 #[derive(Clone)]
 pub struct Peer {
     pub address: SocketAddr,
+    pub has_tls: bool,
+    /// The client's certificate in DER form, once the handshake has verified one.
+    pub certificate: Arc<OnceLock<Vec<u8>>>,
     activity: Arc<Mutex<Activity>>,
-    close: CancellationToken,
+    pub(super) close: CancellationToken,
 }
 
 struct Activity {
@@ -70,6 +73,7 @@ pub struct Listener {
     permits: Arc<Semaphore>,
     peers: Vec<Peer>,
     sweeps: Interval,
+    tls: Option<Reloaded<TlsAcceptor>>,
 }
 
 impl Listener {
@@ -92,7 +96,13 @@ impl Listener {
             permits: Arc::new(Semaphore::new(max_connections)),
             peers: Vec::new(),
             sweeps: tokio::time::interval(SWEEP_INTERVAL),
+            tls: None,
         })
+    }
+
+    /// Serves TLS if there is an acceptor.
+    pub fn with_tls(self, tls: Option<Reloaded<TlsAcceptor>>) -> Self {
+        Self { tls, ..self }
     }
 
     fn close_idle(&mut self) {
@@ -136,64 +146,25 @@ impl axum::serve::Listener for Listener {
             if self.permits.available_permits() == 0 {
                 self.evict();
             }
-            let Ok(Ok(_permit)) = timeout(SWEEP_INTERVAL, self.permits.clone().acquire_owned()).await else {
+            let Ok(Ok(permit)) = timeout(SWEEP_INTERVAL, self.permits.clone().acquire_owned()).await else {
                 continue;
             };
             let _ = stream.set_nodelay(true);
             let activity = Activity { calls: 0, last_used: Instant::now(), idle_timeout: FIRST_CALL_TIMEOUT };
-            let peer =
-                Peer { address, activity: Arc::new(Mutex::new(activity)), close: CancellationToken::new() };
-            self.peers.push(peer.clone());
-            let closed = Box::pin(peer.close.clone().cancelled_owned());
-            return (
-                Socket { stream, closed, _guard: peer.close.clone().drop_guard(), peer, _permit },
+            let peer = Peer {
                 address,
-            );
+                has_tls: self.tls.is_some(),
+                certificate: Arc::default(),
+                activity: Arc::new(Mutex::new(activity)),
+                close: CancellationToken::new(),
+            };
+            self.peers.push(peer.clone());
+            return (Socket::new(stream, self.tls.as_ref().map(Reloaded::get), peer, permit), address);
         }
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
         Ok(self.address)
-    }
-}
-
-/// An accepted connection, whose reads and writes fail once the listener has decided to close it.
-pub struct Socket {
-    stream: TcpStream,
-    peer: Peer,
-    closed: Pin<Box<WaitForCancellationFutureOwned>>,
-    _guard: DropGuard,
-    _permit: OwnedSemaphorePermit,
-}
-
-impl Socket {
-    fn stream(&mut self, context: &mut Context<'_>) -> io::Result<Pin<&mut TcpStream>> {
-        match self.closed.as_mut().poll(context) {
-            Poll::Ready(()) => Err(io::ErrorKind::TimedOut.into()),
-            Poll::Pending => Ok(Pin::new(&mut self.stream)),
-        }
-    }
-}
-
-type IoPoll<T> = Poll<io::Result<T>>;
-
-impl AsyncRead for Socket {
-    fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> IoPoll<()> {
-        self.get_mut().stream(context)?.poll_read(context, buffer)
-    }
-}
-
-impl AsyncWrite for Socket {
-    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> IoPoll<usize> {
-        self.get_mut().stream(context)?.poll_write(context, bytes)
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> IoPoll<()> {
-        self.get_mut().stream(context)?.poll_flush(context)
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> IoPoll<()> {
-        self.get_mut().stream(context)?.poll_shutdown(context)
     }
 }
 

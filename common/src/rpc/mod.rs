@@ -3,6 +3,7 @@
 mod client;
 mod limits;
 mod listener;
+mod socket;
 mod tls;
 
 use std::time::Duration;
@@ -10,7 +11,7 @@ use std::time::Duration;
 pub use client::{Client, ClientSettings, Connection};
 pub use limits::{CallLimits, MAX_REPORT_BYTES, overloaded};
 pub use listener::{Listener, Peer, Protocol};
-pub use tls::{TlsFiles, url_of};
+pub use tls::{TlsFiles, read_certificates, url_of};
 use tonic::{Code, Status};
 
 use crate::{Error, ErrorKind, describe};

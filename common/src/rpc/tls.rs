@@ -1,12 +1,20 @@
 //! Reads TLS certificates and keys, and turns addresses into URLs.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use tonic::transport::{Certificate, ClientTlsConfig, Identity, ServerTlsConfig};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::{self, RootCertStore, ServerConfig};
+use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 use url::Url;
 use x509_parser::pem::Pem;
 
+use super::Protocol;
+use crate::reloaded::Reloaded;
 use crate::{Error, Result};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -33,7 +41,7 @@ fn read_pem(path: &Path, kind: &str) -> Result<String> {
     })
 }
 
-fn read_certificates(path: &Path) -> Result<String> {
+pub fn read_certificates(path: &Path) -> Result<String> {
     let text = read_pem(path, "CERTIFICATE")?;
     let is_damaged = |block: Pem| block.label == "CERTIFICATE" && block.parse_x509().is_err();
     match Pem::iter_from_buffer(text.as_bytes()).any(|block| block.map_or(true, is_damaged)) {
@@ -66,12 +74,54 @@ impl TlsFiles {
         Ok(self.read_identity()?.into_iter().fold(config, ClientTlsConfig::identity))
     }
 
-    /// Returns `None` without a certificate. With an authority, clients need certificates too.
-    pub fn for_server(&self) -> Result<Option<ServerTlsConfig>> {
-        let Some(identity) = self.read_identity()? else { return Ok(None) };
-        let config = ServerTlsConfig::new().identity(identity).timeout(HANDSHAKE_TIMEOUT);
-        Ok(Some(self.read_authority()?.into_iter().fold(config, ServerTlsConfig::client_ca_root)))
+    pub fn paths(&self) -> Vec<PathBuf> {
+        let identity = self.identity.clone().into_iter().flat_map(<[PathBuf; 2]>::from);
+        identity.chain(self.ca.clone()).collect()
     }
+
+    /// Returns `None` without a certificate. With an authority, clients need certificates too.
+    pub fn for_server(&self, protocol: Protocol) -> Result<Option<Reloaded<TlsAcceptor>>> {
+        let (files, Some((certificate, key))) = (self.clone(), self.identity.clone()) else {
+            return Ok(None);
+        };
+        Reloaded::new(self.paths(), move || acceptor(&certificate, &key, files.ca.as_deref(), protocol))
+            .map(Some)
+    }
+}
+
+fn acceptor(
+    certificate: &Path,
+    key: &Path,
+    authority: Option<&Path>,
+    protocol: Protocol,
+) -> Result<TlsAcceptor> {
+    fn unusable(cause: impl std::fmt::Display) -> Error {
+        Error::usage(format!("cannot use the TLS files: {cause}; check --tls-cert and --tls-key"))
+    }
+    let chain = |path: &Path| -> Result<Vec<CertificateDer<'static>>> {
+        CertificateDer::pem_slice_iter(read_certificates(path)?.as_bytes())
+            .map(|own| own.map_err(unusable))
+            .collect()
+    };
+    #[expect(deprecated, reason = "tonic, reqwest and sqlx use this provider too")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let verifier = match authority {
+        Some(path) => {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(chain(path)?);
+            WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
+                .build()
+                .map_err(unusable)?
+        }
+        None => WebPkiClientVerifier::no_client_auth(),
+    };
+    let chain = chain(certificate)?;
+    let key = PrivateKeyDer::from_pem_slice(read_pem(key, "PRIVATE KEY")?.as_bytes()).map_err(unusable)?;
+    let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let builder = builder.map_err(unusable)?.with_client_cert_verifier(verifier);
+    let mut config = builder.with_single_cert(chain, key).map_err(unusable)?;
+    config.alpn_protocols = vec![if protocol == Protocol::Grpc { "h2" } else { "http/1.1" }.into()];
+    Ok(Arc::new(config).into())
 }
 
 /// Reads `host:port` or a URL as `scheme://host:port`. Any TLS file makes `https` the default.

@@ -1,6 +1,7 @@
 //! Advises which commands to run, what they would gain, and what they would cost.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::time::Duration;
 
 use sinter_common::table_name::command;
@@ -41,6 +42,9 @@ impl Inspector<'_> {
             .filter(|own| own.compaction.rewritten != Amount::default())
             .collect();
         let mut flags = format!(" --target-size {}", exact(self.rules.sizes().target));
+        if self.follows_policy {
+            flags += &format!(" --min-input-files {}", self.rules.min_input_files);
+        }
         if self.settings.partitioning == PartitionHandling::Relocating {
             flags += " --switch-locations";
         }
@@ -84,6 +88,7 @@ impl Inspector<'_> {
             commands.push(command("rewrite-manifests", self.name, ""));
         }
         commands.first()?;
+        let is_chosen: HashSet<_> = chosen.iter().map(|own| std::ptr::from_ref(*own)).collect();
         Some(Advice {
             commands,
             partitions: chosen.iter().map(|partition| partition.facts.partition.clone()).collect(),
@@ -97,6 +102,7 @@ impl Inspector<'_> {
             held_until_expiry_bytes: rewritten.bytes,
             risks: if chosen.is_empty() { Vec::new() } else { self.risks(&chosen, found) },
             way_back,
+            query_files: self.files.query_files(|own| is_chosen.contains(&std::ptr::from_ref(own))),
         })
     }
 
@@ -122,6 +128,7 @@ impl Inspector<'_> {
             held_until_expiry_bytes: moved.bytes,
             risks: risks.map(str::to_owned).into(),
             way_back: self.way_back(),
+            query_files: found.query_files,
         }
     }
 

@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use sinter_common::{PartitionKey, Result};
 use sinter_formats::{FileFacts, PartitionSurvey, Survey};
-use sinter_proto::{Amount, LogFacts, Order, PartitionFacts, Rules};
+use sinter_proto::{Amount, LogFacts, Order, OverlapPicture, PartitionFacts, Rules};
 
 use super::statistics::SizeBands;
 use crate::planner::batch::Batch;
-use crate::planner::clustering::OverlapMeter;
+use crate::planner::clustering::{OverlapMeter, picture};
 use crate::planner::{logs, pack, select};
 
 /// This many small files are enough to tell their typical size and pace.
@@ -22,6 +22,7 @@ pub(super) struct Findings {
     labels: HashMap<String, usize>,
     pub(super) sizes: SizeBands,
     pub(super) overlap: OverlapMeter,
+    pub(super) picture: Option<OverlapPicture>,
     /// The files that were written under an older partition spec.
     pub(super) of_old_specs: Amount,
     pub(super) logs: Option<LogFacts>,
@@ -102,6 +103,10 @@ impl Findings {
             select::spend(&mut rules, &chosen);
             if let Some(order) = order {
                 found.overlap.add_chosen(order, rules.sizes(), &chosen);
+                let largest = batch.partitions.iter().max_by_key(|own| own.files.len());
+                let drawn =
+                    largest.and_then(|own| picture(order, own)).into_iter().chain(found.picture.take());
+                found.picture = drawn.max_by_key(|own| own.files);
                 let changed: HashSet<_> =
                     chosen.iter().map(|(partition, _)| std::ptr::from_ref(*partition)).collect();
                 for partition in
@@ -116,6 +121,24 @@ impl Findings {
             }
         }
         Ok(found)
+    }
+
+    /// Returns the files that a query of one partition opens, once those that `is_compacted` accepts are compacted.
+    pub(super) fn query_files(&self, is_compacted: impl Fn(&PartitionFindings) -> bool) -> f64 {
+        let (mut sum, mut weights) = (0.0, 0.0);
+        for own @ PartitionFindings { facts, compaction, .. } in &self.partitions {
+            let files = match is_compacted(own) {
+                true => {
+                    let delete_files = if compaction.applies_deletes { 0 } else { facts.delete_files };
+                    (facts.data_files + compaction.written.files).saturating_sub(compaction.rewritten.files)
+                        + delete_files
+                }
+                false => facts.data_files + facts.delete_files,
+            };
+            sum += facts.data_bytes as f64 * files as f64;
+            weights += facts.data_bytes as f64;
+        }
+        (10.0 * sum / weights.max(1.0)).round() / 10.0
     }
 
     fn partition(&mut self, key: &PartitionKey) -> &mut PartitionFindings {

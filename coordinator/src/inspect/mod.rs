@@ -4,24 +4,21 @@ mod advice;
 mod causes;
 mod findings;
 mod queries;
+mod ranking;
 pub(crate) mod statistics;
 
-use std::cmp::Reverse;
+use std::sync::Arc;
 use std::time::Instant;
 
-use futures::{StreamExt, stream};
-use sinter_common::options::Options;
+use sinter_common::options::{Mode, Options};
 use sinter_common::{Error, ErrorKind, Result, now_ms, table_name};
-use sinter_formats::{Activity, Address, DiscoveredKind, Finder, History, SurveyScope, Table, TableSettings};
+use sinter_formats::{Activity, History, SurveyScope, Table, TableSettings};
 use sinter_proto::{CompactRequest, InspectRequest, Inspection, Inspections, Order, Rules, TableName};
 
 use self::findings::Findings;
 use crate::planner::{rules, sorting, validate, with_new_sources};
-use crate::settings::{Policies, complete_compaction};
-use crate::tables::{ResolvedTable, TableResolver};
-
-/// Each table that is being inspected holds some of its files in memory.
-const TABLES_AT_ONCE: usize = 4;
+use crate::settings::complete_compaction;
+use crate::tables::TableResolver;
 
 /// The metadata and the settings from which one table's inspection is worked out.
 struct Inspector<'a> {
@@ -33,25 +30,27 @@ struct Inspector<'a> {
     order: Option<&'a Order>,
     settings: TableSettings,
     has_reservations: bool,
+    /// Whether the rules have the policy's number of small files.
+    follows_policy: bool,
     policy: Options,
     now_ms: i64,
 }
 
-/// Inspects a table, or ranks those of a catalog or a namespace.
-pub async fn inspect(request: &InspectRequest, tables: &dyn TableResolver) -> Result<Inspections> {
+/// Inspects a table, or ranks those of a catalog, a namespace or a pattern.
+pub async fn inspect(request: &InspectRequest, tables: &Arc<dyn TableResolver>) -> Result<Inspections> {
     let name = request.table.as_ref().ok_or_else(|| Error::usage("the request names no table"))?;
     let compact = request.compact.clone().unwrap_or_default();
     validate::check_compaction(&compact)?;
-    if name.location.is_empty() && name.name.is_empty() {
+    if request.pattern.is_some() || (name.location.is_empty() && name.name.is_empty()) {
         if request.queries.is_some() {
             return Err(Error::usage("--queries is for one table; name one, or leave it out"));
         }
-        return rank(name, &compact, tables).await;
+        return ranking::rank(request.pattern.as_deref(), name, &compact, tables).await;
     }
     let one = async {
         let (handle, policies) = (tables.find(name)?, tables.policies());
         let table = handle.open().await?;
-        let mut found = read(name, &*table, &compact, &policies).await?;
+        let mut found = read(name, &*table, &compact, &**tables).await?;
         if let Some(queries) = &request.queries {
             let reader = tables.column_reader()?;
             let (access, settings) = ((&*reader, &handle.resolved().storage), (compact.clone(), &policies));
@@ -68,70 +67,44 @@ pub async fn inspect(request: &InspectRequest, tables: &dyn TableResolver) -> Re
                 && request.queries.is_none() =>
         {
             let namespace = [&name.namespace[..], std::slice::from_ref(&name.name)].concat();
-            rank(&TableName { namespace, ..name.clone() }, &compact, tables).await.or(Err(error))
+            ranking::rank(None, &TableName { namespace, ..name.clone() }, &compact, tables)
+                .await
+                .or(Err(error))
         }
         Err(error) => Err(error),
     }
 }
 
-async fn rank(
-    scope: &TableName,
-    compact: &CompactRequest,
-    tables: &dyn TableResolver,
-) -> Result<Inspections> {
-    let handle = tables.find(scope)?;
-    let ResolvedTable { address: Address::Catalog { catalog, properties, .. }, storage, .. } =
-        handle.resolved()
-    else {
-        return Err(Error::usage("its tables cannot be listed; name one"));
-    };
-    if scope.branch.is_some() {
-        return Err(Error::usage("--branch is for one table; name one, or leave it out"));
+/// Finds a declaration about the table's writers with which Sinter could commit. Returns the name with it, and what
+/// the operator must make sure of.
+async fn find_declaration(name: &TableName, tables: &dyn TableResolver) -> Option<(TableName, &'static str)> {
+    for (declared, condition) in sinter_formats::possible_declarations(name) {
+        let try_it = async { tables.find(&declared)?.open().await?.head().await?.check_writable() };
+        if try_it.await.is_ok() {
+            return Some((declared, condition));
+        }
     }
-    let (finder, policies) = (Finder::connect(catalog, properties, storage).await?, tables.policies());
-    let within = &scope.namespace;
-    let mut listed =
-        finder.list(&|namespace| namespace.starts_with(within) || within.starts_with(namespace)).await?;
-    listed.retain(|found| found.namespace.starts_with(within) && found.kind == DiscoveredKind::Managed);
-    if listed.is_empty() && !within.is_empty() {
-        return Err(Error::not_found(format!(
-            "{catalog} has no table in a namespace `{}`; `sinter inspect {catalog}` lists all that it has",
-            within.join(".")
-        )));
-    }
-    let names = listed.into_iter().map(|found| TableName {
-        namespace: found.namespace,
-        name: found.table,
-        ..scope.clone()
-    });
-    let (finder, policies) = (&finder, &policies);
-    let one = |name: TableName| async move {
-        let found = read(&name, &*finder.open(&name.namespace, &name.name), compact, policies).await;
-        found.unwrap_or_else(|error| Inspection {
-            table: table_name::argument(&name),
-            error: Some(error.to_string()),
-            ..Inspection::default()
-        })
-    };
-    let mut tables: Vec<_> =
-        stream::iter(Vec::from_iter(names)).map(one).buffer_unordered(TABLES_AT_ONCE).collect().await;
-    tables.sort_by_cached_key(|found| {
-        let gain = (found.advice.is_none(), Reverse(found.spare_files()));
-        (found.error.is_some(), gain, found.causes.is_empty(), found.table.clone())
-    });
-    Ok(Inspections { tables, is_ranking: true })
+    None
 }
 
 async fn read(
     name: &TableName,
     table: &dyn Table,
     compact: &CompactRequest,
-    policies: &Policies,
+    tables: &dyn TableResolver,
 ) -> Result<Inspection> {
     let (started, head) = (Instant::now(), table.head().await?);
     let table_settings = head.settings();
+    let policies = tables.policies();
     let (policy, mut compact) = (policies.settings_with(name, &head.properties()), compact.clone());
     complete_compaction(&mut compact, &policy);
+    // A policy merges fewer files than the command does by default, and the advice must not promise less than it.
+    let is_watched =
+        policy.mode != Mode::Off && policies.patterns().any(|pattern| pattern.matches_location(name));
+    let follows_policy = is_watched
+        && compact.min_input_files.is_none()
+        && policy.small_files != table_settings.min_input_files;
+    compact.min_input_files = compact.min_input_files.or(follows_policy.then_some(policy.small_files));
     let order =
         compact.sorting.as_ref().map(|sorting| sorting::order(sorting, &*head)).transpose()?.flatten();
     let order = order.as_ref();
@@ -144,8 +117,11 @@ async fn read(
         Some(diagnostics) => futures::try_join!(diagnostics.history(), diagnostics.activity())?,
         None => Default::default(),
     };
+    let is_writable = head.check_writable().is_ok();
+    let declared = if is_writable { None } else { find_declaration(name, tables).await };
     let inspector = Inspector {
-        name,
+        name: declared.as_ref().map_or(name, |(declared, _)| declared),
+        follows_policy,
         files: &files,
         history: &history,
         activity: &activity,
@@ -169,6 +145,8 @@ async fn read(
         history: Some(inspector.history_facts()),
         plan_ms,
         clustering: files.overlap.finish(),
+        query_files: files.query_files(|_| false),
+        overlap: files.picture.clone(),
         skipped: survey.left_out.lock().skipped.clone(),
         ..Inspection::default()
     };
@@ -179,6 +157,13 @@ async fn read(
         true => Some(inspector.advise_moves(&found, target_source)),
         false => inspector.advise(&*head, &found, target_source),
     };
+    match (&mut found.advice, &declared) {
+        (Some(advice), Some((_, condition))) => {
+            advice.risks.insert(0, format!("First make sure that {condition}"))
+        }
+        (Some(advice), None) if !is_writable => (advice.commands, advice.way_back) = (Vec::new(), None),
+        _ => {}
+    }
     found.causes = inspector.causes(&found, over_partitioned);
     found.warnings = inspector.warnings(&*head);
     Ok(found)

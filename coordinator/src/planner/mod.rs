@@ -26,6 +26,7 @@ pub(crate) mod validate;
 
 use std::collections::BTreeSet;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use sinter_common::{Error, Group, PartitionKey, Result};
 use sinter_formats::{Head, LeftOut, PartitionHandling, PartitionSurvey, Survey, SurveyScope, Table};
 use sinter_proto::commit_every::Amount;
@@ -93,6 +94,8 @@ impl Plan {
             takes_all: false,
         };
         let mut survey = passes::files_of_pass(head.survey(survey_scope).await?, pass);
+        let matches_nothing =
+            filter.is_some() && head.totals().data_files > 0 && is_empty(&mut survey).await?;
         let new_sources = if deletes_only { None } else { survey.new_sources.take() };
         let (mut count, mut sort_keys) = (0, order.as_ref().map(sorting::KeyCheck::new));
         // A budget or a policy's scope limits a job already, and a merge of logs holds no writer up.
@@ -166,6 +169,7 @@ impl Plan {
             kept_apart,
             new_files: new_sources.as_ref().map_or(0, |new_sources| new_sources.arrivals.len() as u64),
             clustering: meter.finish(),
+            matches_nothing,
             is_irreversible: merges_logs || !table_settings.can_roll_back,
             ..PlanFacts::default()
         };
@@ -221,6 +225,17 @@ pub(crate) fn with_new_sources(mut totals: Totals, new_sources: Option<&NewSourc
         totals.data_bytes += arrival.size;
     }
     totals
+}
+
+/// Finds out whether a survey has no partition, and leaves it with all that it has.
+async fn is_empty(survey: &mut Survey<'_>) -> Result<bool> {
+    let first = survey.partitions.try_next().await?;
+    let (is_empty, rest) =
+        (first.is_none(), std::mem::replace(&mut survey.partitions, stream::empty().boxed()));
+    if let Some(first) = first {
+        survey.partitions = stream::iter([Ok(first)]).chain(rest).boxed();
+    }
+    Ok(is_empty && survey.left_out.lock().skipped.is_empty())
 }
 
 fn is_required(partition: &PartitionSurvey) -> bool {

@@ -6,7 +6,7 @@ use sinter_formats::{FileFacts, Head};
 use sinter_proto::{Field, KeyRange, Order, Rules, Sorting};
 use twox_hash::XxHash3_64;
 
-use super::unique_key::is_partition;
+use super::unique_key::{is_partition, no_column};
 use crate::planner::rules::TARGETS_PER_GROUP;
 
 /// Returns `None` if the default strategy finds no order to keep.
@@ -81,21 +81,23 @@ pub(crate) fn mark_files(files: &mut [FileFacts], order: &Order, is_default: boo
 /// Refuses a key that no group has.
 pub(super) struct KeyCheck<'a> {
     unseen: Vec<&'a [String]>,
-    first_label: Option<String>,
+    /// The label and the fields of the first group.
+    first: Option<(String, Vec<Field>)>,
 }
 
 impl<'a> KeyCheck<'a> {
     pub(super) fn new(order: &'a Order) -> Self {
-        Self { unseen: order.keys.iter().map(|key| &key.path[..]).collect(), first_label: None }
+        Self { unseen: order.keys.iter().map(|key| &key.path[..]).collect(), first: None }
     }
 
     pub(super) fn add(&mut self, group: &Group) {
-        self.first_label.get_or_insert_with(|| group.label.clone());
+        self.first.get_or_insert_with(|| (group.label.clone(), group.task.fields.clone()));
         self.unseen.retain(|path| Field::pruned(&group.task.fields, path).is_none());
     }
 
     pub(super) fn finish(self) -> Result<()> {
-        let Some((label, name)) = self.first_label.zip(self.unseen.first().map(|path| path.join("."))) else {
+        let Some(((label, fields), name)) = self.first.zip(self.unseen.first().map(|path| path.join(".")))
+        else {
             return Ok(());
         };
         Err(Error::usage(if is_partition(&label, &name) {
@@ -103,7 +105,7 @@ impl<'a> KeyCheck<'a> {
                 "`{name}` is a partition column, so all rows of a file agree in it; sort by other columns"
             )
         } else {
-            format!("cannot sort by `{name}`, which is no column outside lists and maps; check its spelling")
+            format!("cannot sort: {}", no_column(&name, &fields))
         }))
     }
 }

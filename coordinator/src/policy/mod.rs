@@ -5,7 +5,6 @@
 
 mod check_command;
 mod choose;
-mod discovery;
 mod health;
 mod job_monitor;
 mod resume;

@@ -1,5 +1,7 @@
 //! Why each table and partition is, or is not, being compacted.
 
+use std::cmp::Reverse;
+
 use sinter_common::monitor::Metrics;
 use sinter_common::options::{Command, Mode, Options, POLICY_STAGES};
 use sinter_common::units::format_age;
@@ -16,6 +18,7 @@ const STATES: [&str; 12] = [
     "healthy", "waiting", "working", "observed", "off", "paused", "stopped", "failing", "broken", "damaged",
     "at-risk", "new",
 ];
+const NEED_A_LOOK: [&str; 5] = ["stopped", "failing", "broken", "damaged", "at-risk"];
 /// One failure may be bad luck. After this many in a row, the table's state is `failing`.
 const FAILING_AFTER_JOBS: u32 = 2;
 
@@ -95,8 +98,9 @@ impl Watcher {
         Ok(status)
     }
 
-    pub(crate) fn describe(&self, metrics: &mut Metrics) {
-        let tables = self.statuses();
+    /// At most `named` tables get series of their own.
+    pub(crate) fn describe(&self, metrics: &mut Metrics, named: usize) {
+        let mut tables = self.statuses();
         let counts =
             STATES.map(|state| (state, tables.iter().filter(|table| table.state == state).count() as u64));
         metrics.gauges("tables", "The tables that policies watch", "state", &counts);
@@ -108,7 +112,32 @@ impl Watcher {
         let oldest_ms = tables.iter().map(|table| table.backlog_ms).max().unwrap_or(0);
         metrics.gauge("due_age_seconds", "How long the oldest partition has been due", oldest_ms / 1000);
         sinter_formats::describe_metrics(metrics);
+        if named > 0 {
+            tables.sort_by_key(|table| {
+                (!NEED_A_LOOK.contains(&&table.state[..]), Reverse((table.backlog_files, files(table))))
+            });
+            describe_each(metrics, &tables[..named.min(tables.len())]);
+        }
     }
+}
+
+fn files(table: &TableStatus) -> u64 {
+    table.totals.map_or(0, |totals| totals.data_files + totals.delete_files)
+}
+
+fn describe_each(metrics: &mut Metrics, tables: &[TableStatus]) {
+    let each = |value: fn(&TableStatus) -> u64| {
+        tables.iter().map(move |own| ([("table", &own.table[..])], value(own)))
+    };
+    metrics.named_gauges("table_files", "A table's data and delete files", each(files));
+    metrics.named_gauges(
+        "table_bytes",
+        "The size of a table's data files",
+        each(|own| own.totals.unwrap_or_default().data_bytes),
+    );
+    metrics.named_gauges("table_due_files", "A table's files that are due", each(|own| own.backlog_files));
+    let states = tables.iter().map(|own| ([("table", &own.table[..]), ("state", &own.state[..])], 1));
+    metrics.named_gauges("table_state", "A table's state", states);
 }
 
 fn stages(watched: &WatchedTable, record: Option<&TableRecord>, now_ms: u64) -> Vec<StageStatus> {

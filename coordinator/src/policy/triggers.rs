@@ -207,7 +207,8 @@ impl<'a> Assessor<'a> {
                     let age = shown(settings.max_small_age_ms);
                     format!("{count} small files can be merged, and one is older than {age}")
                 }
-                count => format!("{count} of {small} small files can be merged, and {wanted} make it due"),
+                count if count == small as u64 => format!("{count} small files, and compaction starts at {wanted}"),
+                count => format!("{count} of {small} small files can be merged, and compaction starts at {wanted}"),
             }),
             (slices > 0).then(|| {
                 let (files, size) = (settings.max_log_files, format_size(settings.max_log_bytes));
@@ -221,7 +222,7 @@ impl<'a> Assessor<'a> {
             }),
             (beyond > 0).then(|| format!("files beyond {hot}max-bytes: {beyond}")),
             (loose > 0).then(|| match settings.stages.is_on(Stage::CompactDeletes.name()) {
-                true => format!("delete files to compact: {loose}, and {threshold} make it due"),
+                true => format!("delete files to compact: {loose}, and their compaction starts at {threshold}"),
                 false => format!("delete files that stay, because compact-deletes is off: {loose}"),
             }),
             (partition.unsorted.files > 0).then(|| {

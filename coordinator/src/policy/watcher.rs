@@ -14,10 +14,10 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::choose;
-use super::discovery::{ListedTable, TableLister};
 use super::scan::MetadataScan;
 use super::watched::{ListedVersion, WatchedTable};
 use crate::core::Scheduler;
+use crate::discovery::{ListedTable, TableLister};
 use crate::settings::Policies;
 use crate::settings::pattern::Pattern;
 use crate::shell::Leader;
@@ -124,7 +124,7 @@ impl Watcher {
         let WatcherState { setup: current, listings, tables, .. } = &mut *self.state();
         let listing = |pattern: Pattern| Listing {
             every_ms: setup.policies.list_every_ms(&pattern),
-            lister: Arc::new(TableLister::new(pattern, &setup)),
+            lister: Arc::new(TableLister::new(pattern, &setup.tables)),
             next_ms: Some(0),
             failure: None,
             unmatched: BTreeSet::new(),
@@ -190,7 +190,12 @@ impl WatcherState {
             if listing.next_ms.take_if(|next_ms| *next_ms <= now_ms).is_some() {
                 let (lister, setup) = (listing.lister.clone(), setup.clone());
                 tasks.spawn(async move {
-                    let found = bounded(lister.list(&setup)).await;
+                    let patterns = setup
+                        .policies
+                        .patterns()
+                        .filter(|own| own.listing_scope() == lister.pattern)
+                        .collect();
+                    let found = bounded(lister.list(patterns, &setup.policies)).await;
                     TaskResult::Listed(lister, now_ms, found)
                 });
             }

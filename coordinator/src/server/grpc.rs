@@ -7,9 +7,9 @@ use axum::Router;
 use axum::serve::Listener as _;
 use sinter_common::rpc::Protocol::Grpc;
 use sinter_common::rpc::{
-    CallLimits, LONG_DEADLINE, Listener, MAX_REPORT_BYTES, SHORT_DEADLINE, STORAGE_DEADLINE, TlsFiles,
+    CallLimits, LONG_DEADLINE, Listener, MAX_REPORT_BYTES, SHORT_DEADLINE, STORAGE_DEADLINE,
 };
-use sinter_common::{Error, Result, describe};
+use sinter_common::{Error, Result};
 use sinter_proto::control_server::ControlServer;
 use sinter_proto::work_server::WorkServer;
 use tonic::Request;
@@ -27,21 +27,8 @@ const MAX_CALLS_PER_CONNECTION: u32 = 4096;
 const MAX_WORKER_CALLS: usize = 65_536;
 const MAX_REFLECTION_BYTES: usize = 4096;
 
-pub(super) fn server(tls: &TlsFiles) -> Result<Server> {
-    let server = Server::builder()
-        .http2_keepalive_interval(Some(PING_INTERVAL))
-        .max_concurrent_streams(MAX_CALLS_PER_CONNECTION);
-    let Some(tls) = tls.for_server()? else { return Ok(server) };
-    server.tls_config(tls).map_err(|cause| {
-        Error::usage(format!(
-            "cannot use the TLS files: {}; check --tls-cert and --tls-key",
-            describe(&cause)
-        ))
-    })
-}
-
 /// Returns only if the server fails.
-pub(super) async fn serve(mut server: Server, listener: Listener, service: GrpcService) -> Result<()> {
+pub(super) async fn serve(listener: Listener, service: GrpcService) -> Result<()> {
     let node = service.node.clone();
     let health = HealthServer::new(HealthService::from_health_reporter(node.health.clone()));
     let health = Router::new().route_service("/grpc.health.v1.Health/{method}", health);
@@ -82,6 +69,9 @@ pub(super) async fn serve(mut server: Server, listener: Listener, service: GrpcS
     let connections = futures::stream::unfold(listener, |mut listener| async move {
         Some((Ok::<_, Infallible>(listener.accept().await.0), listener))
     });
+    let mut server = Server::builder()
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .max_concurrent_streams(MAX_CALLS_PER_CONNECTION);
     let stopped = server.add_routes(routes.into()).serve_with_incoming(connections).await;
     Err(Error::unavailable(format!("the gRPC server stopped: {stopped:?}")))
 }

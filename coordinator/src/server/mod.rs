@@ -5,6 +5,7 @@ mod http;
 mod node;
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use http::{ApiBackend, GrpcSecurity};
@@ -20,6 +21,7 @@ use tokio::sync::mpsc;
 use crate::core::SchedulerConfig;
 use crate::store::{Etcd, EtcdSettings, SqliteStore, StateStore};
 
+pub use http::openapi;
 pub use node::access::{Role, Token};
 pub use node::reload::ReloadableConfig;
 
@@ -34,6 +36,12 @@ pub struct CoordinatorSettings {
     pub advertised_http: Option<String>,
     /// Whether the JSON API is served without TLS although gRPC has it.
     pub allow_plain_api: bool,
+    /// Whether the HTTP port serves TLS, with the certificate of the gRPC port.
+    pub https: bool,
+    /// The authority by which a standby trusts the leader's HTTP port. The default is the system's.
+    pub peer_ca: Option<PathBuf>,
+    /// For how many tables the metrics have series of their own.
+    pub table_metrics: usize,
     /// Without etcd, the coordinator runs alone and keeps its state in the work folder.
     pub etcd: Option<EtcdSettings>,
     /// The work folder, as an absolute path or a URL.
@@ -85,15 +93,20 @@ pub async fn run(
     if !settings.listen.ip().is_loopback() && !settings.tls.is_set() {
         tracing::warn!("without TLS, tokens and tasks cross the network in the clear; see --tls-cert");
     }
-    let grpc_server = grpc::server(&settings.tls)?;
+    let grpc_tls = settings.tls.for_server(Protocol::Grpc)?;
+    // Probes and browsers have no client certificates, so the HTTP port asks for none.
+    let http_files =
+        TlsFiles { ca: None, identity: settings.tls.identity.clone().filter(|_| settings.https) };
+    let http_tls = http_files.for_server(Protocol::Http)?;
     let store = open_store(&settings)?;
-    let grpc_listener = Listener::bind(settings.listen, Protocol::Grpc).await?;
-    let http_listener = Listener::bind(settings.http, Protocol::Http).await?;
+    let grpc_listener = Listener::bind(settings.listen, Protocol::Grpc).await?.with_tls(grpc_tls);
+    let http_listener = Listener::bind(settings.http, Protocol::Http).await?.with_tls(http_tls);
     let (grpc, http) = (grpc_listener.address, http_listener.address);
 
     let security = GrpcSecurity {
         is_on_loopback: settings.listen.ip().is_loopback(),
         has_tls: settings.tls.is_set(),
+        has_https: settings.https,
         has_client_certificates: settings.tls.ca.is_some(),
         allows_plain_api: settings.allow_plain_api,
     };
@@ -103,7 +116,8 @@ pub async fn run(
     };
     let node = Arc::new(Node {
         name: settings.name,
-        http_address,
+        http_address: if settings.https { format!("https://{http_address}") } else { http_address },
+        table_metrics: settings.table_metrics,
         config,
         job_runtime,
         scheduler: settings.scheduler,
@@ -117,7 +131,8 @@ pub async fn run(
     });
     node.publish_status(false, None).await;
     let service = GrpcService::new(node.clone());
-    let routes = http::routes(ApiBackend { service: service.clone(), security }, &http_listener)?;
+    let routes =
+        http::routes(ApiBackend { service: service.clone(), security }, &http_listener, settings.peer_ca)?;
     tracing::info!(%grpc, %http, "listening");
 
     let reload = async {
@@ -131,7 +146,7 @@ pub async fn run(
         never = reload => never,
         error = node.run_elections() => Err(error),
         error = monitor::serve(http_listener, node.clone(), routes) => Err(error),
-        stopped = grpc::serve(grpc_server, grpc_listener, service) => stopped,
+        stopped = grpc::serve(grpc_listener, service) => stopped,
     };
     if let Ok(leader) = node.leader() {
         tracing::info!(epoch = leader.epoch(), "no longer leading");

@@ -30,6 +30,7 @@ impl FromStr for Pattern {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        sinter_common::table_name::refuse_password(text)?;
         let refuse = |why: &str| Err(Error::usage(format!("the pattern `{text}` {why}")));
         if text.starts_with('/') || text.starts_with("file:") || text.contains("://") {
             let path = text.trim_end_matches('/');
@@ -50,7 +51,7 @@ impl FromStr for Pattern {
                 Ok(Self::Name { catalog: catalog.to_owned(), rest: rest.to_owned() })
             }
             _ => refuse(
-                "is not catalog.namespace.table, an absolute path or a URL; write it in quotes, like [tables.\"lake.db.*\"]",
+                "is not catalog.namespace.table, an absolute path or a URL; write it in quotes, like \"lake.db.*\"",
             ),
         }
     }

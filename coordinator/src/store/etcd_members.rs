@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use etcd_client::{Client, ConnectOptions};
 use parking_lot::Mutex;
+use sinter_common::reloaded::Reloaded;
 use sinter_common::rpc::{TlsFiles, url_of};
 use sinter_common::{Error, Result, describe};
 
@@ -26,7 +27,7 @@ pub struct EtcdSettings {
 }
 
 pub(super) struct Members {
-    endpoints: Vec<(String, ConnectOptions)>,
+    endpoints: Vec<(String, Reloaded<ConnectOptions>)>,
     /// How many members have been given up on, and the connection to the next.
     cursor: Mutex<(usize, Option<Client>)>,
 }
@@ -40,10 +41,11 @@ impl Members {
             if let Some((name, password)) = &settings.user {
                 options = options.with_user(name, password);
             }
-            if url.starts_with("https") {
-                options = options.with_tls(settings.tls.for_client()?);
-            }
-            Ok((url, options))
+            let (tls, is_encrypted) = (settings.tls.clone(), url.starts_with("https"));
+            let with_tls = move || {
+                Ok(if is_encrypted { options.clone().with_tls(tls.for_client()?) } else { options.clone() })
+            };
+            Ok((url, Reloaded::new(settings.tls.paths(), with_tls)?))
         };
         let endpoints = settings.endpoints.iter().map(endpoint).collect::<Result<_>>()?;
         Ok(Self { endpoints, cursor: Mutex::default() })
@@ -62,7 +64,7 @@ impl Members {
             let call = async {
                 let client = match known {
                     Some(client) => client,
-                    None => Client::connect([url], Some(options.clone())).await?,
+                    None => Client::connect([url], Some(options.get())).await?,
                 };
                 self.move_cursor(failovers, (failovers, Some(client.clone())));
                 send(client).await

@@ -5,7 +5,6 @@ mod permission_advice;
 use std::sync::Arc;
 
 use permission_advice::Right;
-use serde::Serialize;
 use sinter_common::Error;
 use sinter_common::storage::Storage;
 use uuid::Uuid;
@@ -15,8 +14,7 @@ use crate::shared::settings::check_enabled;
 
 const NAMES: [&str; 7] = ["catalog", "read", "list", "write", "conditional-put", "delete", "commit"];
 
-#[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Verdict {
     Ok,
     /// The check failed, and the stage needs this permission.
@@ -27,7 +25,7 @@ pub enum Verdict {
     NotTried,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug)]
 pub struct Finding {
     pub name: &'static str,
     pub result: Verdict,

@@ -80,7 +80,13 @@ pub(crate) async fn format(storage: &Storage, location: &str) -> Result<Format> 
     if storage.locate(location)?.local_path().is_some_and(|path| path.is_file()) {
         return Err(Error::not_found(format!("{location} is a file; give the table's folder")));
     }
-    match marks(storage, folder, &Format::TABLES).await?[..] {
+    // The table's format is not known yet, so an error must not name the metadata folder of any.
+    let of_table = |error: Error| {
+        let markers = Format::TABLES.into_iter().filter_map(Format::marker);
+        let without = |text: String, marker| text.replace(&format!("{folder}/{marker}"), folder);
+        Error::new(error.kind(), markers.fold(error.to_string(), without))
+    };
+    match marks(storage, folder, &Format::TABLES).await.map_err(of_table)?[..] {
         [] => Ok(Format::Parquet),
         [format] => Ok(format),
         [Format::Delta, Format::Iceberg] if converted_version(storage, folder).await?.is_some() => {

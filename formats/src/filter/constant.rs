@@ -2,7 +2,10 @@
 
 use chrono::{DateTime, Months, NaiveDate, NaiveDateTime, TimeDelta};
 use sinter_common::{Error, Result, now_ms};
-use sqlparser::ast::{BinaryOperator, DataType, Expr, Interval, UnaryOperator, Value};
+use sqlparser::ast::{
+    BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Interval,
+    UnaryOperator, Value,
+};
 
 use crate::value::date_time;
 
@@ -28,18 +31,63 @@ fn evaluate(expression: &Expr) -> Option<String> {
         }
         Expr::Nested(inner) | Expr::Cast { expr: inner, .. } => evaluate(inner),
         Expr::Function(function) => {
-            let now = DateTime::from_timestamp_millis(now_ms())?.naive_utc();
-            match &function.to_string().to_ascii_lowercase()[..] {
-                "now()" | "current_timestamp" | "current_timestamp()" => Some(now.to_string()),
-                "current_date" | "current_date()" => Some(now.date().to_string()),
-                _ => None,
-            }
+            let (name, arguments) = call(function)?;
+            let arguments: Vec<_> = arguments.into_iter().map(evaluate).collect::<Option<_>>()?;
+            apply(&name, &Vec::from_iter(arguments.iter().map(String::as_str)))
         }
         Expr::BinaryOp { left, op, right } => match (op, &**right) {
             (BinaryOperator::Plus, Expr::Interval(interval)) => shift(&evaluate(left)?, interval, 1),
             (BinaryOperator::Minus, Expr::Interval(interval)) => shift(&evaluate(left)?, interval, -1),
-            _ => calculate(&evaluate(left)?, op, &evaluate(right)?),
+            _ => {
+                let (left, right) = (evaluate(left)?, evaluate(right)?);
+                match (left.parse::<NaiveDate>(), op) {
+                    (Ok(_), BinaryOperator::Plus) => apply("date_add", &[&left, &right]),
+                    (Ok(_), BinaryOperator::Minus) => apply("date_sub", &[&left, &right]),
+                    _ => calculate(&left, op, &right),
+                }
+            }
         },
+        _ => None,
+    }
+}
+
+/// Returns a function's name in lower case, and its arguments.
+pub(super) fn call(function: &Function) -> Option<(String, Vec<&Expr>)> {
+    fn plain(argument: &FunctionArg) -> Option<&Expr> {
+        if let FunctionArg::Unnamed(FunctionArgExpr::Expr(own)) = argument { Some(own) } else { None }
+    }
+    let arguments = match &function.args {
+        FunctionArguments::None => Vec::new(),
+        FunctionArguments::List(list) => list.args.iter().map(plain).collect::<Option<_>>()?,
+        FunctionArguments::Subquery(_) => return None,
+    };
+    Some((function.name.to_string().to_ascii_lowercase(), arguments))
+}
+
+/// Evaluates one of Spark's functions of dates and times.
+fn apply(name: &str, arguments: &[&str]) -> Option<String> {
+    let now = DateTime::from_timestamp_millis(now_ms())?.naive_utc();
+    let add_days = |date: &str, days: &str, sign: i64| {
+        let days = TimeDelta::try_days(i64::from(days.parse::<i32>().ok()?) * sign)?;
+        Some(date_time(date)?.date().checked_add_signed(days)?.to_string())
+    };
+    match (name, arguments) {
+        ("now" | "current_timestamp", []) => Some(now.to_string()),
+        ("current_date" | "curdate", []) => Some(now.date().to_string()),
+        ("date" | "to_date", [time]) => Some(date_time(time)?.date().to_string()),
+        ("timestamp" | "to_timestamp", [time]) => Some(date_time(time)?.to_string()),
+        ("date_add", [date, days]) => add_days(date, days, 1),
+        ("date_sub", [date, days]) => add_days(date, days, -1),
+        ("date_trunc", [unit, time]) => {
+            let units = [
+                ("year", "%Y-01-01"),
+                ("month", "%Y-%m-01"),
+                ("day", "%Y-%m-%d"),
+                ("hour", "%Y-%m-%d %H:00:00"),
+            ];
+            let (_, format) = units.iter().find(|(own, _)| own.eq_ignore_ascii_case(unit))?;
+            Some(date_time(time)?.format(format).to_string())
+        }
         _ => None,
     }
 }
@@ -107,6 +155,9 @@ mod tests {
     fn constants_are_worked_out_exactly() {
         for (text, expected) in [
             ("0.06 - 0.01", "5e-2"),
+            ("date '2024-03-01' - 1", "2024-02-29"),
+            ("date_add(to_date('2024-01-31 10:00'), 7)", "2024-02-07"),
+            ("date_trunc('MONTH', timestamp('2024-01-31 10:00'))", "2024-01-01"),
             ("9007199254740993 + 2 * 1.5", "9007199254740996"),
             ("date '1998-12-01' - interval '90' day", "1998-09-02"),
             ("CAST('2024-01-31 10:00' AS date) + INTERVAL 1 MONTH", "2024-02-29"),

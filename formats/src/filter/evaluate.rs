@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use sinter_common::values::did_you_mean;
 use sinter_common::{Error, Result};
 
 use super::{Operator, Test};
@@ -15,10 +16,13 @@ pub(crate) const NAME_TESTS: [fn(&str, &str) -> bool; 2] = [|a, b| a == b, str::
 /// Builds the error for an unknown column. `what` is the kind of thing that a filter may name in this table.
 pub(crate) fn unknown_column<'a>(what: &str, column: &str, names: impl Iterator<Item = &'a str>) -> Error {
     let mut seen = HashSet::new();
-    let names: Vec<_> = names.filter(|name| seen.insert(*name)).take(NAMES_SHOWN).collect();
+    let names: Vec<_> = names.filter(|name| seen.insert(*name)).collect();
     let remedy = match names.is_empty() {
         true => "leave --where out".to_owned(),
-        false => format!("use one of: {}", names.join(", ")),
+        false => {
+            let all = format!("use one of: {}", names[..names.len().min(NAMES_SHOWN)].join(", "));
+            did_you_mean(column, names, &all)
+        }
     };
     Error::usage(format!("the table has no {what} `{column}` to compare; {remedy}"))
 }

@@ -2,6 +2,7 @@
 
 mod constant;
 pub(crate) mod evaluate;
+mod operand;
 
 use sinter_common::{Error, Result};
 use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator};
@@ -11,6 +12,7 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, Tokenizer};
 
 use self::constant::literal;
+use self::operand::Operand;
 
 /// These limits are far above real use, and low enough that a chain of conditions cannot exhaust the stack.
 const LONGEST_FILTER: usize = 1 << 20;
@@ -212,9 +214,10 @@ fn check_depth<'a>(tokens: impl Iterator<Item = &'a Token>) -> Result<()> {
 
 pub(crate) fn condition(expression: &Expr, negate: bool) -> Result<Condition<Comparison>> {
     let join = |all: bool, parts| if all == negate { Condition::Any(parts) } else { Condition::All(parts) };
-    let leaf = |name: &Expr, test| column(name).map(|column| Condition::Leaf(Comparison { column, test }));
+    let leaf = |name: &Expr, test| Operand::of(name).map(|operand| operand.test(test));
     let compare = |name: &Expr, operator: Operator, value: &Expr, negate: bool| {
-        leaf(name, Test::Compare(if negate { operator.negated() } else { operator }, literal(value)?))
+        let value = literal(value)?;
+        Operand::of(name)?.compare(if negate { operator.negated() } else { operator }, value)
     };
     let unsupported = || Error::usage(format!("`{expression}` is not a comparison of a column with a value"));
     match expression {
@@ -244,7 +247,7 @@ pub(crate) fn condition(expression: &Expr, negate: bool) -> Result<Condition<Com
                 BinaryOperator::GtEq => Operator::Ge,
                 _ => return Err(unsupported()),
             };
-            match (column(left), literal(left)) {
+            match (Operand::of(left), literal(left)) {
                 (Err(_), Ok(_)) => compare(right, operator.mirrored(), left, negate),
                 _ => compare(left, operator, right, negate),
             }
@@ -253,16 +256,6 @@ pub(crate) fn condition(expression: &Expr, negate: bool) -> Result<Condition<Com
             leaf(expression, Test::Compare(Operator::Eq, (!negate).to_string()))
         }
         _ => Err(unsupported()),
-    }
-}
-
-fn column(expression: &Expr) -> Result<String> {
-    match expression {
-        Expr::Identifier(name) => Ok(name.value.clone()),
-        Expr::CompoundIdentifier(names) => {
-            Ok(names.iter().map(|name| &name.value[..]).collect::<Vec<_>>().join("."))
-        }
-        _ => Err(Error::usage(format!("`{expression}` is not a column"))),
     }
 }
 

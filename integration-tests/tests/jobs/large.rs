@@ -37,6 +37,9 @@ async fn a_large_task_and_a_large_report_get_through() {
     let (work, target) = (tempfile::tempdir().unwrap(), table.target(Storage::default()));
     let listen = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let settings = CoordinatorSettings {
+        https: false,
+        peer_ca: None,
+        table_metrics: 0,
         advertised_http: None,
         allow_plain_api: false,
         name: "test".to_owned(),

@@ -351,7 +351,7 @@ async fn a_sort_whose_row_map_is_damaged_is_planned_again() {
 async fn an_order_that_the_table_cannot_have_is_refused() {
     let table = Fixture::simple(2).await;
     table.append(0, 2, 5).await;
-    for (keys, expected) in [(&["idd"][..], "cannot sort by `idd`"), (&[], "declares no sort order")] {
+    for (keys, expected) in [(&["idd"][..], "did you mean `id`"), (&[], "declares no sort order")] {
         let message = table.refusal(&sorted_by(keys)).await;
         assert!(message.contains(expected), "{message}");
     }

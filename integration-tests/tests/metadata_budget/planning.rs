@@ -44,7 +44,8 @@ async fn check(table: ResolvedTable) {
     assert!(peak < LIMIT, "planning took {peak} bytes");
 
     let request = InspectRequest { table: Some(table.name()), ..InspectRequest::default() };
-    let (found, peak) = peak_of(sinter_coordinator::inspect(&request, &table)).await;
+    let (found, peak) =
+        peak_of(sinter_coordinator::inspect(&request, &(std::sync::Arc::new(table.clone()) as _))).await;
     let found = found.unwrap().tables.remove(0);
     let spread = found.partitions.unwrap();
     assert_eq!(

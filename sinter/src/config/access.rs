@@ -1,6 +1,6 @@
 //! The sections that only a coordinator reads: `[allow]` and `[token.NAME]`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer, de};
 use sinter_common::storage::Location;
@@ -53,6 +53,13 @@ pub fn read_secret(path: &Path) -> Result<String> {
 }
 
 impl Config {
+    pub(crate) fn secret_files(&self) -> Vec<PathBuf> {
+        self.tokens
+            .iter()
+            .filter_map(|(.., section)| section.secret_file.as_ref().map(PathBuf::from))
+            .collect()
+    }
+
     /// Returns the tokens, and reads the files that hold their secrets.
     pub fn tokens(&self) -> Result<Vec<Token>> {
         let read = |(name, line, section): &(String, String, TokenSection)| {

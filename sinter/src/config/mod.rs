@@ -3,6 +3,7 @@
 mod access;
 mod document;
 pub mod pyiceberg;
+pub(crate) mod spark;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -10,7 +11,7 @@ use std::path::Path;
 use serde::Deserialize;
 use sinter_common::options::{Options, Place};
 use sinter_common::storage::{ENCRYPTION_KEYS, StorageSettings};
-use sinter_common::values::unknown_key;
+use sinter_common::values::{did_you_mean, unknown_key};
 use sinter_common::{Error, Properties, Result};
 use sinter_coordinator::settings::{Pattern, Policies};
 use sinter_formats::{CATALOG_KEYS, HUDI_OPTIONS, set_table_option};
@@ -93,6 +94,11 @@ impl Config {
             stages: file.stage,
             ..Self::default()
         };
+        let of_stages =
+            config.stages.values_mut().flat_map(|own| own.catalog.values_mut().chain([&mut own.storage]));
+        let mut sections = config.catalogs.values_mut().chain([&mut config.storage]).chain(of_stages);
+        sections.try_for_each(spark::translate).map_err(|error| error.context(name))?;
+        drop(sections);
         let Self { compact, declarations, encryptions, policies, tokens, .. } = &mut config;
         document
             .each(file.compact, |key, value, line| compact.set(Place::CompactSection, key, value, line))?;
@@ -134,12 +140,33 @@ fn check_key(section: &[&str], key: &str) -> Result<()> {
 }
 
 pub fn check_storage_key(key: &str) -> Result<()> {
-    require_known(key, StorageSettings::keys())
+    require_own_or_sparks(key, StorageSettings::keys())
+}
+
+/// Lists the keys that a catalog takes, which include those of the stores.
+pub fn catalog_keys() -> impl Iterator<Item = &'static str> {
+    CATALOG_KEYS.iter().copied().chain(StorageSettings::keys())
 }
 
 pub fn check_catalog_key(key: &str) -> Result<()> {
-    let known = CATALOG_KEYS.iter().copied().chain(StorageSettings::keys());
-    if key.starts_with("header.") { Ok(()) } else { require_known(key, known) }
+    if key.starts_with("header.") { Ok(()) } else { require_own_or_sparks(key, catalog_keys()) }
+}
+
+fn require_own_or_sparks(key: &str, known: impl IntoIterator<Item = &'static str>) -> Result<()> {
+    let known = Vec::from_iter(known);
+    let is_spark_key = spark::own_name(key).is_some_and(|own| own.is_empty() || known.contains(&own));
+    if is_spark_key || known.contains(&key) {
+        return Ok(());
+    }
+    let remedy = match key.strip_prefix("spark.sql.catalog.").and_then(|rest| rest.split_once('.')) {
+        Some((catalog, own)) => format!("write it as `{own}` under [catalog.{catalog}]"),
+        None => did_you_mean(
+            key,
+            known,
+            "leave it out, or see the keys in docs/configuration.md and docs/catalogs.md",
+        ),
+    };
+    Err(Error::usage(format!("unknown key `{key}`")).remedy(remedy))
 }
 
 fn require_known(key: &str, known: impl IntoIterator<Item = &'static str>) -> Result<()> {

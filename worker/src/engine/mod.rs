@@ -128,7 +128,7 @@ fn with_remedy(error: Error) -> Error {
         ErrorKind::NotFound => error.remedy("restore the file from a copy or an older object version, or run `sinter verify`"),
         // The file may be sound, and only hold something that Sinter cannot rewrite.
         ErrorKind::Unreadable => error.remedy(
-            "if other engines cannot read the file either, restore it from a copy; `--keep-going` compacts the other \
+            "if other engines cannot read the file either, restore it from a copy or run `sinter verify --deep`; `--keep-going` compacts the other \
              groups meanwhile",
         ),
         _ => error,

@@ -5,6 +5,8 @@ pub(super) mod tests;
 
 use std::io;
 
+use url::Url;
+
 use crate::{Error, describe};
 
 pub fn failure(verb: &str, url: &str, cause: &(dyn std::error::Error + 'static)) -> Error {
@@ -30,7 +32,10 @@ pub fn failure(verb: &str, url: &str, cause: &(dyn std::error::Error + 'static))
     if is_about_kms && text.contains("status code: 4") && !text.contains("403 Forbidden") {
         return invalid(&text).remedy("check that the KMS key is enabled, or name another in `s3.sse.key`");
     }
-    let is_remote = text.contains("HTTP");
+    if text.contains("RequestTimeTooSkewed") {
+        return invalid("the store refuses the time of this machine; set its clock");
+    }
+    let is_remote = text.contains("HTTP") || text.contains("Error performing");
     let mut link = Some(cause);
     while let Some(error) = link {
         link = error.source();
@@ -66,10 +71,73 @@ pub fn failure(verb: &str, url: &str, cause: &(dyn std::error::Error + 'static))
     if text.contains("redirect without LOCATION") {
         return invalid("its bucket is in another region; check `s3.region` and `s3.endpoint`");
     }
+    if text.contains("invalid list response") {
+        return invalid(
+            "the server's answer is not that of an object store; check the endpoint and its port",
+        );
+    }
     if text.contains("404 Not Found") {
         return Error::not_found(format!("{doing}: its bucket does not exist"));
     }
-    Error::unavailable(format!("{doing}: {text}"))
+    if let Some((_, rest)) = text.split_once("expecting '") {
+        let region = rest.split('\'').next().unwrap_or_default();
+        return invalid(&format!(
+            "its bucket is in the region {region}; set `s3.region` or AWS_REGION to that"
+        ));
+    }
+    Error::unavailable(format!("{doing}: {}", if is_remote { explain_remote(&text) } else { text }))
+}
+
+/// Each kind of trouble has its signs in the client's text, what happened, and the remedy.
+const NETWORK_TROUBLE: [(&[&str], &str, &str); 7] = [
+    (
+        &["dns error"],
+        "has a name that cannot be resolved",
+        "check the endpoint, the region and this machine's DNS",
+    ),
+    (&["Connection refused"], "refuses connections", "check the endpoint, and that the store is running"),
+    (
+        &["invalid peer certificate"],
+        "has a certificate that this machine does not trust",
+        "check the endpoint, or name its authority in SSL_CERT_FILE",
+    ),
+    (&["corrupt message"], "does not speak TLS", "write its endpoint with http://"),
+    (
+        &["HTTP request to an HTTPS", "sent to HTTPS port"],
+        "speaks only TLS",
+        "write its endpoint with https://",
+    ),
+    (&["timed out"], "does not answer in time", "check the endpoint and the network, and try again"),
+    (
+        &["error sending request", "decoding response body"],
+        "broke off the connection",
+        "check the network and any proxy, and try again",
+    ),
+];
+
+/// Replaces the text of an HTTP client's error with what happened, and what to do.
+fn explain_remote(text: &str) -> String {
+    let mut urls = text
+        .split([' ', '('])
+        .filter(|word| word.starts_with("http"))
+        .filter_map(|word| Url::parse(word).ok());
+    let store = urls
+        .next()
+        .map_or("the store".to_owned(), |url| format!("the store at {}", url.origin().ascii_serialization()));
+    let known = NETWORK_TROUBLE.iter().find(|(signs, ..)| signs.iter().any(|sign| text.contains(sign)));
+    match (known, text.split_once("status code: ")) {
+        (Some((_, what, remedy)), _) => format!("{store} {what}; {remedy}"),
+        (None, Some((_, answer))) => {
+            let remedy = match answer.starts_with('5') || answer.starts_with("429") {
+                true => "it is overloaded or failing, so try again later",
+                false => "check the endpoint and the region",
+            };
+            // A web page in place of the store's answer would fill the screen.
+            let answer = answer.split('<').next().unwrap_or_default().trim_end_matches([':', ' ']);
+            format!("{store} answered {answer}; {remedy}")
+        }
+        (None, None) => format!("{text}; check the endpoint, and try again"),
+    }
 }
 
 /// Keeps only the code and the message of an error's XML, because the rest may repeat the request's token.
@@ -78,5 +146,6 @@ fn summarize_xml(text: String) -> String {
         return text;
     };
     let element = |name: &str| Some(xml.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
-    format!("{start}{}", Vec::from_iter(["Code", "Message"].into_iter().filter_map(element)).join(": "))
+    let summary = Vec::from_iter(["Code", "Message"].into_iter().filter_map(element)).join(": ");
+    format!("{start}{}", summary.replace("&#39;", "'").replace("&apos;", "'").replace("&quot;", "\""))
 }

@@ -77,6 +77,22 @@ async fn the_answers_of_s3_are_sorted_by_remedy() {
         (Request::Get, 400, xml("KMS.DisabledException", "Off"), Invalid, "the KMS key is enabled"),
         (Request::Get, 400, xml("ExpiredToken", "Old"), Invalid, "have expired"),
         (Request::Get, 301, String::new(), Invalid, "in another region"),
+        (
+            Request::List,
+            400,
+            xml("AuthorizationHeaderMalformed", "wrong; expecting &#39;eu-west-1&#39;"),
+            Invalid,
+            "region eu-west-1; set",
+        ),
+        (Request::Get, 403, xml("RequestTimeTooSkewed", "Late"), Invalid, "set its clock"),
+        (Request::List, 200, "<html><p>Welcome</html>".to_owned(), Invalid, "not that of an object store"),
+        (
+            Request::Get,
+            400,
+            "<html>No</html>".to_owned(),
+            Unavailable,
+            "at http://127.0.0.1:9 answered 400 Bad Request; check",
+        ),
         (Request::Get, 503, xml("SlowDown", "Wait"), Unavailable, "SlowDown: Wait"),
     ] {
         let error = failure("read", "s3://b/f", &s3_error(request, status, &body).await);

@@ -183,8 +183,16 @@ impl Job {
         let row_map = unit.accepted.iter().flat_map(|(_, report)| &report.row_map).map(|map| &map.path);
         let unused = unused.iter().map(|output| &output.path).chain(row_map);
         let unused = unused.filter_map(|path| path.strip_prefix(prefix)).map(str::to_owned).collect();
-        self.counts.extend(unit.amounts(&used));
-        let tally = self.progress.committed.get_or_insert_default();
+        let (amounts, tally) = (unit.amounts(&used), self.progress.committed.get_or_insert_default());
+        for (counter, amount) in amounts {
+            self.counts.push((counter, amount));
+            match counter {
+                Counter::FilesIn => tally.files_in += amount,
+                Counter::FilesOut => tally.files_out += amount,
+                Counter::BytesIn => tally.bytes_in += amount,
+                _ => {}
+            }
+        }
         unit.count_in(tally);
         unit.count_dropped(tally);
         tally.groups_committed += u64::from(unit.represents_group());

@@ -235,6 +235,7 @@ impl Scheduler {
         status.ended_ms = Some(now_ms);
         self.changed_records.insert(id);
         self.record_findings(now_ms, id);
+        self.record_savings(now_ms, id);
         self.record_outcome(now_ms, id);
         self.journals_to_drop.push(id);
         self.ended.push_back(id);
@@ -265,12 +266,11 @@ impl FailedTries {
     ) -> [(JobId, Effect); 2] {
         tracing::warn!(%job, cause = %error, "the job must wait");
         self.count += 1;
-        self.last = Some(Fault { message: error.to_string(), is_usage: false });
+        self.last = Some(Fault { message: error.to_string(), ..Fault::default() });
         [(job, Effect::Sleep(retry.pause_ms(self.count))), (job, effect)]
     }
 }
 
 pub(super) fn ended_by(state: JobState, error: &Error) -> Ending {
-    let fault = Fault { message: error.to_string(), is_usage: error.kind() == ErrorKind::Usage };
-    Ending { state: state.into(), error: Some(fault) }
+    Ending { state: state.into(), error: Some(error.into()) }
 }

@@ -4,6 +4,7 @@ mod failure_streaks;
 mod findings;
 mod lifecycle;
 mod maintenance;
+mod savings;
 mod status;
 mod tables;
 mod workers;

@@ -18,7 +18,7 @@ use std::collections::HashSet;
 use sinter_formats::{FileFacts, KeyBounds, PartitionSurvey};
 use sinter_proto::{FileSizes, Order};
 
-pub(crate) use self::overlap::OverlapMeter;
+pub(crate) use self::overlap::{OverlapMeter, picture};
 use self::ranks::KeyRanks;
 use super::lists::{bytes, count_fitting, split_evenly};
 

@@ -1,12 +1,31 @@
 //! Measures for each key of an order how many files a lookup reads.
 
 use sinter_formats::{FileFacts, PartitionSurvey};
-use sinter_proto::{FileSizes, KeyOverlap, Order};
+use sinter_proto::{FileRange, FileSizes, KeyOverlap, Order, OverlapPicture};
 
 use super::ranks::KeyRanks;
 use super::{FileSet, Merge, bounds};
-use crate::planner::lists::Chosen;
-use crate::planner::lists::bytes;
+use crate::planner::lists::{Chosen, bytes};
+
+const FILES_PICTURED: usize = 100;
+
+/// Places a partition's files along the order's first key. Returns `None` if none has bounds for it.
+pub(crate) fn picture(order: &Order, partition: &PartitionSurvey) -> Option<OverlapPicture> {
+    let ranks = KeyRanks::new(&partition.files, 0);
+    let probes = Some(ranks.len()).filter(|count| *count > 0)?;
+    // Every lookup reads a file without bounds.
+    let span = |file| bounds(file, 0).map_or(0..probes, |_| ranks.span(file));
+    let mut spans = Vec::from_iter(partition.files.iter().map(span));
+    spans.sort_by_key(|span| (span.start, span.end));
+    let share = |probe: usize| (1000.0 * probe as f64 / probes as f64).round() / 1000.0;
+    let sample = spans.iter().step_by(spans.len().div_ceil(FILES_PICTURED));
+    Some(OverlapPicture {
+        partition: partition.label.clone(),
+        key: order.names.first()?.clone(),
+        files: spans.len() as u64,
+        ranges: sample.map(|span| FileRange { start: share(span.start), end: share(span.end) }).collect(),
+    })
+}
 
 /// Sums the figures of partitions, weighted by their bytes.
 #[derive(Default)]

@@ -19,6 +19,8 @@ pub struct ApiBackend {
 pub(crate) struct GrpcSecurity {
     pub(crate) is_on_loopback: bool,
     pub(crate) has_tls: bool,
+    /// Whether the HTTP port has TLS too.
+    pub(crate) has_https: bool,
     pub(crate) has_client_certificates: bool,
     pub(crate) allows_plain_api: bool,
 }
@@ -33,8 +35,8 @@ impl GrpcSecurity {
             Self { has_client_certificates: true, .. } if !(has_tokens && self.allows_plain_api) => {
                 "the coordinator asks for client certificates, which its HTTP port cannot check; set tokens and pass --allow-plain-api"
             }
-            Self { has_tls: true, allows_plain_api: false, .. } if !is_local => {
-                "the coordinator uses TLS, and its HTTP port has none; put a proxy with TLS in front and pass --allow-plain-api"
+            Self { has_tls: true, has_https: false, allows_plain_api: false, .. } if !is_local => {
+                "the coordinator uses TLS, and its HTTP port has none; pass --https, or put a proxy with TLS in front and pass --allow-plain-api"
             }
             // With DNS rebinding, another site's scripts would count as the dashboard's own.
             Self { is_on_loopback: true, .. } if !has_tokens && !is_localhost_or_ip(host) => {
@@ -98,6 +100,8 @@ mod tests {
         );
         assert_eq!(admits(tls, true), [true, false]);
         assert_eq!(admits(GrpcSecurity { allows_plain_api, ..tls }, true), [true, true]);
+        assert_eq!(admits(GrpcSecurity { has_https: true, ..tls }, true), [true, true]);
+        assert_eq!(admits(GrpcSecurity { has_https: true, ..mutual }, true), [false, false]);
         assert_eq!(admits(mutual, true), [false, false]);
         assert_eq!(admits(GrpcSecurity { allows_plain_api, ..mutual }, false), [false, false]);
         assert_eq!(admits(GrpcSecurity { allows_plain_api, ..mutual }, true), [true, true]);

@@ -1,7 +1,7 @@
 //! Reads the parameters of an API call, and writes its document or its error.
 
 use axum::body::{Body, Bytes, to_bytes};
-use axum::extract::{ConnectInfo, FromRequest, Request};
+use axum::extract::{ConnectInfo, FromRequest, FromRequestParts, Path, Request};
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -14,14 +14,10 @@ use tonic::{Code, Status};
 
 pub(super) struct ApiError(pub(super) StatusCode, pub(super) String);
 
-pub(super) type Reply = Result<Response, ApiError>;
+pub(super) type Reply<T> = Result<T, ApiError>;
 
 pub(super) fn json_response(status: StatusCode, json: impl Into<Body>) -> Response {
     (status, [(CONTENT_TYPE, "application/json")], json.into()).into_response()
-}
-
-pub(super) fn reply(document: Value) -> Reply {
-    Ok(json_response(StatusCode::OK, document.to_string()))
 }
 
 /// Returns a body that the limits' layer has already read, and whose size it has checked.
@@ -62,14 +58,17 @@ impl From<Error> for ApiError {
 pub(super) struct ApiCall {
     headers: HeaderMap,
     peer: Peer,
+    /// The job or the worker that the path names, if it names one.
+    pub(super) id: String,
     pub(super) parameters: Map<String, Value>,
 }
 
-impl<S: Sync> FromRequest<S> for ApiCall {
+impl<S: Send + Sync> FromRequest<S> for ApiCall {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
-        let (parts, body) = request.into_parts();
+    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
+        let (mut parts, body) = request.into_parts();
+        let id = Path::from_request_parts(&mut parts, state).await.map(|Path(id)| id).unwrap_or_default();
         let query = parts.uri.query().unwrap_or_default();
         let parameters = match buffered_body(body).await?.trim_ascii() {
             _ if parts.method == Method::GET => form_urlencoded::parse(query.as_bytes())
@@ -85,22 +84,34 @@ impl<S: Sync> FromRequest<S> for ApiCall {
         };
         let ConnectInfo(peer) =
             parts.extensions.get().cloned().ok_or_else(|| Error::internal("a call has no peer"))?;
-        Ok(Self { headers: parts.headers, peer, parameters })
+        Ok(Self { headers: parts.headers, peer, id, parameters })
     }
 }
 
 impl ApiCall {
-    /// Returns the values of these parameters. Any other is an error.
-    pub(super) fn read<const N: usize>(&self, names: [&str; N]) -> Result<[Option<String>; N]> {
-        let mut values = [const { None }; N];
-        for (key, value) in &self.parameters {
-            let place = names.iter().position(|name| name == key).ok_or_else(|| match N {
-                0 => Error::usage(format!("unknown key `{key}`; this call takes none")),
-                _ => unknown_key(key, &names),
-            })?;
-            values[place] = Some(text(key, value)?);
+    /// Refuses any parameter but these.
+    pub(super) fn check_keys(&self, names: &[&str]) -> Result<()> {
+        match self.parameters.keys().find(|key| !names.contains(&&key[..])) {
+            Some(key) if names.is_empty() => {
+                Err(Error::usage(format!("unknown key `{key}`; this call takes none")))
+            }
+            Some(key) => Err(unknown_key(key, names)),
+            None => Ok(()),
         }
-        Ok(values)
+    }
+
+    pub(super) fn get(&self, name: &str) -> Result<Option<String>> {
+        self.parameters.get(name).map(|value| text(name, value)).transpose()
+    }
+
+    pub(super) fn parse<T>(&self, name: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
+        self.get(name)?
+            .map(|text| parse(&text).map_err(|error| error.context(format!("`{name}`"))))
+            .transpose()
+    }
+
+    pub(super) fn require(&self, name: &str) -> Result<String> {
+        self.get(name)?.ok_or_else(|| Error::usage(format!("`{name}` is missing; add it")))
     }
 
     /// Wraps a message in a gRPC request with this caller's headers and address.
@@ -122,8 +133,4 @@ pub(super) fn text(key: &str, value: &Value) -> Result<String> {
         }
         _ => Err(Error::usage(format!("`{key}` must be a string, a number, a list, or true or false"))),
     }
-}
-
-pub(super) fn required(name: &str, value: Option<String>) -> Result<String> {
-    value.ok_or_else(|| Error::usage(format!("`{name}` is missing; add it")))
 }

@@ -1,5 +1,6 @@
 //! The middleware of the API, which checks where a call comes from, and forwards it to the leader.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,8 @@ use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
-use sinter_common::rpc::Peer;
+use sinter_common::reloaded::Reloaded;
+use sinter_common::rpc::{Peer, read_certificates};
 use sinter_common::{Error, Result, describe};
 
 use super::call::{ApiError, buffered_body, json_response};
@@ -24,13 +26,21 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 #[derive(Clone)]
 pub(super) struct Forwarder {
     pub(super) backend: Arc<ApiBackend>,
-    pub(super) client: reqwest::Client,
+    pub(super) client: Arc<Reloaded<reqwest::Client>>,
 }
 
-pub(super) fn client() -> Result<reqwest::Client> {
-    let builder = reqwest::Client::builder().no_proxy().tls_built_in_root_certs(false);
-    let builder = builder.redirect(reqwest::redirect::Policy::none()).connect_timeout(CONNECT_TIMEOUT);
-    builder.pool_idle_timeout(POOL_IDLE_TIMEOUT).build().map_err(|cause| Error::invalid(describe(&cause)))
+/// Without an authority, the client trusts the system's.
+pub(super) fn client(has_https: bool, authority: Option<&Path>) -> Result<reqwest::Client> {
+    let unusable = |cause| Error::invalid(describe(&cause));
+    let builder =
+        reqwest::Client::builder().no_proxy().tls_built_in_root_certs(has_https && authority.is_none());
+    let mut builder = builder.redirect(reqwest::redirect::Policy::none()).connect_timeout(CONNECT_TIMEOUT);
+    if let Some(path) = authority {
+        let certificates =
+            reqwest::Certificate::from_pem_bundle(read_certificates(path)?.as_bytes()).map_err(unusable)?;
+        builder = certificates.into_iter().fold(builder, reqwest::ClientBuilder::add_root_certificate);
+    }
+    builder.pool_idle_timeout(POOL_IDLE_TIMEOUT).build().map_err(unusable)
 }
 
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
@@ -62,8 +72,11 @@ pub(super) async fn forward_to_leader(
     let (Some(leader), false) = (forwarder.backend.other_leader(), is_forwarded) else {
         return Ok(next.run(request).await);
     };
-    let url =
-        format!("http://{leader}{PREFIX}{}", request.uri().path_and_query().map_or("", |rest| rest.as_str()));
+    let (client, scheme) = (forwarder.client.get(), if leader.contains("://") { "" } else { "http://" });
+    let url = format!(
+        "{scheme}{leader}{PREFIX}{}",
+        request.uri().path_and_query().map_or("", |rest| rest.as_str())
+    );
     // A leader that has frozen never answers.
     let replaced = async {
         while forwarder.backend.other_leader().as_ref() == Some(&leader) {
@@ -71,7 +84,7 @@ pub(super) async fn forward_to_leader(
         }
     };
     tokio::select! {
-        response = forward(&forwarder.client, &url, request) => response,
+        response = forward(&client, &url, request) => response,
         () = replaced => Err(Error::unavailable("the leader has changed; try again").into()),
     }
 }
@@ -109,6 +122,6 @@ async fn forward(client: &reqwest::Client, url: &str, request: Request) -> Resul
     };
     Ok(call.await.map_err(|cause| {
         Error::unavailable(format!("the leader does not answer: {}", describe(&cause.without_url())))
-            .remedy("try again. If it lasts, check the leader's --http and --advertise-http")
+            .remedy("try again. If it lasts, check the leader's --http and --advertise-http, and with --https this coordinator's --tls-ca")
     })?)
 }

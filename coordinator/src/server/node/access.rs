@@ -6,7 +6,6 @@ use sinter_common::rpc::{PROTOCOL_KEY, Peer};
 use sinter_common::{Error, Result};
 use sinter_proto::PROTOCOL_VERSION;
 use subtle::ConstantTimeEq;
-use tonic::transport::server::TlsConnectInfo;
 use tonic::{Request, Status};
 
 const MIN_SECRET_LENGTH: usize = 16;
@@ -55,8 +54,9 @@ pub(crate) fn peer_address<T>(request: &Request<T>) -> Option<SocketAddr> {
     request.extensions().get::<Peer>().map(|peer| peer.address)
 }
 
-fn tls_of<T>(request: &Request<T>) -> Option<&TlsConnectInfo<Peer>> {
-    request.extensions().get()
+/// Returns the caller, if its connection has TLS.
+fn tls_of<T>(request: &Request<T>) -> Option<&Peer> {
+    request.extensions().get::<Peer>().filter(|peer| peer.has_tls)
 }
 
 pub(crate) struct Access {
@@ -97,8 +97,8 @@ impl Access {
 
     pub(crate) fn caller_name<T>(&self, request: &Request<T>) -> String {
         let subject = || {
-            let chain = tls_of(request)?.peer_certs()?;
-            Some(x509_parser::parse_x509_certificate(chain.first()?).ok()?.1.subject().to_string())
+            let certificate = tls_of(request)?.certificate.get()?;
+            Some(x509_parser::parse_x509_certificate(certificate).ok()?.1.subject().to_string())
         };
         self.token_of(request)
             .map(|token| token.name.clone())
@@ -109,9 +109,7 @@ impl Access {
     /// Vended keys are sent only over TLS, and only to a caller who is authenticated or on this machine.
     pub(crate) fn may_have_keys<T>(&self, request: &Request<T>) -> bool {
         let Some(tls) = tls_of(request) else { return false };
-        self.token_of(request).is_some()
-            || tls.peer_certs().is_some()
-            || tls.get_ref().address.ip().is_loopback()
+        self.token_of(request).is_some() || tls.certificate.get().is_some() || tls.address.ip().is_loopback()
     }
 
     /// A caller that states no version of the protocol is taken to speak this one.

@@ -37,6 +37,8 @@ pub(crate) struct Node {
     pub(crate) name: String,
     /// The address at which standbys reach this coordinator's HTTP port.
     pub(crate) http_address: String,
+    /// For how many tables the metrics have series of their own.
+    pub(crate) table_metrics: usize,
     pub(crate) config: Arc<CurrentConfig>,
     /// Planning and committing run here, so that they hold up neither leases nor the leadership's renewal.
     pub(crate) job_runtime: Handle,
@@ -192,7 +194,7 @@ impl Monitored for Node {
             .watcher()
             .unwrap_or_else(|_| Watcher::new(Leader::in_memory(self.scheduler, self.config.clone())));
         watcher.leader.describe(metrics);
-        watcher.describe(metrics);
+        watcher.describe(metrics, self.table_metrics);
         metrics.gauge(
             "config_refused",
             "Whether the config file has a mistake",

@@ -13,10 +13,10 @@ use sinter_common::{Dispatcher, Error, ErrorKind, Result};
 use sinter_proto::control_server::Control;
 use sinter_proto::work_server::Work;
 use sinter_proto::{
-    AccessRequest, Completion, Done, Drain, DrainRequest, Heartbeat, HeartbeatReply, InspectRequest,
-    Inspections, JobList, JobQuery, JobRequest, JobStatus, LeaseReply, LeaseRequest, ListRequest,
-    PauseRequest, Preview, StorageAccess, TableList, TableName, TableStatus, Worker, WorkerList,
-    WorkerStatus,
+    AccessQuery, AccessReport, AccessRequest, Completion, Done, Drain, DrainRequest, FileList, Heartbeat,
+    HeartbeatReply, InspectRequest, Inspections, JobList, JobQuery, JobRequest, JobStatus, LeaseReply,
+    LeaseRequest, ListRequest, PauseRequest, Preview, SavingsHistory, StorageAccess, TableList, TableName,
+    TableNames, TablePattern, TableStatus, Worker, WorkerList, WorkerStatus,
 };
 use tokio::sync::{Semaphore, oneshot};
 use tonic::{Code, Request, Response, Status};
@@ -195,8 +195,41 @@ impl Control for GrpcService {
 
     async fn inspect(&self, request: Request<InspectRequest>) -> Reply<Inspections> {
         self.leader_for(&request, Role::Operator)?;
-        let tables = self.node.config.clone();
-        self.read_tables(async move { crate::inspect(request.get_ref(), &*tables).await }).await
+        let tables: Arc<dyn TableResolver> = self.node.config.clone();
+        self.read_tables(async move { crate::inspect(request.get_ref(), &tables).await }).await
+    }
+
+    async fn find_tables(&self, request: Request<TablePattern>) -> Reply<TableNames> {
+        self.leader_for(&request, Role::Operator)?;
+        let (tables, pattern): (Arc<dyn TableResolver>, _) =
+            (self.node.config.clone(), request.into_inner().pattern);
+        self.read_tables(
+            async move { Ok(TableNames { tables: crate::find_tables(&pattern, &tables).await? }) },
+        )
+        .await
+    }
+
+    async fn check_access(&self, request: Request<AccessQuery>) -> Reply<AccessReport> {
+        self.leader_for(&request, Role::Operator)?;
+        let (tables, AccessQuery { table, stage }) = (self.node.config.clone(), request.into_inner());
+        self.read_tables(
+            async move { crate::check_access(&table.unwrap_or_default(), &stage, &*tables).await },
+        )
+        .await
+    }
+
+    async fn list_files(&self, request: Request<TableName>) -> Reply<FileList> {
+        self.leader_for(&request, Role::Operator)?;
+        let handle = self.node.config.find(request.get_ref())?;
+        self.read_tables(async move { handle.resolved().files().await }).await
+    }
+
+    async fn get_savings(&self, request: Request<ListRequest>) -> Reply<SavingsHistory> {
+        let days =
+            self.leader_for(&request, Role::Viewer)?.read(|scheduler, now_ms| scheduler.savings(now_ms));
+        let totals = self.node.watcher()?.statuses().into_iter().filter_map(|table| table.totals);
+        Ok(SavingsHistory { days, watched_files: totals.map(|own| own.data_files + own.delete_files).sum() }
+            .into())
     }
 
     async fn get_job(&self, request: Request<JobQuery>) -> Reply<JobStatus> {

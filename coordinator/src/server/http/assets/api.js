@@ -28,4 +28,7 @@ async function call(path, options) {
 export const get = (path, query = {}) =>
   call(`${path}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(PATIENCE_MS) });
 
+/** For a call that reads a whole table's metadata, which can take long. */
+export const getSlowly = (path, query) => call(`${path}?${new URLSearchParams(query)}`, {});
+
 export const post = (path, body = {}) => call(path, { method: "POST", body: JSON.stringify(body) });

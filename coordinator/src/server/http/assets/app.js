@@ -5,10 +5,11 @@ import { h, patch } from "./dom.js";
 import { sentence } from "./format.js";
 import { job, jobs } from "./jobs.js";
 import { card, empty, notice } from "./parts.js";
+import { savings } from "./savings.js";
 import { table, tables } from "./tables.js";
 import { workers } from "./workers.js";
 
-const PAGES = new Map(Object.entries({ tables, table, jobs, job, workers }));
+const PAGES = new Map(Object.entries({ tables, table, jobs, job, savings, workers }));
 const REFRESH_MS = 2000;
 const root = document.getElementById("app");
 let page;
@@ -36,12 +37,16 @@ class Page {
     );
     if (page !== this || turn !== this.turn) return;
     Object.assign(this, news).draw();
+    if (!this.error && !this.hasOpened) {
+      this.hasOpened = true;
+      this.parts.opened?.(this);
+    }
     if (this.error?.status !== 401) this.timer = setTimeout(() => document.hidden || this.refresh(), REFRESH_MS);
   }
 
   change(settings) {
     Object.assign(this, settings).draw();
-    if (settings.limit) this.refresh();
+    if (settings.limit || settings.filter) this.refresh();
   }
 
   async act(run) {
@@ -52,6 +57,7 @@ class Page {
   }
 
   draw() {
+    if (page !== this) return;
     document.title = `${this.parts.title(this)} · Sinter`;
     patch(root, h("div", { id: "app" }, this.header(), h("main", {}, this.content())));
   }
@@ -61,12 +67,13 @@ class Page {
       h("a", { href: `#/${kind}`, "aria-current": kind.startsWith(this.kind) && "page" }, sentence(kind));
     const brand = [h("img", { src: "assets/icon.svg", alt: "" }), h("span", {}, "Sinter")];
     const signOut = h("button", { onclick: () => signIn(null) }, "Sign out");
+    const isSignedIn = hasToken() && this.error?.status !== 401;
     return h(
       "header",
       {},
       h("a", { class: "brand", href: "#/tables", "aria-label": "Sinter" }, brand),
-      h("nav", {}, ["tables", "jobs", "workers"].map(tab)),
-      hasToken() && this.error?.status !== 401 && h("div", { class: "caller" }, h("span", {}, this.caller?.name), signOut),
+      h("nav", {}, ["tables", "jobs", "savings", "workers"].map(tab)),
+      isSignedIn && h("div", { class: "caller" }, h("span", {}, this.caller?.name), signOut),
     );
   }
 

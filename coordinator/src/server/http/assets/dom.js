@@ -19,7 +19,8 @@ export function h(tag, attributes, ...children) {
 
 /** Makes `old` like `next` with few changes, so that focus, selection and open details stay. */
 export function patch(old, next) {
-  if (old.nodeName !== next.nodeName) return old.replaceWith(next);
+  // A field keeps what was typed into it, so it must not be reused for another.
+  if (old.nodeName !== next.nodeName || old.name !== next.name) return old.replaceWith(next);
   if (old.nodeType === Node.TEXT_NODE) {
     if (old.data !== next.data) old.data = next.data;
     return;

@@ -18,6 +18,10 @@ export function span(seconds) {
   return `${count(Math.round(Math.max(seconds, 0) / length))}\u00a0${unit}`;
 }
 
+export const amount = (own) => own && `${counted(own.files, "file")}, ${size(own.bytes)}`;
+
+export const change = (before, after, show = count) => `${show(before)} → ${show(after)}`;
+
 export const secondsAgo = (seconds) => (seconds < 1 ? "just now" : `${span(seconds)} ago`);
 
 /** Takes milliseconds or an RFC 3339 time. */

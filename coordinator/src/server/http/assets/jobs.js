@@ -3,27 +3,19 @@
 import { get, post } from "./api.js";
 import { progress } from "./charts.js";
 import { h } from "./dom.js";
-import { ago, count, counted, sentence, size, span } from "./format.js";
-import { action, badge, card, empty, figures, grid, heading, link, more, notice } from "./parts.js";
+import { ago, amount, change, count, counted, sentence, size, span } from "./format.js";
+import { action, badge, card, empty, field, figures, grid, heading, link, more, notice, select } from "./parts.js";
+import { details, summary } from "./results.js";
+import { STAGE_NAMES, confirmation, dryRun } from "./stages.js";
 
 const took = (job) => span((new Date(job.ended_at ?? Date.now()) - new Date(job.submitted_at)) / 1000);
-const amount = (own) => own && `${counted(own.files, "file")}, ${size(own.bytes)}`;
-const change = (before, after, show = count) => `${show(before)} → ${show(after)}`;
+
+const STATES = ["open", "committed", "done", "failed", "cancelled", "in-doubt"];
 
 function outcome({ ended_at, error, progress: work, result }) {
   if (error) return sentence(error);
   if (!ended_at) return work.bytes_total ? progress(work.bytes_done, work.bytes_total) : null;
-  if (result?.outcome === "committed") {
-    const files = (totals) => totals.data_files + totals.delete_files;
-    return `${change(files(result.before), files(result.after))} files`;
-  }
-  if (result?.outcome !== "done") return null;
-  if (result.rolled_back) return `Undid job ${result.rolled_back.slice(0, 8)}`;
-  if (result.checkpoint) return "Wrote a checkpoint";
-  if (result.analysis) return "Wrote statistics";
-  return result.stage === "rewrite-manifests"
-    ? `${change(result.manifests.before, result.manifests.after)} manifests`
-    : `Deleted ${amount(result.deleted)}`;
+  return result && summary(result);
 }
 
 export function jobGrid(jobs, hasTables) {
@@ -40,17 +32,38 @@ export function jobGrid(jobs, hasTables) {
   return grid(columns.filter(Boolean), jobs);
 }
 
+function filters(page) {
+  const filter = page.filter ?? {};
+  const set = (key) => (value) => page.change({ filter: { ...filter, [key]: value } });
+  const choices = (key, all, names) =>
+    field(sentence(key), select(key, [["", all], ...names.map((name) => [name, name])], filter[key] ?? "", set(key)));
+  const search = { type: "search", name: "search", oninput: (event) => set("search")(event.target.value.trim()) };
+  const idle = { type: "checkbox", name: "idle", oninput: (event) => set("hide-idle")(String(!event.target.checked)) };
+  return h(
+    "div",
+    { class: "controls ruled" },
+    field("Table", h("input", search)),
+    choices("stage", "all", STAGE_NAMES),
+    choices("state", "all", STATES),
+    h("label", { class: "switch" }, h("input", idle), "Show jobs that did nothing"),
+  );
+}
+
+const given = (filter = {}) => Object.fromEntries(Object.entries(filter).filter(([, value]) => value));
+
 export const jobs = {
   title: () => "Jobs",
-  load: ({ limit }) => get("jobs", { limit: limit + 1 }),
+  load: ({ limit, filter }) => get("jobs", { limit: limit + 1, "hide-idle": true, ...given(filter) }),
   view(page, { jobs }) {
     const sorted = jobs.toSorted((a, b) => Boolean(a.ended_at) - Boolean(b.ended_at));
-    const advice = h("p", {}, "Policies start them, and so does Compact now on a table's page.");
+    const advice = h("p", {}, "Policies start them, and so can you on a table's page.");
+    const none = page.filter ? empty("No job matches") : empty("No job has done anything yet", advice);
     return [
       heading("Jobs"),
       card(
         null,
-        jobs.length ? jobGrid(sorted.slice(0, page.limit), true) : empty("No job has run yet", advice),
+        filters(page),
+        jobs.length ? jobGrid(sorted.slice(0, page.limit), true) : none,
         more(page, page.limit, jobs.length),
       ),
     ];
@@ -91,35 +104,49 @@ function notices(job) {
     job.cancelled_by && notice("plain", `${isStopping ? "Being cancelled" : "Cancelled"} by ${job.cancelled_by}.`),
     isUnstaffed && !isStopping && notice("warn", "No worker has one of its tasks just now."),
     job.state === "nothing-to-do" && notice("plain", "The table had nothing to gain, and is unchanged."),
-    job.state === "done" && notice("good", outcome(job)),
+    job.result?.stage && outcome(job) && notice(job.exit_code ? "warn" : "good", `${outcome(job)}.`),
   ];
 }
 
 function work({ attempts, commits, ended_at, progress: own, result }) {
   const groups = own.groups_done + own.groups_running + own.groups_waiting;
   const { before, after } = result ?? {};
+  const rewritten = ended_at ? size(own.bytes_done) : progress(own.bytes_done, own.bytes_total);
+  const done = groups ? `${count(own.groups_done)} of ${count(groups)}` : "0";
   return figures(
-    result
+    before
       ? ["Data files", change(before.data_files, after.data_files), change(before.data_bytes, after.data_bytes, size)]
-      : ["Rewritten", ended_at ? size(own.bytes_done) : progress(own.bytes_done, own.bytes_total), `of ${size(own.bytes_total)}`],
-    ["Groups done", groups ? `${count(own.groups_done)} of ${count(groups)}` : "0", !ended_at && `${count(own.groups_waiting)} waiting`],
+      : ["Rewritten", rewritten, `of ${size(own.bytes_total)}`],
+    ["Groups done", done, !ended_at && `${count(own.groups_waiting)} waiting`],
     ["Attempts", count(attempts), !ended_at && `${count(own.groups_running)} running`],
     ["Commits", count(commits.length)],
   );
 }
 
-function proof({ proof: { rows }, result, stage }) {
+function proof({ proof: { rows }, stage }) {
   const dropped = rows.deleted ? `, left out ${count(rows.deleted)} that were deleted,` : "";
   const text =
     stage === "compact-deletes"
       ? `Read back ${counted(rows.written, "deleted position")} from the new files.`
       : `Read ${counted(rows.read, "row")}${dropped} and read back ${count(rows.written)} with the same fingerprints.`;
-  const undo = result?.rollback;
+  return card("Proof", h("p", {}, text));
+}
+
+function undo(page, { job, argument, result: { rollback } }) {
+  const plan = () => dryRun(page, argument, { stage: "rollback", values: { job } });
+  const until = new Date(rollback.until).toLocaleString();
   return card(
-    "Proof",
-    h("p", {}, text),
-    undo && [h("p", {}, `To undo the job, until ${new Date(undo.until).toLocaleString()}:`), h("pre", {}, undo.command)],
+    "Undo",
+    h("p", {}, `The job can be undone until ${until}. That also pauses the table's policy.`),
+    h("pre", {}, rollback.command),
+    h("div", { class: "controls" }, action(page, "Roll back", plan)),
+    h("div", { class: "preview" }, confirmation(page, argument)),
   );
+}
+
+function findings({ result }) {
+  const all = details(result).flat(Infinity).filter(Boolean);
+  return all.length > 0 && card("Details", h("div", { class: "preview" }, all));
 }
 
 export const job = {
@@ -147,7 +174,9 @@ export const job = {
     h("div", {}, notices(job)),
     job.groups.length > 0 && work(job),
     job.running.length > 0 && card("Running attempts", grid(ATTEMPT_COLUMNS, job.running.slice(0, 100))),
-    job.progress.groups_done > 0 && proof(job),
+    job.result && findings(job),
+    job.proof.rows.written > 0 && proof(job),
+    job.result?.rollback && undo(page, job),
     job.groups.length > 0 && card("Groups", grid(GROUP_COLUMNS, job.groups)),
   ],
 };

@@ -3,7 +3,10 @@
 import { h } from "./dom.js";
 
 const TONES = {
-  bad: ["broken", "damaged", "at-risk", "stopped", "failing", "failed", "in-doubt", "dropped"],
+  bad: [
+    ...["broken", "damaged", "at-risk", "stopped", "failing", "failed", "in-doubt", "dropped"],
+    ...["missing", "wrong-size", "listed-twice", "unreadable", "wrong-metrics", "replaced"],
+  ],
   warn: ["waiting", "paused", "observed", "draining", "hot"],
   good: ["healthy", "committed", "done", "active", "proved"],
   plain: ["off", "new", "queued", "cancelled", "nothing-to-do", "cold"],
@@ -56,6 +59,14 @@ export function action(page, label, run, { ask, kind, obstacle } = {}) {
   const why = page.caller.is_operator ? obstacle : "This needs an operator's token";
   const onclick = () => (!ask || confirm(ask)) && page.act(run);
   return h("button", { class: kind, disabled: Boolean(why) || page.isActing, title: why, onclick }, label);
+}
+
+export const field = (label, control) => h("label", {}, label, control);
+
+/** Each option is a value and its text. */
+export function select(name, options, value, oninput) {
+  const option = ([own, text]) => h("option", { value: own, selected: own === value }, text);
+  return h("select", { name, oninput: (event) => oninput(event.target.value) }, options.map(option));
 }
 
 export const more = (page, shown, all) =>

@@ -2,13 +2,18 @@
 
 import { get, post } from "./api.js";
 import { histogram, largeTrend, trend } from "./charts.js";
+import { diagnose, diagnosisCards } from "./diagnosis.js";
 import { h } from "./dom.js";
 import { ago, count, counted, sentence, size, span } from "./format.js";
 import { jobGrid } from "./jobs.js";
 import { action, badge, card, empty, figures, grid, heading, link, more, notice, quiet, tone } from "./parts.js";
+import { dryRun, stageCard } from "./stages.js";
 
 /** The worst first. */
-const STATES = ["broken", "damaged", "at-risk", "stopped", "failing", "paused", "waiting", "observed", "working", "new", "healthy", "off"];
+const STATES = [
+  ...["broken", "damaged", "at-risk", "stopped", "failing"],
+  ...["paused", "waiting", "observed", "working", "new", "healthy", "off"],
+];
 
 const files = (table) => (table.totals ? table.totals.data_files + table.totals.delete_files : 0);
 const sum = (tables, amount) => tables.reduce((total, table) => total + amount(table), 0);
@@ -136,12 +141,13 @@ const SETTING_COLUMNS = [
 
 function actions(page, table) {
   const name = { table: table.argument };
-  const compact = async () => {
-    // The coordinator takes the target size and the order from the table's policy.
-    const isSorted = table.stages.some((own) => own.stage === "sort" && own.is_on);
-    const job = await post("jobs", isSorted ? { ...name, strategy: "sort" } : name);
-    location.hash = `#/job/${job.job}`;
-  };
+  // The coordinator takes the target size and the order from the table's policy.
+  const isSorted = table.stages.some((own) => own.stage === "sort" && own.is_on);
+  const stage = isSorted ? "sort" : "compact";
+  // A policy can start on fewer small files than the command does, and the advice says how many.
+  const fewest = page.diagnosis?.advice?.commands[0]?.match(/--min-input-files (\d+)/)?.[1];
+  const values = { "min-input-files": fewest };
+  const compact = () => dryRun(page, table.argument, { stage, values, form: Date.now() });
   const obstacle = table.paused_by ? "Resume it first" : table.job && "It has a job already";
   return [
     table.paused_by || table.breaker
@@ -156,16 +162,21 @@ const charts = (table) => [
   card("Files over time", largeTrend(table.trend)),
 ];
 
-function content(page, table) {
+const skipped = (own) => notice("warn", `${counted(own.files, "file")} cannot be rewritten: ${own.reason}`);
+
+function totals(table) {
   const { data_files, data_bytes, delete_files } = table.totals;
+  return figures(
+    ["Data files", count(data_files), counted(delete_files, "delete file")],
+    ["Size", size(data_bytes), data_files && `${size(Math.round(data_bytes / data_files))} a file`],
+    ["Files due", count(table.backlog_files), table.backlog_files && `for ${span(table.backlog_ms / 1000)}`],
+    ["Time to plan", `${count(table.plan_ms)} ms`],
+  );
+}
+
+function content(page, table) {
   return [
-    figures(
-      ["Data files", count(data_files), counted(delete_files, "delete file")],
-      ["Size", size(data_bytes), data_files && `${size(Math.round(data_bytes / data_files))} a file`],
-      ["Files due", count(table.backlog_files), table.backlog_files && `for ${span(table.backlog_ms / 1000)}`],
-      ["Time to plan", `${count(table.plan_ms)} ms`],
-    ),
-    h("div", { class: "pair" }, data_files > 0 && charts(table)),
+    h("div", { class: "pair" }, table.totals.data_files > 0 && charts(table)),
     table.clustering.length > 0 && card("Clustering", grid(KEY_COLUMNS, table.clustering)),
     card(
       ["Partitions ", quiet(count(table.partition_count))],
@@ -179,17 +190,18 @@ export const table = {
   title: (page) => page.name,
   limit: 10,
   load: ({ name, limit }) =>
-    Promise.all([get("table", { table: name, limit }), get("jobs", { table: name, limit: 10 })]),
+    Promise.all([get("table", { table: name, limit }), get("jobs", { table: name, limit: 10, "hide-idle": true })]),
+  opened: diagnose,
   view: (page, [table, { jobs }]) => [
     heading(table.table, table.state, actions(page, table)),
     notice(tone(table.state), why(table)),
-    h(
-      "div",
-      {},
-      table.skipped.map((own) => notice("warn", `${counted(own.files, "file")} cannot be rewritten: ${own.reason}`)),
-      table.sizes.length > 0 && content(page, table),
-    ),
-    card("History", jobs.length ? jobGrid(jobs, false) : empty("No job is on record")),
+    h("div", {}, table.skipped.map(skipped)),
+    h("div", {}, table.sizes.length > 0 && totals(table)),
+    // A table that its policy has not read, or cannot read, needs these too.
+    stageCard(page, table.argument),
+    diagnosisCards(page),
+    h("div", {}, table.sizes.length > 0 && content(page, table)),
+    card("History", jobs.length ? jobGrid(jobs, false) : empty("No job has changed it yet")),
     table.stages.length > 0 &&
       h(
         "details",

@@ -3,19 +3,22 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use futures::{StreamExt, stream};
 use parking_lot::Mutex;
-use sinter_common::Result;
+use sinter_common::{ErrorKind, Result};
 use sinter_formats::{Address, DiscoveredKind, Finder, Table};
 use sinter_proto::TableName;
 use tokio::sync::OnceCell;
 
-use super::WatcherConfig;
+use crate::settings::Policies;
 use crate::settings::pattern::{Pattern, glob};
 use crate::tables::{ResolvedTable, TableHandle, TableResolver};
 
+const FOLDERS_AT_ONCE: usize = 8;
+
 /// Lists and opens the tables of one catalog or one path pattern. Those tables share its clients.
-pub(super) struct TableLister {
-    pub(super) pattern: Pattern,
+pub(crate) struct TableLister {
+    pub(crate) pattern: Pattern,
     /// A template for the listed tables, which gives their catalog settings and storage.
     target: Result<ResolvedTable>,
     tables: Arc<dyn TableResolver>,
@@ -24,26 +27,20 @@ pub(super) struct TableLister {
     unmanaged: Mutex<HashSet<(Vec<String>, String)>>,
 }
 
-pub(super) struct ListedTable {
-    pub(super) key: String,
-    pub(super) name: TableName,
-    pub(super) version: Option<String>,
+pub(crate) struct ListedTable {
+    pub(crate) key: String,
+    pub(crate) name: TableName,
+    pub(crate) version: Option<String>,
 }
 
 impl TableLister {
-    pub(super) fn new(pattern: Pattern, setup: &WatcherConfig) -> Self {
+    pub(crate) fn new(pattern: Pattern, tables: &Arc<dyn TableResolver>) -> Self {
         let name = match pattern.clone() {
             Pattern::Name { catalog, rest } => TableName { catalog, name: rest, ..TableName::default() },
             Pattern::Path { root, .. } => TableName { location: root, ..TableName::default() },
         };
-        let target = setup.tables.find(&name).map(|handle| handle.resolved().clone());
-        Self {
-            pattern,
-            target,
-            tables: setup.tables.clone(),
-            finder: OnceCell::new(),
-            unmanaged: Mutex::default(),
-        }
+        let target = tables.find(&name).map(|handle| handle.resolved().clone());
+        Self { pattern, target, tables: tables.clone(), finder: OnceCell::new(), unmanaged: Mutex::default() }
     }
 
     fn target(&self, name: &TableName) -> Result<ResolvedTable> {
@@ -58,10 +55,13 @@ impl TableLister {
         Ok(target)
     }
 
-    pub(super) async fn list(&self, setup: &WatcherConfig) -> Result<Vec<ListedTable>> {
+    /// Lists the tables that any of the patterns matches.
+    pub(crate) async fn list(
+        &self,
+        patterns: Vec<&Pattern>,
+        policies: &Policies,
+    ) -> Result<Vec<ListedTable>> {
         let ResolvedTable { address, storage, .. } = self.target.clone()?;
-        let patterns = setup.policies.patterns().filter(|pattern| pattern.listing_scope() == self.pattern);
-        let patterns: Vec<_> = patterns.collect();
         let mut listed = Vec::new();
         if let Address::Catalog { catalog, properties, .. } = &address {
             let finder =
@@ -77,7 +77,7 @@ impl TableLister {
                     DiscoveredKind::Located => {
                         patterns.iter().any(|own| own.matches(&name) && !own.to_string().contains('*'))
                     }
-                    DiscoveredKind::Partitioned => setup.policies.settings(&name).switch_locations,
+                    DiscoveredKind::Partitioned => policies.settings(&name).switch_locations,
                 };
                 if is_taken_in && found.kind != DiscoveredKind::Managed {
                     unmanaged.insert((name.namespace.clone(), name.name.clone()));
@@ -95,7 +95,29 @@ impl TableLister {
         listed.into_iter().map(with_key).collect()
     }
 
-    pub(super) async fn open(&self, name: &TableName) -> Result<Arc<dyn Table>> {
+    /// Lists the tables of the lister's own pattern in the order of their names, without the folders that hold no table.
+    pub(crate) async fn names(&self) -> Result<Vec<TableName>> {
+        let mut listed = self.list(vec![&self.pattern], &self.tables.policies()).await?;
+        listed.sort_by(|a, b| a.key.cmp(&b.key));
+        let if_table = |ListedTable { name, .. }| async move {
+            let is_absent = !name.location.is_empty()
+                && self.look_at(&name).await.is_err_and(|error| error.kind() == ErrorKind::NotFound);
+            (!is_absent).then_some(name)
+        };
+        let found: Vec<_> = stream::iter(listed).map(if_table).buffered(FOLDERS_AT_ONCE).collect().await;
+        Ok(found.into_iter().flatten().collect())
+    }
+
+    async fn look_at(&self, name: &TableName) -> Result<()> {
+        let table = self.open(name).await?;
+        // Any folder opens as plain Parquet, so only its files show whether it is a table.
+        match table.capabilities().publisher.is_some() {
+            true => table.head().await?.data_files().await.map(drop),
+            false => table.version(None).await.map(drop),
+        }
+    }
+
+    pub(crate) async fn open(&self, name: &TableName) -> Result<Arc<dyn Table>> {
         let (handle, shared) = (self.tables.find(name)?, self.target(name)?);
         // A table with its own encryption settings cannot use the shared clients.
         if handle.resolved().storage.settings() != shared.storage.settings() {
@@ -107,4 +129,9 @@ impl TableLister {
             None => shared.open().await,
         }
     }
+}
+
+/// Lists the tables that a pattern matches, in the order of their names.
+pub async fn find_tables(pattern: &str, tables: &Arc<dyn TableResolver>) -> Result<Vec<TableName>> {
+    TableLister::new(pattern.parse()?, tables).names().await
 }
