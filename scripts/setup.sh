@@ -233,6 +233,22 @@ unpack_wheels() {
     pip install --quiet --disable-pip-version-check --no-deps "${@:3}" --target
 }
 
+make_venv() { "$(base_python)" -m venv "${!#}" && "${!#}/bin/pip" install --quiet --disable-pip-version-check "${@:1:$#-1}"; }
+
+# own_venv NAME WHAT PACKAGE...: for programs whose dependencies would clash with the tests' own.
+own_venv() { install_once "$1" "${*:3}" "$2 from PyPI" make_venv "${@:3}"; }
+
+need_maturin() {
+  own_venv maturin maturin maturin==1.17.3
+  export PATH=$PATH:$cache/maturin/bin
+}
+
+need_schemathesis() { own_venv schemathesis Schemathesis schemathesis==4.32.5; }
+
+need_airflow() {
+  own_venv airflow "Airflow 3.3" apache-airflow==3.3.2 apache-airflow-task-sdk==1.3.2 tqdm==4.70.2
+}
+
 need_spark() { need_jars spark-3.5; }
 
 need_spark_4() {
