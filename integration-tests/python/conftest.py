@@ -13,6 +13,7 @@ pytest.register_assert_rewrite("harness")
 
 # Each marker for something that must be installed or running, with what it stands for.
 TOOLS = {
+    "airflow": "Airflow",
     "azurite": "Azurite, the emulator of Azure's storage",
     "chromium": "Chromium",
     "docker": "a Docker engine",
@@ -31,6 +32,7 @@ TOOLS = {
     "openssl": "OpenSSL 3",
     "postgres": "PostgreSQL",
     "promtool": "Prometheus's promtool",
+    "schemathesis": "Schemathesis",
     "seaweedfs": "SeaweedFS",
     "spark": "PySpark with Iceberg, in the test's own process",
     "spark_hudi": "Spark with Hudi 0.15 and 1.2, in JVMs of their own",
@@ -56,7 +58,7 @@ COSTLY_FIXTURES = (
 SPARK_PROCESSES = 2
 # Files whose tests use these fixtures or tools start first, in this order, so that no process is
 # left to finish a long test alone. pytest-xdist starts the groups of costly fixtures before them.
-LONGEST_FIRST = ("flink", "docker", "helm", "cluster", "minio")
+LONGEST_FIRST = ("airflow", "flink", "docker", "helm", "cluster", "minio")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

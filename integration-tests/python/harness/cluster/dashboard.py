@@ -1,9 +1,11 @@
 """A real Chromium on a coordinator's dashboard."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import quote
 
 from playwright.sync_api import Locator, Page, expect, sync_playwright
 
@@ -28,6 +30,14 @@ class Dashboard:
         if token:
             self.sign_in(token)
 
+    def visit(self, node: Node, kind: str, name: str) -> None:
+        """Opens the page of a `table` or a `job`."""
+        self.page.goto(f"http://{node.address('http')}/#/{kind}/{quote(name, safe='')}")
+
+    def refresh(self) -> None:
+        """Has the page load its data now, as it does when its tab comes to the front."""
+        self.page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
     def sign_in(self, token: str) -> None:
         self.page.get_by_label("Token").fill(token)
         self.page.keyboard.press("Enter")
@@ -38,6 +48,28 @@ class Dashboard:
     def follow(self, link: str) -> None:
         self.page.get_by_role("link", name=link, exact=True).click()
 
+    def choose(self, label: str, value: str) -> None:
+        self.page.get_by_role("combobox", name=label).select_option(value)
+
+    def fill(self, label: str, text: str) -> None:
+        self.page.get_by_label(label, exact=True).fill(text)
+
+    def start(self, button: str = "Confirm") -> str:
+        """Presses a button that starts a job, and returns the job's id once its page is open."""
+        before = self.page.url
+        self.button(button).click()
+        expect(self.page).not_to_have_url(before)
+        expect(self.page).to_have_url(re.compile("#/job/"))
+        return self.page.url.rpartition("/")[2]
+
+    def compact_now(self) -> str:
+        self.button("Compact now").click()
+        return self.start()
+
+    def card(self, title: str) -> Locator:
+        heading = self.page.get_by_role("heading", name=title, exact=True)
+        return self.page.locator(".card", has=heading)
+
     def row(self, text: str) -> Locator:
         return self.page.locator("tbody tr", has_text=text)
 
@@ -46,8 +78,7 @@ class Dashboard:
 
         While an attempt runs, its partition also has a row among the attempts.
         """
-        title = self.page.get_by_role("heading", name="Groups", exact=True)
-        return self.page.locator(".card", has=title).locator("tbody tr", has_text=partition)
+        return self.card("Groups").locator("tbody tr", has_text=partition)
 
     def shows(self, *texts: str) -> None:
         for text in texts:

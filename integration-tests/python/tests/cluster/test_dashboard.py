@@ -47,7 +47,7 @@ def test_an_operator_steers_a_cluster_through_its_standby(board, cluster, etcd, 
     board.sign_in(tokens["operator"])
 
     board.follow("lake.db.events")
-    expect(board.row("part=a")).to_contain_text("6 of 6 small files can be merged")
+    expect(board.row("part=a")).to_contain_text("6 small files, and compaction starts at 2")
     expect(board.page.locator(".band").first).to_have_text("under 64 KiB18")
     board.button("Pause").click()
     board.shows("Paused by operator")
@@ -55,7 +55,7 @@ def test_an_operator_steers_a_cluster_through_its_standby(board, cluster, etcd, 
     board.button("Resume").click()
 
     reads = cluster.hold_reads("b")
-    board.button("Compact now").click()
+    board.compact_now()
     expect(board.group("part=a")).to_contain_text("proved")
     board.shows("Running attempts", "2 of 3", "read back 60 with the same fingerprints")
     board.look_at("job-running")
@@ -67,7 +67,7 @@ def test_an_operator_steers_a_cluster_through_its_standby(board, cluster, etcd, 
 
     board.follow("lake.db.events")
     failure = cluster.worker_store.hold(r"^PUT .*part=c/sinter-")
-    board.button("Compact now").click()
+    board.compact_now()
     failure.wait()
     failure.drop(403)
     board.shows("18 → 3", "sinter rollback lake.db.events")
@@ -100,7 +100,8 @@ def test_empty_pages_say_what_to_do_and_names_stay_text(board, cluster, deployme
     leader = cluster.start(workers=0)
     board.open(leader)
     for tab, text in [
-        ("Jobs", "No job has"),
+        ("Jobs", "No job has done anything yet"),
+        ("Savings", "No job has changed a table yet"),
         ("Workers", "No worker has"),
         ("Tables", "No table is"),
     ]:
@@ -115,11 +116,11 @@ def test_empty_pages_say_what_to_do_and_names_stay_text(board, cluster, deployme
     deployment.reload(EVERY_TABLE, mode="observe")
     expect(board.row("wrong")).to_contain_text(f"`{MARKUP}` is not a duration")
     board.follow("lake.db.unwritten")
-    board.shows("It has no data files", "No job is on record")
+    board.shows("It has no data files", "No job has changed it yet")
     board.look_at("empty-table")
     board.follow("Tables")
     board.follow(odd.name)
-    board.button("Compact now").click()
+    board.compact_now()
     board.shows(odd.name, "No worker has one of its tasks")
     board.look_at("job-waiting")
     cluster.add_worker()
@@ -127,7 +128,7 @@ def test_empty_pages_say_what_to_do_and_names_stay_text(board, cluster, deployme
     assert [url for url in board.requests if url.endswith("/x")] == []
 
     _, job = leader.api("jobs", {"table": f"lake.db.{MARKUP}"})
-    board.page.goto(f"http://{leader.address('http')}/#/job/{job['job']}")
+    board.visit(leader, "job", job["job"])
     expect(board.page.locator(".notice.bad")).to_contain_text(MARKUP)
     board.look_at("job-failed")
     board.page.goto(f"http://{leader.address('http')}/#/job/%")
@@ -158,13 +159,15 @@ def test_a_thousand_tables_are_shown_a_part_at_a_time(board, cluster, deployment
     Delta(Disk(tmp_path / "model")).fill()
     for number in range(1000):
         shutil.copytree(tmp_path / "model/_delta_log", tmp_path / f"all/t{number:03}/_delta_log")
+    shutil.copytree(tmp_path / "model", tmp_path / "all/t000", dirs_exist_ok=True)
     deployment.configure(f'[tables."{tmp_path}/all/*"]', mode="off", check_every="1h")
-    leader = cluster.start(workers=0)
+    leader = cluster.start()
     wait_for("all tables to be listed", lambda: len(leader.api("tables")[1]["tables"]) == 1000)
 
     board.open(leader)
     rows = board.page.locator("tbody tr")
     expect(rows).to_have_count(50)
+    board.look_at("thousand-tables")
     board.button("Show more").click()
     expect(rows).to_have_count(100)
     search = board.page.get_by_label("Find a table")
@@ -173,3 +176,20 @@ def test_a_thousand_tables_are_shown_a_part_at_a_time(board, cluster, deployment
     with board.page.expect_response("**/api/v1/tables?"):
         expect(search).to_be_focused()
     expect(search).to_have_value("ALL/t99")
+
+    # A policy that is off does not read the table, and its page must work all the same.
+    board.visit(leader, "table", f"{tmp_path}/all/t000")
+    board.choose("Stage", "sort")
+    board.fill("By columns", "id")
+    board.button("Dry run").click()
+    board.shows("Would rewrite")
+    board.look_at("thousand-table")
+    job = board.start()
+    assert leader.api(f"jobs/{job}?wait=30s")[1]["state"] == "committed"
+    board.refresh()
+    board.shows("can be undone until")
+    board.look_at("thousand-job")
+    for tab, text in [("Jobs", "all/t000"), ("Savings", "by 1 job"), ("Workers", "worker-1")]:
+        board.follow(tab)
+        board.shows(text)
+        board.look_at(f"thousand-{tab.lower()}")

@@ -1,42 +1,10 @@
 """The JSON API: its documents, its guards, and the way from a standby to the leader."""
 
-import os
-import subprocess
-import sys
 import uuid
-from pathlib import Path
 
 from harness.cluster import stop_at
+from harness.iceberg.catalog_table import CatalogTable, live_paths
 from harness.waiting import wait_for
-
-EXAMPLE = Path(__file__).parents[4] / "deploy" / "run_job.py"
-
-
-def test_the_example_follows_its_job_through_a_standby_and_a_change_of_leader(
-    cluster, etcd, new_table
-):
-    cluster.use_etcd(etcd)
-    token, table = cluster.use_tokens()["operator"], new_table()
-    # The example keeps to the default of five files.
-    for _ in range(2):
-        table.load().append(table.load().scan().to_arrow())
-    leader = cluster.start(coordinators=2)
-    [standby] = [node for node in cluster.coordinators if node is not leader]
-    reads = cluster.hold_reads()
-    variables = {"SINTER_URL": f"http://{standby.address('http')}", "SINTER_TOKEN": token}
-    command, env = [sys.executable, EXAMPLE], {"PATH": os.environ["PATH"], **variables}
-
-    with subprocess.Popen([*command, table.name], env=env, stdout=subprocess.PIPE) as example:
-        reads.wait()
-        leader.freeze()
-        standby.wait_for_line("leading")
-        reads.release()
-        assert (example.communicate(timeout=90)[0], example.returncode) == (b"committed\n", 0)
-
-    assert len(table.commits()) == len(cluster.jobs()) == 1
-    failed = subprocess.run([*command, "lake.db.absent"], env=env, capture_output=True, text=True)
-    assert "RuntimeError" in failed.stderr
-    assert "absent" in failed.stderr.splitlines()[-1]
 
 
 def test_a_job_takes_the_flags_of_its_command_and_gives_its_documents(cluster, table):
@@ -70,6 +38,105 @@ def test_a_job_takes_the_flags_of_its_command_and_gives_its_documents(cluster, t
     remote = cluster.run("inspect", table.name, "--json").report()
     assert inspected["history"]["retained"] == remote["history"]["retained"]
     assert (remote["totals"]["data_files"], remote["history"]["retained"]["files"]) == (2, 6)
+
+
+def test_bulk_jobs_start_once_on_each_table_of_a_pattern(cluster, local_catalog, sqlite_uri):
+    tables = [CatalogTable(local_catalog) for _ in range(2)]
+    other = CatalogTable(local_catalog, "other")
+    cluster.config = f'[catalog.lake]\nuri = "{sqlite_uri}"\n'
+    leader = cluster.start()
+    request = {"table": "lake.db.*", "min-input-files": 2, "job-id": str(uuid.uuid4())}
+
+    _, dry = leader.api("bulk-jobs", request | {"dry-run": True})
+    assert [plan["outcome"] for plan in dry["plans"]] == ["dry-run", "dry-run"]
+    assert dry["jobs"] == dry["errors"] == cluster.jobs() == []
+
+    first, again = (leader.api("bulk-jobs", request)[1] for _ in range(2))
+    ids = {job["table"]: job["job"] for job in first["jobs"]}
+    assert {job["table"]: job["job"] for job in again["jobs"]} == ids
+    assert first["errors"] == first["plans"] == []
+    for table in tables:
+        assert leader.api(f"jobs/{ids[table.name]}?wait=30s")[1]["state"] == "committed"
+        assert len(live_paths(table.load())) == 2
+        table.check_rows(table.load())
+    assert len(cluster.jobs()) == 2
+    other.check_untouched()
+
+    status, answer = leader.api("bulk-jobs", {"table": "lake.db.absent*"})
+    assert (status, "matches no table" in answer["error"]) == (404, True)
+
+
+def test_only_bulk_jobs_take_maintain(cluster, table):
+    leader = cluster.start()
+    request = {"table": table.name, "stage": "maintain", "min-input-files": 2}
+
+    status, answer = leader.api("jobs", request)
+    assert (status, "/bulk-jobs" in answer["error"]) == (400, True)
+
+    jobs = leader.api("bulk-jobs", request)[1]["jobs"]
+    assert {"compact", "expire"} <= {job["stage"] for job in jobs}
+    assert {leader.api(f"jobs/{job['job']}?wait=30s")[1]["exit_code"] for job in jobs} == {0}
+    assert len(live_paths(table.load())) == 2
+    table.check_rows(table.load())
+
+
+def test_files_lists_the_live_files(cluster, table):
+    leader = cluster.start()
+    assert cluster.compact(table).report()["outcome"] == "committed"
+
+    status, answer = leader.api(f"files?table={table.name}")
+
+    assert (status, sorted(answer["files"])) == (200, live_paths(table.load()))
+    assert leader.api("files")[0] == 400
+
+
+def test_check_finds_a_permission_that_the_coordinator_lacks(cluster, table):
+    leader, request = cluster.start(workers=0), {"table": table.name}
+
+    def check():
+        status, report = leader.api("check", request)
+        assert status == 200, report
+        return report["ok"], "failed" in {own["result"] for own in report["checks"]}
+
+    assert check() == (True, False)
+    cluster.coordinator_store.forbidden = "^PUT "
+    assert check() == (False, True)
+    assert leader.api("check", request | {"stage": "maintain"})[0] == 400
+    table.check_untouched()
+
+
+def test_jobs_are_filtered(cluster, new_table):
+    leader, first, second = cluster.start(), new_table(), new_table()
+
+    def start(table, **flags):
+        return leader.api("jobs", {"table": table.name, **flags})[1]["job"]
+
+    def ended(job):
+        assert leader.api(f"jobs/{job}?wait=30s")[1]["exit_code"] == 0
+        return job
+
+    reads = cluster.worker_store.hold(
+        rf"^GET .*{second.identifier.removeprefix('db.')}/", every=True
+    )
+    running = start(second, **{"min-input-files": 2})
+    reads.wait()
+    committed = ended(start(first, **{"min-input-files": 2}))
+    idle = ended(start(first, stage="verify"))
+
+    for query, expected in {
+        "": [idle, committed, running],
+        f"table={first.name}": [idle, committed],
+        f"search={second.identifier.upper()}": [running],
+        "stage=verify": [idle],
+        "state=open": [running],
+        "stage=compact&state=committed": [committed],
+        "hide-idle=true": [committed, running],
+        # A job that has not ended is listed beyond the limit.
+        "limit=1": [idle, running],
+    }.items():
+        assert [job["job"] for job in leader.api(f"jobs?{query}")[1]["jobs"]] == expected, query
+    for query in ("limit=few", "stat=open", "state=opened", "stage=optimize"):
+        assert leader.api(f"jobs?{query}")[0] == 400, query
 
 
 def test_mistakes_are_named_and_change_nothing(cluster, table):

@@ -38,7 +38,7 @@ def test_the_dashboard_sorts_a_table_whose_policy_sorts(deployment, closed_addre
     with browser.dashboard(closed_address) as board:
         board.open(leader)
         board.follow(table.name)
-        board.button("Compact now").click()
+        board.compact_now()
         board.shows("sinter rollback lake.db.events")
 
     assert [(job["stage"], job["state"]) for job in deployment.jobs(table)] == [
