@@ -129,7 +129,7 @@ def test_false_overrides_the_config_file(sinter, tmp_path):
     files = set(live_files(table))
     zero(min(files))
     (sinter.home / "sinter.toml").write_text("[compact]\nkeep-going = true\n")
-    one_file_each = {"rewrite_all": True, "max_group_size": 1}
+    one_file_each = {"rewrite_all": True, "max_group_size": "1KiB"}
 
     with pytest.raises(sinter_lake.SinterError, match="The table is unchanged"):
         sinter_lake.compact(table.location, keep_going=False, **one_file_each)
