@@ -7,7 +7,7 @@ use sinter_proto::{EXIT_DONE, EXIT_FAILED, Inspection, Inspections};
 
 use crate::args::{Global, InspectArgs, carried_flags, typed_flags};
 use crate::output::{self, Bar};
-use crate::selection::client;
+use crate::stages::selection::client;
 
 /// These change what `inspect` says, so the command that shows one table of a ranking repeats them.
 const DETAIL_FLAGS: [&str; 7] = [

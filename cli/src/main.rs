@@ -9,7 +9,6 @@ mod output;
 mod process;
 #[cfg(test)]
 mod reference;
-mod selection;
 mod stages;
 
 use args::{Cli, Command, LogFormat};
@@ -18,6 +17,7 @@ use cluster::operate;
 use process::{allocator, interrupts};
 use sinter::{Error, Result};
 use sinter_proto::EXIT_DONE;
+use stages::selection;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

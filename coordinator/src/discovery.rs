@@ -110,7 +110,7 @@ impl TableLister {
 
     async fn look_at(&self, name: &TableName) -> Result<()> {
         let table = self.open(name).await?;
-        // Any folder opens as plain Parquet, so only its files show whether it is a table.
+        // Any folder opens as a plain one, so only its files show whether it is a table.
         match table.capabilities().publisher.is_some() {
             true => table.head().await?.data_files().await.map(drop),
             false => table.version(None).await.map(drop),

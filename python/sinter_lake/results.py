@@ -100,11 +100,11 @@ class Compaction(Document):
     kept_apart: list[Skipped]
     """The files that can be merged with only some others of their partition."""
     new_files: int
-    """The files of a plain Parquet folder that no version had yet."""
+    """The files of a plain folder that no version had yet."""
     clustering: list[KeyOverlap]
     """The overlap of each key, if the job sorts."""
     published: dict[str, str]
-    """Where readers find a new version of a plain Parquet folder."""
+    """Where readers find a new version of a plain folder."""
     rollback: Rollback | None
     seconds: float
 
@@ -188,7 +188,7 @@ class CompactionPlan(Document):
     kept_apart: list[Skipped]
     """The files that can be merged with only some others of their partition."""
     new_files: int
-    """The files of a plain Parquet folder that no version had yet."""
+    """The files of a plain folder that no version had yet."""
     clustering: list[KeyOverlap]
     """The overlap of each key, if the job sorts."""
     settings: list[SettingFacts]

@@ -1,5 +1,6 @@
 //! The commands that run jobs.
 
+pub mod selection;
 mod terminal;
 
 use clap::ArgMatches;
@@ -9,7 +10,6 @@ pub use terminal::{Progress, Terminal};
 use crate::args::{Global, JobArgs, carried_flags, read_flags};
 use crate::output::{self, MaintainReport};
 use crate::process::allocator;
-use crate::selection;
 
 /// Runs the command, prints its result, and returns the exit code.
 pub async fn run(command: Command, args: &JobArgs, matches: &ArgMatches, global: &Global) -> Result<u8> {

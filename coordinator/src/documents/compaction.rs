@@ -38,7 +38,7 @@ pub struct Compaction {
     bytes_by_way: BytesByWay,
     #[serde(flatten)]
     choice: Choice,
-    /// Where readers find a new version of a plain Parquet folder.
+    /// Where readers find a new version of a plain folder.
     published: BTreeMap<String, String>,
     rollback: Option<Rollback>,
     seconds: f64,
@@ -57,7 +57,7 @@ struct Choice {
     skipped: Vec<Skipped>,
     /// The files that can be merged with only some others of their partition.
     kept_apart: Vec<Skipped>,
-    /// The files of a plain Parquet folder that no version had yet.
+    /// The files of a plain folder that no version had yet.
     new_files: u64,
     /// The overlap of each key, if the job sorts.
     clustering: Vec<KeyOverlap>,

@@ -77,15 +77,14 @@ where
 
 const TABLE: Parameter = required("table", "A table's absolute path or URL, or catalog.namespace.table");
 const ONE_OR_ALL: &[Parameter] = &[optional("table", "The table. Without it, the call is for all tables")];
-const BRANCH: Parameter = optional("branch", "A branch of an Iceberg table");
-const OUTPUT: Parameter = optional("output", "Where the versions of a plain Parquet folder are kept");
+const BRANCH: Parameter = optional("branch", "A branch of the table");
+const OUTPUT: Parameter = optional("output", "Where the versions of a plain folder are kept");
 const PUTS: Parameter =
     optional("conditional-puts", "Declare that every writer commits with conditional puts");
 const ALONE: Parameter =
-    optional("no-other-writers", "Declare that nothing else writes to a Hudi table meanwhile");
-const LOCK: Parameter = optional("storage-lock", "Declare that every writer takes Hudi's storage-based lock");
-const ZONE: Parameter =
-    optional("timeline-timezone", "The zone in which a Hudi table's writers stamp their commits");
+    optional("no-other-writers", "Declare that nothing else writes to the table meanwhile");
+const LOCK: Parameter = optional("storage-lock", "Declare that every writer takes the storage-based lock");
+const ZONE: Parameter = optional("timeline-timezone", "The zone in which the writers stamp their commits");
 pub(super) const NAME: &[Parameter] = &[TABLE, BRANCH, OUTPUT, PUTS, ALONE, LOCK, ZONE];
 const CHECK: &[Parameter] = &[
     TABLE,

@@ -221,7 +221,7 @@ def test_the_command_repeats_the_flags_that_find_the_table(local_catalog, sinter
     hidden = text(sinter, table.name, *flags, "--catalog-property", "s3.secret-access-key=word")
     [command] = inspect(sinter, table.name, *flags)["advice"]["commands"]
 
-    assert "--catalog-property ..." in hidden
+    assert "--catalog-property s3.secret-access-key=..." in hidden
     assert "=word" not in hidden
     assert run(sinter, command)["outcome"] == "committed"
 

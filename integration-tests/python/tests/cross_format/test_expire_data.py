@@ -205,7 +205,7 @@ def test_an_append_only_table_is_refused(delta, sinter):
     ("flags", "hint"),
     [
         ("--column ts", "--older-than 90d"),
-        ("--column tss --older-than 9d", "use one of"),
+        ("--column tss --older-than 9d", "did you mean `ts`"),
         ("--column v --older-than 9d", "--format"),
         ("--column x --older-than 9d", "cannot hold times"),
         ("--column ts --older-than 9d --format iso", "leave --format out"),

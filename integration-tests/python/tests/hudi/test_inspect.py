@@ -33,7 +33,7 @@ def test_the_advice_can_be_followed(table, writer, sinter):
     advice = sinter.run("inspect", table.location, "--json").report()["advice"]
 
     [command] = advice["commands"]
-    report = sinter.run(*shlex.split(command)[1:], "--no-other-writers", "--json").report()
+    report = sinter.run(*shlex.split(command)[1:], "--json").report()
     assert report["after"]["data_files"] == advice["expected"]["files"] == len(table.live()) == 1
 
 

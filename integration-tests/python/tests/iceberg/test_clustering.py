@@ -152,5 +152,5 @@ def test_a_policys_key_that_the_table_lacks_does_not_stop_a_compaction(ordered, 
     finished = sinter.compact("lake.db.t")
 
     assert finished.report()["outcome"] == "committed"
-    assert "cannot sort by `missing`" in finished.stderr
+    assert "no column `missing`" in finished.stderr
     assert ordered.is_one_run() == ("key" in keys)

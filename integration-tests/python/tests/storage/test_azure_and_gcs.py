@@ -90,7 +90,7 @@ def test_a_failed_azure_delete_shows_no_query(sinter, azure):
     finished = check_expiry(sinter, azure, "-vv")
 
     [delete] = [check for check in finished.report(code=1)["checks"] if check["name"] == "delete"]
-    assert f"{azure.proxy.endpoint}/{ACCOUNT}/lake " in delete["detail"]
+    assert f"the store at {azure.proxy.endpoint} answered" in delete["detail"]
     assert signature
     assert signature not in finished.stdout + finished.stderr
 
