@@ -1,6 +1,6 @@
 """An example DAG, which keeps a namespace's tables in order every night.
 
-It needs `sinter-lake[airflow]`, and an HTTP connection `sinter_default` whose host lists the
+It needs `sinter-lake[airflow]`, and a connection `sinter_default` whose host lists the
 coordinators and whose password is an operator's token.
 """
 

@@ -16,6 +16,7 @@ from sinter_lake.errors import InvalidError, NotFoundError, UnavailableError, Us
 
 DEFAULT_PORT = 7451
 LEADER_TIMEOUT_SECONDS = 300
+PROBE_SECONDS = 10
 ERRORS = {400: UsageError, 404: NotFoundError}
 
 Json = dict[str, Any]
@@ -52,7 +53,6 @@ class Api:
 
     async def call(self, path: str, body: Json | None = None, seconds: float = 60) -> Json:
         """Sends a POST if there is a body. Every call is safe to repeat."""
-        method = "GET" if body is None else "POST"
         deadline: float | None = None
         timeout = httpx.Timeout(seconds, connect=5)
         async with httpx.AsyncClient(
@@ -60,7 +60,7 @@ class Api:
         ) as http:
             while True:
                 try:
-                    response = await http.request(method, f"{self._url}/api/v1/{path}", json=body)
+                    response = await self._send(http, path, body)
                     if response.status_code < 500:
                         return _document(response)
                     cause = response.text
@@ -72,6 +72,19 @@ class Api:
                     raise UnavailableError(f"no leader answered at {self._url}: {cause}")
                 self._url = next(self._urls)
                 await asyncio.sleep(1)
+
+    async def _send(self, http: httpx.AsyncClient, path: str, body: Json | None) -> httpx.Response:
+        """Probes the coordinator during a long call, because a frozen one would never answer."""
+        method = "GET" if body is None else "POST"
+        request = asyncio.create_task(http.request(method, f"{self._url}/api/v1/{path}", json=body))
+        try:
+            while True:
+                await asyncio.wait([request], timeout=PROBE_SECONDS)
+                if request.done():
+                    return request.result()
+                await http.get(f"{self._url}/healthz", timeout=PROBE_SECONDS)
+        finally:
+            request.cancel()
 
     async def wait(self, ids: Iterable[str]) -> list[Json]:
         """Returns the jobs once all have ended."""

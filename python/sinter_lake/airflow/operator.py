@@ -1,6 +1,7 @@
 """The operator."""
 
 import asyncio
+import time
 import uuid
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,7 +27,7 @@ class SinterOperator(BaseOperator):
     :param table: A table's name, path or URL, or a pattern such as `lake.db.*`.
     :param command: A stage such as `compact` or `expire`, or `maintain`.
     :param options: The command's flags, such as `{"target_size": "256MB"}`.
-    :param conn_id: An HTTP connection to the coordinators.
+    :param conn_id: A connection to the coordinators.
     :param deferrable: Whether to wait in the triggerer instead of a worker.
     """
 
@@ -52,6 +53,8 @@ class SinterOperator(BaseOperator):
         self._is_killed = False
 
     def execute(self, context: Context) -> list[Json]:
+        timeout = self.execution_timeout
+        deadline = time.time() + timeout.total_seconds() if timeout else None
         api = Api(BaseHook.get_connection(self.conn_id))
         submitted = asyncio.run(self._submit(api, context["ti"]))
         ids, errors = [job["job"] for job in submitted["jobs"]], submitted["errors"]
@@ -60,7 +63,8 @@ class SinterOperator(BaseOperator):
             # The signal came before the jobs' ids were known.
             asyncio.run(api.cancel(ids))
         elif self.deferrable and any(job["ended_at"] is None for job in submitted["jobs"]):
-            self.defer(trigger=SinterTrigger(self.conn_id, ids, errors), method_name="conclude")
+            trigger = SinterTrigger(self.conn_id, ids, errors, deadline)
+            self.defer(trigger=trigger, method_name="conclude")
         self._running = api, ids
         jobs = asyncio.run(api.wait(ids))
         return [*submitted["plans"], *self.conclude(context, {"jobs": jobs, "errors": errors})]

@@ -4,14 +4,16 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
 
 from harness.iceberg.catalog_table import live_paths
 from harness.proxies.http import Proxy
+from harness.servers.ports import free_ports
 from harness.sinter import TIMEOUT_SECONDS
 from harness.tools import installed
 from harness.waiting import wait_for
@@ -21,11 +23,12 @@ pytestmark = pytest.mark.airflow
 ROOT = Path(__file__).parents[4]
 SUBMIT, FOLLOW = r"^POST /api/v1/bulk-jobs", r"^GET /api/v1/jobs/"
 ONE_TASK = """
+from datetime import timedelta
 from airflow.sdk import DAG
 from sinter_lake.airflow import SinterOperator
 
-with DAG("one_task"):
-    SinterOperator(task_id="compact", table={table!r}, options={{"min_input_files": 2}})
+with DAG("one_task", is_paused_upon_creation=False):
+    SinterOperator(task_id="compact", table={table!r}, options={{"min_input_files": 2}}, {more})
 """
 KILL_TRIGGER = """
 import asyncio, sys
@@ -35,8 +38,13 @@ asyncio.run(SinterTrigger("sinter_default", sys.argv[1:], []).on_kill())
 """
 
 
+def kill_with_children(process):
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
 class Airflow:
-    """An Airflow home. Its commands run tasks in their own process, and listen on no port."""
+    """An Airflow home, in which only the API server listens on a port, and only on loopback."""
 
     def __init__(self, stack, home, closed_address):
         self.stack, self.home, self.log = stack, home, home / "output"
@@ -68,14 +76,18 @@ class Airflow:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
+                start_new_session=True,
             )
         self.stack.enter_context(process)
-        self.stack.callback(process.kill)
+        self.stack.callback(kill_with_children, process)
         return process
 
     def run(self, *command, **variables):
         code = self.start(*command, **variables).wait(TIMEOUT_SECONDS)
         assert code == 0, self.log.read_text()
+
+    def add_task(self, table, more=""):
+        (self.home / "dags/one_task.py").write_text(ONE_TASK.format(table=table.name, more=more))
 
     def connect(self, token, *urls):
         """Adds the connection with the guide's command."""
@@ -149,7 +161,7 @@ def test_killing_a_task_cancels_its_job(airflow, cluster, table):
     token = cluster.use_tokens()["operator"]
     front = cluster.stack.enter_context(Proxy(f"http://{cluster.start().address('http')}"))
     airflow.connect(token, front.endpoint)
-    (airflow.home / "dags/one_task.py").write_text(ONE_TASK.format(table=table.name))
+    airflow.add_task(table)
     reads = cluster.hold_reads()
     run = airflow.start("airflow", "dags", "test", "one_task")
     wait_during(run, "the task to follow its job", lambda: front.seen(FOLLOW))
@@ -178,3 +190,62 @@ def test_the_trigger_of_a_cleared_task_cancels_its_job(airflow, cluster, table):
     reads.release()
     assert job.wait_for("cancelled")["cancelled_by"] == "operator"
     table.check_untouched()
+
+
+def test_a_deferred_task_cancels_its_job_at_its_timeout(airflow, cluster, table):
+    airflow.connect(cluster.use_tokens()["operator"], f"http://{cluster.start().address('http')}")
+    airflow.add_task(table, "deferrable=True, execution_timeout=timedelta(seconds=10)")
+    reads = cluster.hold_reads()
+
+    code = airflow.start("airflow", "dags", "test", "one_task").wait(TIMEOUT_SECONDS)
+
+    reads.release()
+    assert (code, [job["cancelled_by"] for job in cluster.jobs()]) == (1, ["operator"])
+    assert "cancelled at the task's execution_timeout" in airflow.log.read_text()
+    table.check_untouched()
+
+
+@pytest.mark.matrix
+def test_a_submission_to_a_frozen_leader_goes_to_its_successor(airflow, cluster, etcd, table):
+    cluster.use_etcd(etcd)
+    token = cluster.use_tokens()["operator"]
+    leader = cluster.start(coordinators=2)
+    [standby] = [node for node in cluster.coordinators if node is not leader]
+    airflow.connect(token, *(f"http://{node.address('http')}" for node in (leader, standby)))
+    airflow.add_task(table)
+
+    leader.freeze()
+    airflow.run("airflow", "dags", "test", "one_task")
+
+    leader.kill()
+    assert len(table.commits()) == 1
+
+
+@pytest.mark.matrix
+def test_clearing_a_task_that_a_real_triggerer_holds_replaces_its_job(airflow, cluster, table):
+    token = cluster.use_tokens()["operator"]
+    front = cluster.stack.enter_context(Proxy(f"http://{cluster.start().address('http')}"))
+    airflow.connect(token, front.endpoint)
+    airflow.add_task(table, "deferrable=True")
+    [port] = free_ports(1)
+    airflow.variables |= {
+        "AIRFLOW__API__BASE_URL": f"http://127.0.0.1:{port}",
+        "AIRFLOW__API__PORT": str(port),
+        "AIRFLOW__CORE__PARALLELISM": "1",
+    }
+    airflow.run("airflow", "dags", "reserialize")
+    airflow.start("airflow", "api-server", "--apps=execution")
+    wait_for("Airflow's API", lambda: "Application startup complete" in airflow.log.read_text())
+    for service in ("scheduler", "triggerer"):
+        airflow.start("airflow", service, "--skip-serve-logs")
+    reads = cluster.hold_reads()
+    airflow.run("airflow", "dags", "trigger", "one_task", "--logical-date=2025-01-01")
+    wait_for("the trigger to follow the job", lambda: front.seen(FOLLOW))
+
+    airflow.run("airflow", "tasks", "clear", "one_task", "--yes")
+
+    wait_for("the job to be cancelled", lambda: cluster.jobs()[-1]["cancelled_by"])
+    reads.release()
+    wait_for("a new job to commit", lambda: cluster.jobs()[0]["state"] == "committed")
+    assert [job["state"] for job in cluster.jobs()] == ["committed", "cancelled"]
+    assert len(table.commits()) == 1
