@@ -20,6 +20,8 @@ tls:
   secret: ""
   # For mutual TLS: a Secret with the workers' tls.crt and tls.key, and the ca.crt that signed them.
   clientSecret: ""
+  # Serves the coordinators' dashboard, API, metrics and probes with the certificate of secret too.
+  https: false
 
 etcd:
   # Such as [https://etcd-0.etcd:2379, ...]. With none, one coordinator keeps its state on a volume.

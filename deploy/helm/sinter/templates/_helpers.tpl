@@ -64,6 +64,7 @@ A pod template. Its dict also has graceSeconds, and three maps by variable:
 {{- range $variable, $_ := .file }}
 {{- $_ := set $plain $variable (printf "/etc/sinter/secrets/%s" $variable) }}
 {{- end }}
+{{- $https := hasKey $plain "SINTER_HTTPS" }}
 {{- $env := concat $values.env $own.env }}
 {{- range $env }}
 {{- if or (hasKey $plain .name) (hasKey $.secret .name) }}
@@ -75,6 +76,9 @@ metadata:
     {{- merge (include "sinter.selector" . | fromYaml) $own.podLabels | toYaml | nindent 4 }}
   annotations:
     {{- $annotations := dict "checksum/config" (sha256sum $own.config) "prometheus.io/scrape" "true" "prometheus.io/port" "7451" }}
+    {{- if $https }}
+    {{- $_ := set $annotations "prometheus.io/scheme" "https" }}
+    {{- end }}
     {{- mergeOverwrite $annotations $own.podAnnotations | toYaml | nindent 4 }}
 spec:
   automountServiceAccountToken: false
@@ -109,7 +113,14 @@ spec:
         {{- range $variable, $value := $plain }}
         - {name: {{ $variable }}, value: {{ quote $value }}}
         {{- end }}
-        {{- if eq .role "coordinator" }}
+        {{- if $https }}
+        {{- /* A standby checks the leader's certificate, which has the pod's name and not its IP address. */}}
+        - name: SINTER_NAME
+          valueFrom:
+            fieldRef: {fieldPath: metadata.name}
+        - name: SINTER_ADVERTISE_HTTP
+          value: $(SINTER_NAME).{{ include "sinter.name" .root }}-coordinator.{{ .root.Release.Namespace }}.svc
+        {{- else if eq .role "coordinator" }}
         - name: SINTER_ADVERTISE_HTTP
           valueFrom:
             fieldRef: {fieldPath: status.podIP}
@@ -127,12 +138,12 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
       livenessProbe:
-        httpGet: {path: /healthz, port: http}
+        httpGet: {path: /healthz, port: http{{ if $https }}, scheme: HTTPS{{ end }}}
         periodSeconds: 10
         timeoutSeconds: 5
         failureThreshold: 6
       readinessProbe:
-        httpGet: {path: /readyz, port: http}
+        httpGet: {path: /readyz, port: http{{ if $https }}, scheme: HTTPS{{ end }}}
         periodSeconds: 5
         timeoutSeconds: 5
       resources:

@@ -23,6 +23,9 @@
 {{- if and .tls.clientSecret (not .tls.secret) }}
 {{- fail "tls.clientSecret needs tls.secret" }}
 {{- end }}
+{{- if and .tls.https (not .tls.secret) }}
+{{- fail "tls.https needs tls.secret" }}
+{{- end }}
 
 {{- $workDir := .coordinator.workDir }}
 {{- if .etcd.endpoints }}

@@ -16,6 +16,10 @@
 {{- $_ := set $file "SINTER_TLS_CERT" (list . "tls.crt") }}
 {{- $_ := set $file "SINTER_TLS_KEY" (list . "tls.key") }}
 {{- end }}
+{{- if .Values.tls.https }}
+{{- $_ := set $plain "SINTER_HTTPS" "true" }}
+{{- $_ := set $file "SINTER_TLS_CA" (list .Values.tls.secret "ca.crt") }}
+{{- end }}
 {{- with .Values.tls.clientSecret }}
 {{- $_ := set $file "SINTER_TLS_CLIENT_CA" (list . "ca.crt") }}
 {{- end }}

@@ -25,6 +25,7 @@ ETCD = {
     "etcd.endpoints": ["https://etcd-0:2379", "https://etcd-1:2379"],
 }
 TLS = {"tls.secret": "server", "tls.clientSecret": "client"}
+HTTPS = {"tls.secret": "server", "tls.https": True}
 HPA = {"autoscaling.kind": "hpa", "autoscaling.hpa.matchLabels": {"release": "lake"}}
 KEDA = {"autoscaling.kind": "keda", "autoscaling.keda.prometheus": "http://prometheus:9090"}
 OPEN = {"tokens.secret": "", "allowUnauthenticated": True}
@@ -37,7 +38,7 @@ ETCD_SECRETS = {"etcd.userSecret": "user", "etcd.caSecret": "ca", "etcd.clientSe
 SHAPES: dict[str, Mapping[str, object]] = {
     "lone": {},
     "open": OPEN | KEDA,
-    "shared-volume": ETCD | SHARED_VOLUME,
+    "shared-volume": ETCD | SHARED_VOLUME | HTTPS,
     "secured": ETCD | ETCD_SECRETS | TLS | HPA,
 }
 

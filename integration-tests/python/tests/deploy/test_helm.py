@@ -13,6 +13,7 @@ from harness.deploy.helm import (
     ETCD,
     ETCD_SECRETS,
     HPA,
+    HTTPS,
     KEDA,
     SHAPES,
     SHARED_VOLUME,
@@ -23,6 +24,8 @@ from harness.deploy.helm import (
 from harness.servers.certificates import Authority
 
 pytestmark = pytest.mark.helm
+
+POD_FIELDS = {"status.podIP": "127.0.0.1", "metadata.name": "pod-0"}
 
 every_shape = pytest.mark.parametrize("values", SHAPES.values(), ids=SHAPES)
 
@@ -59,8 +62,8 @@ def variables(objects, role):
     for entry in container(objects, role)["env"]:
         if "value" in entry:
             found[entry["name"]] = files.pop(entry["value"], entry["value"])
-        elif entry["valueFrom"] == {"fieldRef": {"fieldPath": "status.podIP"}}:
-            found[entry["name"]] = "127.0.0.1"
+        elif field := entry["valueFrom"].get("fieldRef"):
+            found[entry["name"]] = POD_FIELDS[field["fieldPath"]]
         else:
             source = entry["valueFrom"]["secretKeyRef"]
             found[entry["name"]] = (source["name"], source["key"])
@@ -109,8 +112,9 @@ def test_pods_are_confined_probed_and_selected(values):
         }
         ports = {port["name"]: port["containerPort"] for port in own["ports"]}
         assert variables(objects, role)["SINTER_HTTP"] == f"0.0.0.0:{ports['http']}"
-        assert own["livenessProbe"]["httpGet"] == {"path": "/healthz", "port": "http"}
-        assert own["readinessProbe"]["httpGet"] == {"path": "/readyz", "port": "http"}
+        scheme = {"scheme": "HTTPS"} if "SINTER_HTTPS" in variables(objects, role) else {}
+        assert own["livenessProbe"]["httpGet"] == {"path": "/healthz", "port": "http"} | scheme
+        assert own["readinessProbe"]["httpGet"] == {"path": "/readyz", "port": "http"} | scheme
         claims = objects["StatefulSet", "coordinator"]["spec"].get("volumeClaimTemplates", [])
         volumes = spec["volumes"] + [claim["metadata"] for claim in claims if role != "worker"]
         assert {m["name"] for m in own["volumeMounts"]} == {v["name"] for v in volumes}
@@ -174,6 +178,18 @@ def test_each_role_gets_only_its_secrets():
     }
 
 
+def test_with_https_a_coordinator_advertises_a_name_that_its_certificate_has():
+    objects = render(ETCD | HTTPS)
+
+    settings = variables(objects, "coordinator")
+    assert (settings["SINTER_HTTPS"], settings["SINTER_TLS_CA"]) == ("true", ("server", "ca.crt"))
+    assert settings["SINTER_ADVERTISE_HTTP"] == "$(SINTER_NAME).lake-sinter-coordinator.data.svc"
+    # Kubernetes expands only the variables that are defined earlier in the list.
+    assert list(settings).index("SINTER_NAME") < list(settings).index("SINTER_ADVERTISE_HTTP")
+    assert pod(objects, "coordinator")["metadata"]["annotations"]["prometheus.io/scheme"] == "https"
+    assert "SINTER_HTTPS" not in variables(objects, "worker")
+
+
 def test_coordinator_values_leave_the_workers_running():
     before = render({})
     changes = {
@@ -227,6 +243,7 @@ def test_an_autoscaler_owns_the_count_and_aims_at_full_slots():
         ({"tokens.secret": ""}, "or else allowUnauthenticated"),
         ({"allowUnauthenticated": True}, "cannot go with tokens.secret"),
         ({"tls.clientSecret": "client"}, "needs tls.secret"),
+        ({"tls.https": True}, "tls.https needs tls.secret"),
         ({"coordinator.replicas": 2}, "several coordinators need etcd.endpoints"),
         ({"coordinator.workDir": "s3://lake/work"}, "workDir needs etcd.endpoints"),
         ({"etcd.userSecret": "user"}, "need etcd.endpoints"),
