@@ -117,6 +117,8 @@ fn mistakes_get_one_message_and_the_right_exit_code() {
         (&["compact", "./t", "--config", "bad.toml"], 2, "bad.toml line 2: unknown key `target`"),
         (&["compact", "./t", "--config", "missing.toml"], 2, "cannot read missing.toml"),
         (&["compact", "./t", "--storage-property", "s3.endpont=x"], 2, "did you mean `s3.endpoint`?"),
+        (&["compact", "./t", "--storage-property", "adls.account-key:secret=="], 2, "takes KEY=VALUE"),
+        (&["compact", "./t", "--storage-property", "spark.hadoop.fs.s3a.endpont=x"], 2, "`fs.s3a.endpoint`?"),
         (&["compact", "./t", "--where", "a ="], 2, "the filter is unusable"),
         (&["compact", "./t", "--target-size", "128"], 2, "add a unit"),
         (&["compact", "s3://key:secret@b/t"], 2, "must not hold a password"),

@@ -201,8 +201,10 @@ fn add_stage_layer(base: &mut Properties, layer: &Properties) {
 fn parse_properties(flags: &[String], flag: &str, check_key: fn(&str) -> Result<()>) -> Result<Properties> {
     let pair = |text: &str| {
         // The text may be a secret, so it is not shown.
-        let (key, value) =
-            text.split_once('=').ok_or_else(|| Error::usage(format!("{flag} takes KEY=VALUE")))?;
+        let (key, value) = text
+            .split_once('=')
+            .filter(|(key, _)| !key.contains([':', ' ']))
+            .ok_or_else(|| Error::usage(format!("{flag} takes KEY=VALUE")))?;
         check_key(key).map_err(|error| error.context(flag))?;
         Ok((key.to_owned(), value.to_owned()))
     };

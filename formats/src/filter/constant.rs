@@ -3,8 +3,8 @@
 use chrono::{DateTime, Months, NaiveDate, NaiveDateTime, TimeDelta};
 use sinter_common::{Error, Result, now_ms};
 use sqlparser::ast::{
-    BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Interval,
-    UnaryOperator, Value,
+    BinaryOperator, DataType, ExactNumberInfo, Expr, Function, FunctionArg, FunctionArgExpr,
+    FunctionArguments, Interval, UnaryOperator, Value,
 };
 
 use crate::value::date_time;
@@ -26,10 +26,8 @@ fn evaluate(expression: &Expr) -> Option<String> {
         // Spark reads double quotes as a string.
         Expr::Identifier(name) if name.quote_style == Some('"') => Some(name.value.clone()),
         Expr::UnaryOp { op: UnaryOperator::Minus, expr } => Some(format!("-{}", evaluate(expr)?)),
-        Expr::Cast { expr, data_type: DataType::Date, .. } => {
-            Some(date_time(&evaluate(expr)?)?.date().to_string())
-        }
-        Expr::Nested(inner) | Expr::Cast { expr: inner, .. } => evaluate(inner),
+        Expr::Cast { expr, data_type, .. } => cast(evaluate(expr)?, data_type),
+        Expr::Nested(inner) => evaluate(inner),
         Expr::Function(function) => {
             let (name, arguments) = call(function)?;
             let arguments: Vec<_> = arguments.into_iter().map(evaluate).collect::<Option<_>>()?;
@@ -94,25 +92,54 @@ fn apply(name: &str, arguments: &[&str]) -> Option<String> {
 
 /// Adds, subtracts or multiplies two decimal numbers exactly.
 fn calculate(left: &str, operator: &BinaryOperator, right: &str) -> Option<String> {
-    let decimal = |text: &str| {
-        let (number, shift) = text.split_once("e-").unwrap_or((text, "0"));
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let scale = fraction.len() as u32 + u32::from(shift.parse::<u8>().ok()?);
-        Some((format!("{whole}{fraction}").parse::<i128>().ok()?, scale))
-    };
     let ((a, a_scale), (b, b_scale)) = (decimal(left)?, decimal(right)?);
     let scale = a_scale.max(b_scale);
     let aligned = |digits: i128, own: u32| digits.checked_mul(10_i128.checked_pow(scale - own)?);
-    let (mut digits, mut scale) = match operator {
+    let (digits, scale) = match operator {
         BinaryOperator::Plus => (aligned(a, a_scale)?.checked_add(aligned(b, b_scale)?)?, scale),
         BinaryOperator::Minus => (aligned(a, a_scale)?.checked_sub(aligned(b, b_scale)?)?, scale),
         BinaryOperator::Multiply => (a.checked_mul(b)?, a_scale + b_scale),
         _ => return None,
     };
+    Some(number(digits, scale))
+}
+
+/// Casts as Spark does, which cuts off the fraction for an integer, and rounds half up for a decimal.
+fn cast(value: String, to: &DataType) -> Option<String> {
+    let rescale = |new_scale: u32, rounds: bool| {
+        let (digits, scale) = decimal(&value)?;
+        let unit = 10_i128.checked_pow(scale.saturating_sub(new_scale))?;
+        let half = if rounds { digits.signum() * (unit / 2) } else { 0 };
+        Some(number(digits.checked_add(half)? / unit, scale.min(new_scale)))
+    };
+    match to {
+        DataType::Date => Some(date_time(&value)?.date().to_string()),
+        DataType::TinyInt(_)
+        | DataType::SmallInt(_)
+        | DataType::Int(_)
+        | DataType::Integer(_)
+        | DataType::BigInt(_) => rescale(0, false),
+        DataType::Decimal(digits) | DataType::Numeric(digits) | DataType::Dec(digits) => match digits {
+            ExactNumberInfo::PrecisionAndScale(_, scale) => rescale((*scale).try_into().ok()?, true),
+            _ => rescale(0, true),
+        },
+        _ => Some(value),
+    }
+}
+
+/// Returns a number's digits, and how many of them follow the point.
+fn decimal(text: &str) -> Option<(i128, u32)> {
+    let (number, shift) = text.split_once("e-").unwrap_or((text, "0"));
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let scale = fraction.len() as u32 + u32::from(shift.parse::<u8>().ok()?);
+    Some((format!("{whole}{fraction}").parse().ok()?, scale))
+}
+
+fn number(mut digits: i128, mut scale: u32) -> String {
     while scale > 0 && digits % 10 == 0 {
         (digits, scale) = (digits / 10, scale - 1);
     }
-    Some(if scale == 0 { digits.to_string() } else { format!("{digits}e-{scale}") })
+    if scale == 0 { digits.to_string() } else { format!("{digits}e-{scale}") }
 }
 
 /// Moves a date or a time by an interval of one unit. A date stays a date if the result is at midnight.
@@ -155,6 +182,9 @@ mod tests {
     fn constants_are_worked_out_exactly() {
         for (text, expected) in [
             ("0.06 - 0.01", "5e-2"),
+            ("CAST(-3.7 AS int)", "-3"),
+            ("CAST('1.255' AS decimal(9, 2))", "126e-2"),
+            ("CAST(-2.5 AS decimal)", "-3"),
             ("date '2024-03-01' - 1", "2024-02-29"),
             ("date_add(to_date('2024-01-31 10:00'), 7)", "2024-02-07"),
             ("date_trunc('MONTH', timestamp('2024-01-31 10:00'))", "2024-01-01"),

@@ -154,15 +154,15 @@ pub fn check_catalog_key(key: &str) -> Result<()> {
 
 fn require_own_or_sparks(key: &str, known: impl IntoIterator<Item = &'static str>) -> Result<()> {
     let known = Vec::from_iter(known);
-    let is_spark_key = spark::own_name(key).is_some_and(|own| own.is_empty() || known.contains(&own));
-    if is_spark_key || known.contains(&key) {
+    let (sparks, unprefixed) = (spark::keys_beside(&known), spark::without_prefix(key));
+    if sparks.contains(&unprefixed) || known.contains(&key) {
         return Ok(());
     }
     let remedy = match key.strip_prefix("spark.sql.catalog.").and_then(|rest| rest.split_once('.')) {
         Some((catalog, own)) => format!("write it as `{own}` under [catalog.{catalog}]"),
         None => did_you_mean(
-            key,
-            known,
+            unprefixed,
+            known.into_iter().chain(sparks),
             "leave it out, or see the keys in docs/configuration.md and docs/catalogs.md",
         ),
     };
