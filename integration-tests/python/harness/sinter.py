@@ -52,6 +52,7 @@ class Sinter:
     # A loopback address that is given every request for another host, so that none leaves.
     proxy: str
     variables: dict[str, str] = field(default_factory=dict)
+    has_small_tables: bool = False
 
     @contextmanager
     def start(
@@ -68,6 +69,9 @@ class Sinter:
             "NO_PROXY": "127.0.0.1,localhost",
             "PATH": os.environ["PATH"],
         }
+        if self.has_small_tables:
+            # Clearing huge pages would take a fifth of the time of each run.
+            environment["MIMALLOC_ALLOW_THP"] = "0"
         with subprocess.Popen(
             [str(self.binary), *map(str, arguments)],
             cwd=self.home,

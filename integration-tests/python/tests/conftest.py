@@ -1,5 +1,6 @@
 """Fixtures for all suites. Each server or engine starts when a test first asks for it."""
 
+import gc
 import os
 import socket
 import time
@@ -25,6 +26,11 @@ time.tzset()
 for name in [name for name in os.environ if name.startswith(("AWS_", "PYICEBERG_"))]:
     del os.environ[name]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+def pytest_collection_finish() -> None:
+    # The collector would otherwise walk through all imported libraries again and again.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -77,7 +83,7 @@ def engines(tmp_path_factory: pytest.TempPathFactory) -> Iterator[EnginePool]:
 def sinter(binary: Path, tmp_path: Path, closed_address: str) -> Sinter:
     home = tmp_path / "home"
     home.mkdir()
-    return Sinter(binary, home, proxy=f"http://{closed_address}")
+    return Sinter(binary, home, proxy=f"http://{closed_address}", has_small_tables=True)
 
 
 @pytest.fixture

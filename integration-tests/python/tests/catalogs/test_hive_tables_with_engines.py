@@ -74,6 +74,7 @@ def polling(*checks):
     assert all(poller.result() for poller in pollers)
 
 
+@pytest.mark.matrix
 def test_every_row_is_seen_once_while_sinter_is_killed_at_each_request(engines, sinter, tmp_path):
     table = SharedTable(engines, tmp_path / "table", BY_HIVE)
 

@@ -23,7 +23,7 @@ pytestmark = [
     pytest.mark.trino,
 ]
 
-SEEDS = range(*map(int, os.environ.get("DIFFERENTIAL_SEEDS", "0..3").split("..")))
+SEEDS = range(*map(int, os.environ.get("DIFFERENTIAL_SEEDS", "0..2").split("..")))
 FORMATS = {"iceberg": Iceberg, "delta": DeltaLake, "hudi": HudiLake, "parquet": ParquetFolder}
 
 

@@ -11,6 +11,7 @@ import pytest
 from harness.damage import stamps
 from harness.delta.table import Delta
 from harness.engines.either_format import KINDS, SparkTable
+from harness.matrix import combinations
 from harness.storage.table_files import Disk
 
 START = datetime(2024, 3, 1, tzinfo=UTC)
@@ -61,7 +62,7 @@ COLUMNS = {
 
 
 @pytest.mark.spark_releases
-@pytest.mark.parametrize("seed", range(14))
+@pytest.mark.parametrize("seed", combinations(range(14), short=[(seed,) for seed in range(7)]))
 def test_random_tables_zones_and_specs(engines, sinter, tmp_path, seed):
     chance, kind = random.Random(seed), list(KINDS)[seed % len(KINDS)]
     column, value, form, condition, transforms = list(COLUMNS.values())[seed % len(COLUMNS)]

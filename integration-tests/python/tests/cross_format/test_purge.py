@@ -14,6 +14,7 @@ from harness.delta.table import Delta
 from harness.engines.either_format import KINDS, SparkTable
 from harness.iceberg.table import Table
 from harness.iceberg.writer import Writer
+from harness.matrix import combinations
 from harness.planted import holders
 from harness.servers.s3 import BUCKET
 from harness.storage.table_files import Bucket, Disk
@@ -42,15 +43,15 @@ def plant(table, partition_by="", **properties):
     table.sql(*(f"INSERT INTO {{t}} {ROWS.format(start, start + 100)}" for start in (0, 100)))
 
 
+WAYS = ("update", "compacted", "partition")
+
+
 @pytest.mark.spark_releases
 @pytest.mark.parametrize(
     ("kind", "way"),
     [(kind, "delete") for kind in KINDS]
-    + [
-        (kind, way)
-        for kind in ("iceberg-vectors", "delta-vectors")
-        for way in ("update", "compacted", "partition")
-    ],
+    + [("iceberg-vectors", way) for way in WAYS]
+    + combinations(["delta-vectors"], WAYS, short=[("delta-vectors", "compacted")]),
 )
 def test_a_deleted_value_is_nowhere(engines, sinter, tmp_path, kind, way):
     table = SparkTable(engines, sinter, kind, tmp_path)
