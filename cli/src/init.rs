@@ -12,6 +12,7 @@ use sinter_proto::Inspection;
 use crate::args::{Global, InitArgs, is_secret};
 use crate::output::{self, Bar};
 
+const WARNINGS_SHOWN: usize = 5;
 const POLICY: &str = r#"[policy]
 # Sinter only reports what it would do. Change this to "on" to let it work.
 mode = "observe"
@@ -26,6 +27,8 @@ fn toml_text(text: &str) -> String {
 
 /// Writes a section from the flags, without their secrets. Also returns the keys that it has left out.
 fn section<'a>(heading: &str, settings: impl Iterator<Item = (&'a str, &'a str)>) -> (String, Vec<&'a str>) {
+    // Of two values for one key, the later wins.
+    let settings = BTreeMap::from_iter(settings).into_iter();
     let (secrets, plain): (Vec<_>, Vec<_>) = settings.partition(|(key, value)| is_secret(key, value));
     let mut text = String::from_iter(
         plain.iter().map(|(key, value)| format!("{} = {}\n", toml_text(key), toml_text(value))),
@@ -50,7 +53,7 @@ fn draft<'a>(
     tables: &[Inspection],
 ) -> (String, Vec<&'a str>) {
     let uri = global.catalog_uri.as_deref().map(|uri| ("uri", uri));
-    let of_catalog = uri.into_iter().chain(pairs(&global.catalog_property)).filter(|_| !catalog.is_empty());
+    let of_catalog = pairs(&global.catalog_property).chain(uri).filter(|_| !catalog.is_empty());
     let of_storage = pairs(&global.storage_property)
         .chain(global.conditional_puts.then_some(("conditional-puts", "true")));
     let declared = global.overrides().declarations.hudi.unwrap_or_default();
@@ -73,10 +76,10 @@ fn draft<'a>(
                 ..table_name::parse(&found.table).ok()?
             }))
         };
-        by_pattern
-            .entry(pattern.map(str::to_owned).or_else(namespace).unwrap_or_default())
-            .or_default()
-            .push(found);
+        // A policy takes in a catalog's Delta table only by its full name.
+        let in_full = (found.format == "Delta" && !catalog.is_empty()).then(|| found.table.clone());
+        let section = in_full.or(pattern.map(str::to_owned)).or_else(namespace);
+        by_pattern.entry(section.unwrap_or_default()).or_default().push(found);
     }
     for (pattern, tables) in by_pattern {
         let due = format_count(tables.iter().filter(|found| found.advice.is_some()).count() as u64);
@@ -87,6 +90,17 @@ fn draft<'a>(
         text += &format!("[tables.{}]\n", toml_text(&pattern));
     }
     (text, secrets)
+}
+
+/// Names the first things that would keep a policy from working, such as a declaration that a table needs.
+fn warn_of(tables: &[Inspection]) {
+    let mut all = tables.iter().flat_map(|found| {
+        found.error.iter().chain(&found.warnings).map(|warning| format!("{}: {warning}", found.table))
+    });
+    all.by_ref().take(WARNINGS_SHOWN).for_each(|warning| tracing::warn!("{warning}"));
+    if let more @ 1.. = all.count() {
+        tracing::warn!("{} not shown; see `sinter inspect`", counted(more as u64, "more warning"));
+    }
 }
 
 pub async fn run(args: &InitArgs, global: &Global) -> Result<()> {
@@ -113,6 +127,8 @@ pub async fn run(args: &InitArgs, global: &Global) -> Result<()> {
             args.table
         )));
     };
+    crate::inspect::check_any_was_read(&found)?;
+    warn_of(&found.tables);
     let pattern = pattern.or_else(|| (!found.is_ranking).then(|| first.table.clone()));
     let (text, secrets) =
         draft(global, (&table_name::parse(&first.table)?.catalog, pattern.as_deref()), &found.tables);

@@ -9,17 +9,6 @@ use crate::args::{Global, InspectArgs, carried_flags, typed_flags};
 use crate::output::{self, Bar};
 use crate::stages::selection::client;
 
-/// These change what `inspect` says, so the command that shows one table of a ranking repeats them.
-const DETAIL_FLAGS: [&str; 7] = [
-    "branch",
-    "target-size",
-    "queries",
-    "conditional-puts",
-    "no-other-writers",
-    "storage-lock",
-    "timeline-timezone",
-];
-
 /// Returns the exit code.
 pub async fn run(args: &InspectArgs, matches: &ArgMatches, global: &Global) -> Result<u8> {
     let config = global.config()?;
@@ -46,14 +35,23 @@ pub async fn run(args: &InspectArgs, matches: &ArgMatches, global: &Global) -> R
         Err(error) => return Err(client.with_suggestion(error, &name).await),
     };
     drop(bar);
-    if let [Inspection { table, error: Some(error), .. }, ..] = &found.tables[..] {
-        return Err(Error::invalid(format!("no table could be read, starting with {table}: {error}")));
-    }
-    let (flags, has_failed) = (carried_flags(matches), found.tables.iter().any(|own| own.error.is_some()));
-    add_flags(&flags, &mut found);
-    let for_details = flags + &typed_flags(matches, &DETAIL_FLAGS);
+    check_any_was_read(&found)?;
+    let has_failed = found.tables.iter().any(|own| own.error.is_some());
+    add_flags(&carried_flags("inspect", matches), &mut found);
+    // The command that shows one table of a ranking must judge it by the same settings.
+    let for_details = typed_flags("inspect", matches, |_| true);
     output::inspections(found, &for_details, global.json)?;
     Ok(if is_pattern && has_failed { EXIT_FAILED } else { EXIT_DONE })
+}
+
+/// A ranking puts the tables that failed last.
+pub fn check_any_was_read(found: &Inspections) -> Result<()> {
+    match &found.tables[..] {
+        [Inspection { table, error: Some(error), .. }, ..] => {
+            Err(Error::invalid(format!("no table could be read, starting with {table}: {error}")))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn add_flags(flags: &str, found: &mut Inspections) {

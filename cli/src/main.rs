@@ -14,6 +14,7 @@ mod stages;
 use args::{Cli, Command, LogFormat};
 use clap::FromArgMatches;
 use cluster::operate;
+use output::Content;
 use process::{allocator, interrupts};
 use sinter::{Error, Result};
 use sinter_proto::EXIT_DONE;
@@ -72,12 +73,12 @@ async fn run(Cli { command, global }: &Cli, matches: &clap::ArgMatches) -> Resul
             let check = async |table, _| {
                 client.check(&table, &args.stage).await.map(|report| output::checks(&report))
             };
-            return selection::run(&client, &args.table, (global, false), check).await;
+            return selection::run(&client, &args.table, (global, Content::Reports), check).await;
         }
         Command::Files(args) => {
             let client = selection::client_if_typed(&args.cluster, matches, global)?;
             let list = async |table, _| client.files(&table).await.map(|list| output::files(&list));
-            return selection::run(&client, &args.table, (global, false), list).await;
+            return selection::run(&client, &args.table, (global, Content::Paths), list).await;
         }
         Command::Coordinator(args) => cluster::coordinator::run(args, global).await,
         Command::Worker(args) => cluster::worker::run(args, global).await,

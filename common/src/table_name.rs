@@ -50,7 +50,14 @@ pub fn parse(table: &str) -> Result<TableName> {
 
 /// Refuses a catalog or a namespace.
 pub fn require_table(name: TableName, spelled: &str) -> Result<TableName> {
-    if name.location.is_empty() && name.name.is_empty() { Err(no_table(spelled)) } else { Ok(name) }
+    if name.location.is_empty() && name.name.is_empty() {
+        let pattern = quoted(&format!("{spelled}.*"));
+        return Err(Error::not_found(format!(
+            "`{spelled}` is neither a folder nor catalog.namespace.table; check the path, or write {pattern} for all tables of a \
+             catalog or a namespace"
+        )));
+    }
+    Ok(name)
 }
 
 pub fn in_catalog(mut namespace: Vec<String>) -> TableName {

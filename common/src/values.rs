@@ -54,7 +54,10 @@ pub fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>, ot
 
 /// Returns the error for an unknown key, which suggests the most similar of the known ones.
 pub fn unknown_key(key: &str, known: &[&str]) -> Error {
-    let all = format!("the keys here are {}", known.join(", "));
+    let all = match known.len() {
+        0..=40 => format!("the keys here are {}", known.join(", ")),
+        _ => "see the keys in docs/keys.md".to_owned(),
+    };
     Error::usage(format!("unknown key `{key}`")).remedy(did_you_mean(key, known.iter().copied(), &all))
 }
 

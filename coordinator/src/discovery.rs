@@ -33,6 +33,13 @@ pub(crate) struct ListedTable {
     pub(crate) version: Option<String>,
 }
 
+/// A policy must name a table in full if its catalog only says where it is, while a command takes every match.
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub(crate) enum Purpose {
+    Policy,
+    Command,
+}
+
 impl TableLister {
     pub(crate) fn new(pattern: Pattern, tables: &Arc<dyn TableResolver>) -> Self {
         let name = match pattern.clone() {
@@ -60,6 +67,7 @@ impl TableLister {
         &self,
         patterns: Vec<&Pattern>,
         policies: &Policies,
+        purpose: Purpose,
     ) -> Result<Vec<ListedTable>> {
         let ResolvedTable { address, storage, .. } = self.target.clone()?;
         let mut listed = Vec::new();
@@ -74,6 +82,7 @@ impl TableLister {
                 let name = TableName { catalog, namespace, name: found.table, ..TableName::default() };
                 let is_taken_in = match found.kind {
                     DiscoveredKind::Managed => true,
+                    DiscoveredKind::Located if purpose == Purpose::Command => true,
                     DiscoveredKind::Located => {
                         patterns.iter().any(|own| own.matches(&name) && !own.to_string().contains('*'))
                     }
@@ -97,24 +106,19 @@ impl TableLister {
 
     /// Lists the tables of the lister's own pattern in the order of their names, without the folders that hold no table.
     pub(crate) async fn names(&self) -> Result<Vec<TableName>> {
-        let mut listed = self.list(vec![&self.pattern], &self.tables.policies()).await?;
+        let mut listed = self.list(vec![&self.pattern], &self.tables.policies(), Purpose::Command).await?;
         listed.sort_by(|a, b| a.key.cmp(&b.key));
         let if_table = |ListedTable { name, .. }| async move {
             let is_absent = !name.location.is_empty()
-                && self.look_at(&name).await.is_err_and(|error| error.kind() == ErrorKind::NotFound);
+                && self.check_exists(&name).await.is_err_and(|error| error.kind() == ErrorKind::NotFound);
             (!is_absent).then_some(name)
         };
         let found: Vec<_> = stream::iter(listed).map(if_table).buffered(FOLDERS_AT_ONCE).collect().await;
         Ok(found.into_iter().flatten().collect())
     }
 
-    async fn look_at(&self, name: &TableName) -> Result<()> {
-        let table = self.open(name).await?;
-        // Any folder opens as a plain one, so only its files show whether it is a table.
-        match table.capabilities().publisher.is_some() {
-            true => table.head().await?.data_files().await.map(drop),
-            false => table.version(None).await.map(drop),
-        }
+    async fn check_exists(&self, name: &TableName) -> Result<()> {
+        self.open(name).await?.check_exists().await
     }
 
     pub(crate) async fn open(&self, name: &TableName) -> Result<Arc<dyn Table>> {

@@ -9,6 +9,7 @@ from typing import TypedDict, Unpack
 from uuid import UUID
 
 from sinter_lake import results
+from sinter_lake._invocation import keywords
 from sinter_lake._progress import OnProgress
 from sinter_lake._run import run
 from sinter_lake._tables import TableLike
@@ -22,7 +23,7 @@ class Settings(TypedDict, total=False):
     check: bool
     """With False, damage, failed tables of a pattern and unfinished work raise no exception"""
     progress: bool | OnProgress
-    """Whether to draw a progress bar, or a function to tell [default: in terminals and notebooks]"""
+    """Whether to draw a progress bar, or a callback for each Progress [default: in terminals and notebooks]"""
     coordinator: str | Sequence[str] | None
     """The coordinators' addresses, separated by commas"""
     token: str | None
@@ -63,7 +64,7 @@ def demo(
 ) -> results.Compaction:
     """Write a table of a few thousand tiny files, compact it, and show before and after.
     """
-    return run(results.Compaction, ["demo"], dir, {**settings})
+    return run(results.Compaction, ["demo"], dir, keywords({}, settings, Settings))
 
 
 def init(
@@ -76,7 +77,7 @@ def init(
 
     dry_run: Print the file instead of writing it
     """
-    return run(results.Document, ["init"], table, {"dry_run": dry_run, **settings})
+    return run(results.Document, ["init"], table, keywords({"dry_run": dry_run}, settings, Settings))
 
 
 def inspect(
@@ -99,7 +100,7 @@ def inspect(
     memory_limit: The most memory to use [default: 3/4 of the cgroup's or the machine's]
     spill_dir: A local folder for what does not fit in memory [default: the system's temporary folder]
     """
-    return run(results.Inspection, ["inspect"], table, {"branch": branch, "output": output, "queries": queries, "target_size": target_size, "memory_limit": memory_limit, "spill_dir": spill_dir, **settings})
+    return run(results.Inspection, ["inspect"], table, keywords({"branch": branch, "output": output, "queries": queries, "target_size": target_size, "memory_limit": memory_limit, "spill_dir": spill_dir}, settings, Settings))
 
 
 def check(
@@ -116,7 +117,7 @@ def check(
     output: Where the versions of a plain Parquet folder are kept [default: TABLE_sinter, beside it]
     stage: The stage whose credentials and needs are checked [default: compact]
     """
-    return run(results.AccessReport, ["check"], table, {"branch": branch, "output": output, "stage": stage, **settings})
+    return run(results.AccessReport, ["check"], table, keywords({"branch": branch, "output": output, "stage": stage}, settings, Settings))
 
 
 def compact(
@@ -193,7 +194,7 @@ def compact(
     dry_run: Show what would be done, and change nothing
     job_id: A UUID for the job, which makes the command safe to repeat
     """
-    return run(results.Compaction, ["compact"], table, {"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "where": where, "target_size": target_size, "min_file_size": min_file_size, "max_file_size": max_file_size, "min_input_files": min_input_files, "delete_file_threshold": delete_file_threshold, "delete_ratio_threshold": delete_ratio_threshold, "max_group_size": max_group_size, "rewrite_all": rewrite_all, "repartition": repartition, "switch_locations": switch_locations, "max_bytes": max_bytes, "cold_for": cold_for, "recode_only": recode_only, "trust_files": trust_files, "commit_every": commit_every, "as_folder": as_folder, "rebuild": rebuild, "drop_missing": drop_missing, "unique_key": unique_key, "strategy": strategy, "sort_by": sort_by, "zorder_by": zorder_by, "cluster_by": cluster_by, "sort_tasks": sort_tasks, "memory_limit": memory_limit, "keep_going": keep_going, "dry_run": dry_run, "job_id": job_id, **settings})
+    return run(results.Compaction, ["compact"], table, keywords({"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "where": where, "target_size": target_size, "min_file_size": min_file_size, "max_file_size": max_file_size, "min_input_files": min_input_files, "delete_file_threshold": delete_file_threshold, "delete_ratio_threshold": delete_ratio_threshold, "max_group_size": max_group_size, "rewrite_all": rewrite_all, "repartition": repartition, "switch_locations": switch_locations, "max_bytes": max_bytes, "cold_for": cold_for, "recode_only": recode_only, "trust_files": trust_files, "commit_every": commit_every, "as_folder": as_folder, "rebuild": rebuild, "drop_missing": drop_missing, "unique_key": unique_key, "strategy": strategy, "sort_by": sort_by, "zorder_by": zorder_by, "cluster_by": cluster_by, "sort_tasks": sort_tasks, "memory_limit": memory_limit, "keep_going": keep_going, "dry_run": dry_run, "job_id": job_id}, settings, Settings))
 
 
 def compact_deletes(
@@ -224,7 +225,7 @@ def compact_deletes(
     dry_run: Show what would be done, and change nothing
     job_id: A UUID for the job, which makes the command safe to repeat
     """
-    return run(results.Compaction, ["compact-deletes"], table, {"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "where": where, "cold_for": cold_for, "memory_limit": memory_limit, "keep_going": keep_going, "dry_run": dry_run, "job_id": job_id, **settings})
+    return run(results.Compaction, ["compact-deletes"], table, keywords({"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "where": where, "cold_for": cold_for, "memory_limit": memory_limit, "keep_going": keep_going, "dry_run": dry_run, "job_id": job_id}, settings, Settings))
 
 
 def rewrite_manifests(
@@ -249,7 +250,7 @@ def rewrite_manifests(
     dry_run: Show what would be done, and change nothing
     job_id: A UUID for the job, which makes the command safe to repeat
     """
-    return run(results.Maintenance, ["rewrite-manifests"], table, {"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "memory_limit": memory_limit, "dry_run": dry_run, "job_id": job_id, **settings})
+    return run(results.Maintenance, ["rewrite-manifests"], table, keywords({"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "memory_limit": memory_limit, "dry_run": dry_run, "job_id": job_id}, settings, Settings))
 
 
 def analyze(
@@ -274,7 +275,7 @@ def analyze(
     dry_run: Show what would be done, and change nothing
     job_id: A UUID for the job, which makes the command safe to repeat
     """
-    return run(results.Maintenance, ["analyze"], table, {"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "memory_limit": memory_limit, "dry_run": dry_run, "job_id": job_id, **settings})
+    return run(results.Maintenance, ["analyze"], table, keywords({"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "memory_limit": memory_limit, "dry_run": dry_run, "job_id": job_id}, settings, Settings))
 
 
 def expire(
@@ -315,7 +316,7 @@ def expire(
     dry_run: Show what would be done, and change nothing
     job_id: A UUID for the job, which makes the command safe to repeat
     """
-    return run(results.Maintenance, ["expire"], table, {"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "older_than": older_than, "allow_recent": allow_recent, "rollback_window": rollback_window, "release": release, "retain_last": retain_last, "pin": pin, "delete_sources": delete_sources, "release_folders_before": release_folders_before, "memory_limit": memory_limit, "dry_run": dry_run, "job_id": job_id, **settings})
+    return run(results.Maintenance, ["expire"], table, keywords({"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "older_than": older_than, "allow_recent": allow_recent, "rollback_window": rollback_window, "release": release, "retain_last": retain_last, "pin": pin, "delete_sources": delete_sources, "release_folders_before": release_folders_before, "memory_limit": memory_limit, "dry_run": dry_run, "job_id": job_id}, settings, Settings))
 
 
 def remove_orphans(
@@ -350,7 +351,7 @@ def remove_orphans(
     dry_run: Show what would be done, and change nothing
     job_id: A UUID for the job, which makes the command safe to repeat
     """
-    return run(results.Maintenance, ["remove-orphans"], table, {"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "older_than": older_than, "allow_recent": allow_recent, "rollback_window": rollback_window, "release": release, "max_delete_share": max_delete_share, "memory_limit": memory_limit, "dry_run": dry_run, "job_id": job_id, **settings})
+    return run(results.Maintenance, ["remove-orphans"], table, keywords({"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "older_than": older_than, "allow_recent": allow_recent, "rollback_window": rollback_window, "release": release, "max_delete_share": max_delete_share, "memory_limit": memory_limit, "dry_run": dry_run, "job_id": job_id}, settings, Settings))
 
 
 def verify(
@@ -377,7 +378,7 @@ def verify(
     memory_limit: The most memory to use [default: 3/4 of the cgroup's or the machine's]
     job_id: A UUID for the job, which makes the command safe to repeat
     """
-    return run(results.DamageReport, ["verify"], table, {"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "deep": deep, "where": where, "memory_limit": memory_limit, "job_id": job_id, **settings})
+    return run(results.DamageReport, ["verify"], table, keywords({"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "deep": deep, "where": where, "memory_limit": memory_limit, "job_id": job_id}, settings, Settings))
 
 
 def repair(
@@ -408,7 +409,7 @@ def repair(
     dry_run: Show what would be done, and change nothing
     job_id: A UUID for the job, which makes the command safe to repeat
     """
-    return run(results.DamageReport, ["repair"], table, {"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "where": where, "trust_files": trust_files, "drop_missing": drop_missing, "memory_limit": memory_limit, "dry_run": dry_run, "job_id": job_id, **settings})
+    return run(results.DamageReport, ["repair"], table, keywords({"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "where": where, "trust_files": trust_files, "drop_missing": drop_missing, "memory_limit": memory_limit, "dry_run": dry_run, "job_id": job_id}, settings, Settings))
 
 
 def expire_data(
@@ -443,7 +444,7 @@ def expire_data(
     dry_run: Show what would be done, and change nothing
     job_id: A UUID for the job, which makes the command safe to repeat
     """
-    return run(results.DataExpiry, ["expire-data"], table, {"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "column": column, "format": format, "timezone": timezone, "older_than": older_than, "max_delete_share": max_delete_share, "memory_limit": memory_limit, "dry_run": dry_run, "job_id": job_id, **settings})
+    return run(results.DataExpiry, ["expire-data"], table, keywords({"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "column": column, "format": format, "timezone": timezone, "older_than": older_than, "max_delete_share": max_delete_share, "memory_limit": memory_limit, "dry_run": dry_run, "job_id": job_id}, settings, Settings))
 
 
 def purge(
@@ -486,7 +487,7 @@ def purge(
     dry_run: Show what would be done, and change nothing
     job_id: A UUID for the job, which makes the command safe to repeat
     """
-    return run(results.Maintenance, ["purge"], table, {"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "older_than": older_than, "orphans_older_than": orphans_older_than, "allow_recent": allow_recent, "rollback_window": rollback_window, "release": release, "retain_last": retain_last, "pin": pin, "max_delete_share": max_delete_share, "versions_kept_for": versions_kept_for, "memory_limit": memory_limit, "dry_run": dry_run, "job_id": job_id, **settings})
+    return run(results.Maintenance, ["purge"], table, keywords({"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "older_than": older_than, "orphans_older_than": orphans_older_than, "allow_recent": allow_recent, "rollback_window": rollback_window, "release": release, "retain_last": retain_last, "pin": pin, "max_delete_share": max_delete_share, "versions_kept_for": versions_kept_for, "memory_limit": memory_limit, "dry_run": dry_run, "job_id": job_id}, settings, Settings))
 
 
 def rollback(
@@ -513,7 +514,7 @@ def rollback(
     dry_run: Show what would be done, and change nothing
     job_id: A UUID for the job, which makes the command safe to repeat
     """
-    return run(results.Maintenance, ["rollback"], table, {"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "job": job, "memory_limit": memory_limit, "dry_run": dry_run, "job_id": job_id, **settings})
+    return run(results.Maintenance, ["rollback"], table, keywords({"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "job": job, "memory_limit": memory_limit, "dry_run": dry_run, "job_id": job_id}, settings, Settings))
 
 
 def maintain(
@@ -596,7 +597,7 @@ def maintain(
     dry_run: Show what would be done, and change nothing
     job_id: A UUID for the job, which makes the command safe to repeat
     """
-    return run(results.AllStages, ["maintain"], table, {"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "where": where, "target_size": target_size, "min_file_size": min_file_size, "max_file_size": max_file_size, "min_input_files": min_input_files, "delete_file_threshold": delete_file_threshold, "delete_ratio_threshold": delete_ratio_threshold, "max_group_size": max_group_size, "rewrite_all": rewrite_all, "repartition": repartition, "switch_locations": switch_locations, "max_bytes": max_bytes, "cold_for": cold_for, "recode_only": recode_only, "trust_files": trust_files, "commit_every": commit_every, "as_folder": as_folder, "rebuild": rebuild, "drop_missing": drop_missing, "unique_key": unique_key, "strategy": strategy, "sort_by": sort_by, "zorder_by": zorder_by, "cluster_by": cluster_by, "sort_tasks": sort_tasks, "expire": expire, "remove_orphans": remove_orphans, "allow_recent": allow_recent, "memory_limit": memory_limit, "keep_going": keep_going, "dry_run": dry_run, "job_id": job_id, **settings})
+    return run(results.AllStages, ["maintain"], table, keywords({"branch": branch, "output": output, "detach": detach, "spill_dir": spill_dir, "where": where, "target_size": target_size, "min_file_size": min_file_size, "max_file_size": max_file_size, "min_input_files": min_input_files, "delete_file_threshold": delete_file_threshold, "delete_ratio_threshold": delete_ratio_threshold, "max_group_size": max_group_size, "rewrite_all": rewrite_all, "repartition": repartition, "switch_locations": switch_locations, "max_bytes": max_bytes, "cold_for": cold_for, "recode_only": recode_only, "trust_files": trust_files, "commit_every": commit_every, "as_folder": as_folder, "rebuild": rebuild, "drop_missing": drop_missing, "unique_key": unique_key, "strategy": strategy, "sort_by": sort_by, "zorder_by": zorder_by, "cluster_by": cluster_by, "sort_tasks": sort_tasks, "expire": expire, "remove_orphans": remove_orphans, "allow_recent": allow_recent, "memory_limit": memory_limit, "keep_going": keep_going, "dry_run": dry_run, "job_id": job_id}, settings, Settings))
 
 
 def files(
@@ -611,7 +612,7 @@ def files(
     branch: A branch of an Iceberg table or, to read it, a tag [default: main]
     output: Where the versions of a plain Parquet folder are kept [default: TABLE_sinter, beside it]
     """
-    return run(results.FileList, ["files"], table, {"branch": branch, "output": output, **settings})
+    return run(results.FileList, ["files"], table, keywords({"branch": branch, "output": output}, settings, Settings))
 
 
 def jobs_list(
@@ -619,7 +620,7 @@ def jobs_list(
 ) -> results.Jobs:
     """List the jobs that the cluster remembers, newest first.
     """
-    return run(results.Jobs, ["jobs", "list"], None, {**settings})
+    return run(results.Jobs, ["jobs", "list"], None, keywords({}, settings, Settings))
 
 
 def jobs_show(
@@ -628,7 +629,7 @@ def jobs_show(
 ) -> results.Job:
     """Show one job with its running attempts.
     """
-    return run(results.Job, ["jobs", "show"], id, {**settings})
+    return run(results.Job, ["jobs", "show"], id, keywords({}, settings, Settings))
 
 
 def jobs_cancel(
@@ -637,7 +638,7 @@ def jobs_cancel(
 ) -> results.Job:
     """Stop a job, and wait until its files are removed.
     """
-    return run(results.Job, ["jobs", "cancel"], id, {**settings})
+    return run(results.Job, ["jobs", "cancel"], id, keywords({}, settings, Settings))
 
 
 def tables_list(
@@ -645,7 +646,7 @@ def tables_list(
 ) -> results.Tables:
     """List the tables that policies watch, each with its state.
     """
-    return run(results.Tables, ["tables", "list"], None, {**settings})
+    return run(results.Tables, ["tables", "list"], None, keywords({}, settings, Settings))
 
 
 def tables_show(
@@ -654,7 +655,7 @@ def tables_show(
 ) -> results.TableStatus:
     """Show why each partition of a table is or is not being compacted.
     """
-    return run(results.TableStatus, ["tables", "show"], table, {**settings})
+    return run(results.TableStatus, ["tables", "show"], table, keywords({}, settings, Settings))
 
 
 def pause(
@@ -663,16 +664,16 @@ def pause(
 ) -> results.TableStatus:
     """Stop a cluster's commits to one table or to all, and wait for any that is under way.
     """
-    return run(results.TableStatus, ["pause"], table, {**settings})
+    return run(results.TableStatus, ["pause"], table, keywords({}, settings, Settings))
 
 
 def resume(
     table: TableLike | None = None,
     **settings: Unpack[Settings],
 ) -> results.TableStatus:
-    """End a pause, and close a table's breaker.
+    """End a pause, and restart a table that Sinter has stopped after a failure or a rollback.
     """
-    return run(results.TableStatus, ["resume"], table, {**settings})
+    return run(results.TableStatus, ["resume"], table, keywords({}, settings, Settings))
 
 
 def workers_list(
@@ -680,7 +681,7 @@ def workers_list(
 ) -> results.Workers:
     """List the leader's workers.
     """
-    return run(results.Workers, ["workers", "list"], None, {**settings})
+    return run(results.Workers, ["workers", "list"], None, keywords({}, settings, Settings))
 
 
 def workers_drain(
@@ -693,4 +694,4 @@ def workers_drain(
 
     now: Hand the tasks back instead of finishing them
     """
-    return run(results.Workers, ["workers", "drain"], workers, {"now": now, **settings})
+    return run(results.Workers, ["workers", "drain"], workers, keywords({"now": now}, settings, Settings))

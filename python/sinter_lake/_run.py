@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -31,7 +32,8 @@ def run(
         output.seek(0)
         printed = output.read()
     if not printed:
-        message = messages.removeprefix("error: ").partition("\n\nUsage:")[0].strip()
+        message = messages.removeprefix("error: ")
+        message = re.split("\n\n(?:Usage:|For more information)", message)[0].strip()
         error = UsageError if code == EXIT_USAGE else SinterError
         raise error(message or f"sinter ended with the code {code}")
     result = kind(json.loads(printed, object_hook=Document))
@@ -74,13 +76,23 @@ def _follow(call: Invocation, output: IO[str], on_progress: OnProgress | None) -
 
 
 def _shortfall(result: Document, messages: str) -> SinterError:
-    if result.get("verdict") == "damaged":
-        first = next(own for own in result.findings if not own.mended)
-        count = f"{result.table} has {result.damaged_files} damaged file(s)"
-        return DamageError(f"{count}, such as {first.path}: {first.detail}; {first.remedy}", result)
+    tables = result.get("tables", [result])
+    for table in tables:
+        if table.get("verdict") == "damaged":
+            first = next(own for own in table.findings if not own.mended)
+            count = f"{table.table} has {table.damaged_files} damaged file(s)"
+            example = f"{first.path}: {first.detail}; {first.remedy}"
+            return DamageError(f"{count}, such as {example}", result)
     causes = [line.removeprefix("error: ") for line in messages.splitlines()]
-    causes += [own.reason for own in result.get("given_up", [])]
-    causes += [own.detail for own in result.get("checks", []) if own.result == "failed"]
-    causes += [own.reason for own in result.get("receipt", {}).get("held_by", []) if not own.until]
-    cause = causes[0] if causes else result.get("unfinished") or "see the exception's result"
+    causes += [f"{table.table}: {cause}" for table in tables for cause in _causes(table)]
+    cause = causes[0] if causes else "see the exception's result"
     return IncompleteError(f"some work failed or remains: {cause}", result)
+
+
+def _causes(report: Document) -> list[str]:
+    causes = [report.get("error")]
+    causes += [own.reason for own in report.get("given_up", [])]
+    causes += [own.detail for own in report.get("checks", []) if own.result == "failed"]
+    causes += [own.reason for own in report.get("receipt", {}).get("held_by", []) if not own.until]
+    causes += [cause for stage in report.get("stages", []) for cause in _causes(stage)]
+    return list(filter(None, [*causes, report.get("unfinished")]))

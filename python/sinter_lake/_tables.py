@@ -42,6 +42,7 @@ DELTA_OPTIONS = {
         "aws_virtual_hosted_style_request",
         "virtual_hosted_style_request",
     ),
+    "s3.sse.type": ("aws_server_side_encryption",),
     "s3.sse.key": ("aws_sse_kms_key_id",),
     "gcs.service-account-path": (
         "google_service_account",
@@ -63,6 +64,12 @@ DELTA_OPTIONS = {
     "adls.client-secret": ("azure_client_secret", "azure_storage_client_secret", "client_secret"),
     "adls.endpoint": ("azure_storage_endpoint", "azure_endpoint"),
 }
+ENCRYPTIONS = {"AES256": "s3", "aws:kms": "kms", "aws:kms:dsse": "dsse-kms"}
+# Without these options, Sinter would write under another identity or without the table's key.
+UNSUPPORTED_OPTIONS = (
+    *("aws_sse_customer_key_base64", "google_service_account_key", "service_account_key"),
+    *("azure_storage_token", "bearer_token"),
+)
 
 
 @dataclass
@@ -76,21 +83,34 @@ def address_of(table: Any) -> Address:
     if isinstance(table, str | PathLike):
         return Address(fspath(table))
     if hasattr(table, "table_uri"):
-        return Address(unquote(table.table_uri), {}, _delta_storage(table._storage_options or {}))
-    if hasattr(table, "catalog"):
-        return _iceberg_address(table)
-    raise UsageError(
-        f"a {type(table).__name__} is not a table; give its name or path, a PyIceberg Table or a "
-        "DeltaTable"
-    )
+        storage = _delta_storage(table._storage_options or {})
+        address = Address(unquote(table.table_uri), {}, storage)
+    elif hasattr(table, "catalog"):
+        address = _iceberg_address(table)
+    else:
+        raise UsageError(
+            f"a {type(table).__name__} is not a table; give its name or path, a PyIceberg Table or "
+            "a DeltaTable"
+        )
+    if "*" in address.argument:
+        raise UsageError(f"{address.argument} would be read as a pattern; rename the table")
+    return address
 
 
 def _delta_storage(options: Mapping[str, str]) -> dict[str, object]:
     given = {key.lower(): value for key, value in options.items()}
-    storage: dict[str, object] = {
+    for key in given.keys() & UNSUPPORTED_OPTIONS:
+        raise UsageError(
+            f"Sinter has no setting for the table's storage option {key}; give the table's URL, "
+            "and storage_properties that Sinter supports"
+        )
+    storage = {
         own: given[key] for own, keys in DELTA_OPTIONS.items() for key in keys[::-1] if key in given
     }
-    return storage | ({"s3.sse.type": "kms"} if "s3.sse.key" in storage else {})
+    # Sinter itself refuses a kind of encryption that it does not know.
+    if kind := storage.get("s3.sse.type", "aws:kms" if "s3.sse.key" in storage else ""):
+        storage["s3.sse.type"] = ENCRYPTIONS.get(kind, kind)
+    return dict(storage)
 
 
 def _iceberg_address(table: Any) -> Address:
@@ -102,6 +122,11 @@ def _iceberg_address(table: Any) -> Address:
             "SQL, Hive or Glue catalog, or give its folder"
         )
     given = dict(_flattened(catalog.properties))
+    if ":memory:" in str(given.get("uri")):
+        raise UsageError(
+            "Sinter runs in a process of its own, so it cannot reach a catalog in memory; give the "
+            "catalog a SQLite file"
+        )
     if "auth.oauth2.client_secret" in given:
         secret = given["auth.oauth2.client_secret"]
         given["credential"] = f"{given.get('auth.oauth2.client_id')}:{secret}"

@@ -64,7 +64,10 @@ class InDoubtError(SinterError):
 
 
 class DamageError(SinterError):
-    """`verify` or `repair` has left damage in the table. `result.findings` names it."""
+    """`verify` or `repair` has left damage in the table. `result.findings` names it.
+
+    With a pattern, each of `result.tables` has its own findings.
+    """
 
 
 class IncompleteError(SinterError):

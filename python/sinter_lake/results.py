@@ -682,6 +682,8 @@ class Advice(Document):
     """How to undo the commands, if they can be undone."""
     query_files: float
     """The files that a query of one partition would open afterwards."""
+    min_input_files: int | None
+    """The `--min-input-files` of the compaction, if a policy sets it."""
 
 
 class QueryAdvice(Document):

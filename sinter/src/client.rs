@@ -116,7 +116,7 @@ impl Client {
     /// Fails if a table cannot be found from this process. A cluster finds that out for each job itself.
     pub(crate) async fn check_exists(&self, table: &TableName) -> Result<()> {
         if let Backend::Local(tables, _) = &self.0 {
-            tables.resolver.resolve(table)?.open().await?.version(None).await?;
+            tables.resolver.resolve(table)?.open().await?.check_exists().await?;
         }
         Ok(())
     }

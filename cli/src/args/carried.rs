@@ -1,7 +1,7 @@
 //! Repeats the flags that reach a table, so that a command which Sinter prints runs as it is printed.
 
-use clap::ArgMatches;
 use clap::parser::ValueSource;
+use clap::{Arg, ArgMatches};
 use sinter_common::table_name::quoted;
 
 const FLAGS: [&str; 10] = [
@@ -40,27 +40,32 @@ pub fn is_secret(key: &str, value: &str) -> bool {
         || (is_named(key) && !key.ends_with("-file") && !key.ends_with("-credentials"))
 }
 
-/// Returns those flags as they were typed, each after a space, with `...` in the place of a secret.
-pub fn carried_flags(matches: &ArgMatches) -> String {
-    typed_flags(matches, &FLAGS)
+/// Returns the flags that reach the table.
+pub fn carried_flags(command: &str, matches: &ArgMatches) -> String {
+    typed_flags(command, matches, |flag| FLAGS.contains(&flag))
 }
 
-pub fn typed_flags(matches: &ArgMatches, names: &[&str]) -> String {
+/// Returns a command's flags as they were typed, each after a space, with `...` in the place of a secret.
+pub fn typed_flags(command: &str, matches: &ArgMatches, is_wanted: impl Fn(&str) -> bool) -> String {
+    let parser = super::command();
+    let own = parser.find_subcommand(command).into_iter().flat_map(clap::Command::get_arguments);
+    let is_typed = |arg: &&Arg| matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine);
     let mut flags = String::new();
-    for &flag in names {
-        let id = flag.replace('-', "_");
-        if matches.value_source(&id) != Some(ValueSource::CommandLine) {
-            continue;
-        }
-        if matches.try_get_one::<bool>(&id).is_ok() {
+    for arg in parser.get_arguments().chain(own).filter(is_typed) {
+        let Some(flag) = arg.get_long().filter(|flag| is_wanted(flag)) else { continue };
+        if !arg.get_action().takes_values() {
             flags += &format!(" --{flag}");
             continue;
         }
-        for value in matches.get_raw(&id).into_iter().flatten().map(|value| value.to_string_lossy()) {
-            let shown = match value.split_once('=').filter(|_| flag.ends_with("property")) {
+        let values = matches.get_raw(arg.get_id().as_str()).into_iter().flatten();
+        let values = Vec::from_iter(values.map(|value| value.to_string_lossy()));
+        // One value of a property flag can hold several properties, as lines.
+        let is_property = flag.ends_with("property");
+        for value in values.iter().flat_map(|value| value.split(|c| is_property && c == '\n')) {
+            let shown = match value.split_once('=').filter(|_| is_property) {
                 Some((key, own)) if is_secret(key, own) => format!("{key}=..."),
-                None if is_secret(flag, &value) => "...".to_owned(),
-                _ => value.into_owned(),
+                None if is_secret(flag, value) => "...".to_owned(),
+                _ => value.to_owned(),
             };
             flags += &format!(" --{flag} {}", quoted(&shown));
         }

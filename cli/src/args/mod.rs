@@ -90,7 +90,7 @@ pub enum Command {
     },
     /// Stop a cluster's commits to one table or to all, and wait for any that is under way
     Pause(Box<PauseArgs>),
-    /// End a pause, and close a table's breaker
+    /// End a pause, and restart a table that Sinter has stopped after a failure or a rollback
     Resume(Box<PauseArgs>),
     /// List and drain a cluster's workers
     Workers {

@@ -1,7 +1,7 @@
 //! `sinter jobs`, `tables`, `pause`, `resume` and `workers`.
 
 use sinter::{Cluster, Result};
-use sinter_common::table_name;
+use sinter_common::{Error, ErrorKind, table_name};
 use sinter_proto::{Drain, TableName};
 
 use crate::args::{Global, JobsCommand, PauseArgs, TablesCommand, WorkersCommand};
@@ -19,6 +19,19 @@ fn named(table: &str, global: &Global) -> Result<TableName> {
     sinter::table_name(table, &global.overrides().declarations)
 }
 
+/// If a table was not found, suggests the watched one whose name is nearly the same.
+async fn with_suggestion<T>(result: Result<T>, cluster: &Cluster, table: Option<&TableName>) -> Result<T> {
+    if let (Err(error), Some(table)) = (&result, table)
+        && error.kind() == ErrorKind::NotFound
+    {
+        let (name, watched) = (table_name::argument(table), cluster.tables().await?.tables);
+        if let Some(close) = table_name::similar(&name, watched.into_iter().map(|own| own.argument)) {
+            return Err(Error::not_found(format!("no policy watches {name}; did you mean `{close}`?")));
+        }
+    }
+    result
+}
+
 pub async fn tables(cluster: &Cluster, command: &TablesCommand, global: &Global) -> Result<()> {
     match command {
         TablesCommand::List => output::tables(cluster.tables().await?, global.json),
@@ -26,7 +39,11 @@ pub async fn tables(cluster: &Cluster, command: &TablesCommand, global: &Global)
             output::tables(cluster.tables_matching(&pattern).await?, global.json)
         }
         TablesCommand::Show { table } => {
-            output::table(&cluster.table(&named(table, global)?).await?, global.json)
+            let table = named(table, global)?;
+            output::table(
+                &with_suggestion(cluster.table(&table).await, cluster, Some(&table)).await?,
+                global.json,
+            )
         }
     }
 }
@@ -40,7 +57,8 @@ pub async fn pause(args: &PauseArgs, is_pause: bool, global: &Global) -> Result<
         return output::tables(cluster.tables_matching(&pattern).await?, global.json);
     }
     let table = args.table.as_deref().map(|table| named(table, global)).transpose()?;
-    let list = cluster.set_paused(table.as_ref(), is_pause).await?;
+    let answer = cluster.set_paused(table.as_ref(), is_pause).await;
+    let list = with_suggestion(answer, &cluster, table.as_ref()).await?;
     let status = if table.is_some() { list.tables.first() } else { None };
     match status {
         Some(table) => output::table_state(table, global.json),

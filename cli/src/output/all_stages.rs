@@ -29,7 +29,7 @@ impl MaintainReport {
                 (report.document, report.text)
             }
             Err(error) => {
-                failure(&error.clone().context(stage), false);
+                failure(&error.clone().context(stage).context(&self.all.table), false);
                 (json!(Failure::from(&error)), "Failed.".to_owned())
             }
         };

@@ -11,7 +11,16 @@ use super::{TableReport, exit_code, failure, line};
 
 const FAILURES_NAMED: usize = 10;
 
+#[derive(Clone, Copy, Eq, PartialEq)]
+pub enum Content {
+    Reports,
+    DryRuns,
+    /// Only the paths go to standard output, so that another program can read them.
+    Paths,
+}
+
 pub struct PatternReport {
+    content: Content,
     all: PatternResult,
     json: bool,
     /// The tables that failed or are damaged, each with its exit code.
@@ -19,9 +28,10 @@ pub struct PatternReport {
 }
 
 impl PatternReport {
-    pub fn new(pattern: String, tables: usize, json: bool) -> Self {
+    pub fn new(pattern: String, tables: usize, content: Content, json: bool) -> Self {
         let totals = LakeTotals { tables: tables as u64, not_tried: tables as u64, ..LakeTotals::default() };
         Self {
+            content,
             all: PatternResult { pattern, outcome: "done", tables: Vec::new(), totals },
             json,
             failures: Vec::new(),
@@ -31,7 +41,8 @@ impl PatternReport {
     pub fn add(&mut self, table: &str, report: Result<TableReport>) -> Result<()> {
         let mut report = report.unwrap_or_else(|error| {
             failure(&error.clone().context(table), false);
-            let (document, text) = (json!(Failure::from(&error)), "Failed.".to_owned());
+            let text = if self.content == Content::Paths { "" } else { "Failed." }.to_owned();
+            let document = json!(Failure::from(&error));
             TableReport { document, text, exit_code: exit_code(&error), savings: Savings::default() }
         });
         let totals = &mut self.all.totals;
@@ -46,7 +57,10 @@ impl PatternReport {
             }
         }
         if !self.json {
-            return line(format!("== {}\n{}\n", printable(table), report.text));
+            return match self.content {
+                Content::Paths => report.print(false).map(drop),
+                _ => line(format!("== {}\n{}\n", printable(table), report.text)),
+            };
         }
         if report.document["table"].is_null() {
             report.document["table"] = table.into();
@@ -56,7 +70,8 @@ impl PatternReport {
     }
 
     /// Prints the totals, and returns the exit code.
-    pub fn finish(mut self, is_dry_run: bool) -> Result<u8> {
+    pub fn finish(mut self) -> Result<u8> {
+        let is_dry_run = self.content == Content::DryRuns;
         let LakeTotals { tables, failed, partial, not_tried, .. } = self.all.totals;
         let (outcome, code) = match (failed + not_tried, partial) {
             _ if failed == tables && self.failures.iter().all(|(_, code)| *code == EXIT_USAGE) => {
@@ -67,14 +82,22 @@ impl PatternReport {
             _ => (if is_dry_run { "dry-run" } else { "done" }, EXIT_DONE),
         };
         self.all.outcome = outcome;
-        if self.json { line(json!(self.all)) } else { line(self.totals(is_dry_run)) }.map(|()| code)
+        match (self.json, self.content) {
+            (true, _) => line(json!(self.all))?,
+            (false, Content::Paths) => eprintln!("{}", self.totals(is_dry_run)),
+            (false, _) => line(self.totals(is_dry_run))?,
+        }
+        Ok(code)
     }
 
     fn totals(&self, is_dry_run: bool) -> String {
         let LakeTotals { tables, failed, partial, not_tried, savings } = self.all.totals;
         let listed = |facts: &[(u64, String)]| {
-            Vec::from_iter(facts.iter().filter(|(amount, _)| *amount > 0).map(|(_, text)| &text[..]))
-                .join(", ")
+            let texts = facts.iter().filter(|(amount, _)| *amount > 0).map(|(_, text)| &text[..]);
+            match &Vec::from_iter(texts)[..] {
+                [first @ .., last] if !first.is_empty() => format!("{} and {last}", first.join(", ")),
+                one_or_none => one_or_none.concat(),
+            }
         };
         let counts = [
             (tables - failed - partial - not_tried, "succeeded"),

@@ -201,14 +201,15 @@ fn recommendation(found: &Inspection, advice: &Advice) -> Vec<String> {
             format!("Target size: {} ({})", format_size(advice.target_size), advice.target_source),
             format!("Expected: about {after} instead of {before}, with about {size}"),
             format!(
-                "Queries: one of a single partition opens about {:.0} files instead of {:.0}",
-                advice.query_files, found.query_files
+                "Queries: a query of one partition opens about {} instead of {:.0}",
+                counted(advice.query_files.round() as u64, "file"),
+                found.query_files
             ),
             format!("Storage: the old files keep {held} until they expire"),
         ]);
     }
     facts.extend(advice.risks.iter().cloned());
-    facts.extend(advice.way_back.iter().map(|way| format!("Way back: {way}")));
+    facts.extend(advice.way_back.iter().map(|way| format!("To undo it {way}")));
     if advice.commands.iter().any(|command| command.contains(" ...") || command.contains("=...")) {
         facts.push(
             "Secrets: put yours in the place of `...`, or give them in sinter.toml or as variables"

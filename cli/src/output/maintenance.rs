@@ -99,7 +99,8 @@ impl MaintenanceText<'_> {
 
     fn deletion(&self) -> Vec<String> {
         let (report, total) = (self.report, self.report.total_deleted());
-        let cutoff = report.cutoff_ms.map(|ms| format!("The cut-off is {}.", time(ms.max(0) as u64)));
+        let cutoff =
+            report.cutoff_ms.map(|ms| format!("Everything newer than {} is kept.", time(ms.max(0) as u64)));
         let mut lines = Vec::from_iter(cutoff);
         if report.expired_snapshots > 0 {
             let snapshots = counted(report.expired_snapshots, "snapshot");

@@ -27,7 +27,7 @@ use sinter_proto::{
 };
 
 pub use all_stages::MaintainReport;
-pub use all_tables::PatternReport;
+pub use all_tables::{Content, PatternReport};
 pub use bar::Bar;
 pub use checks::checks;
 

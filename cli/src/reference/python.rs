@@ -80,6 +80,7 @@ from typing import TypedDict, Unpack
 from uuid import UUID
 
 from sinter_lake import results
+from sinter_lake._invocation import keywords
 from sinter_lake._progress import OnProgress
 from sinter_lake._run import run
 from sinter_lake._tables import TableLike
@@ -93,7 +94,7 @@ class Settings(TypedDict, total=False):
     check: bool
     """With False, damage, failed tables of a pattern and unfinished work raise no exception"""
     progress: bool | OnProgress
-    """Whether to draw a progress bar, or a function to tell [default: in terminals and notebooks]"""
+    """Whether to draw a progress bar, or a callback for each Progress [default: in terminals and notebooks]"""
 {settings}"#
     );
     for ((words, command), function) in commands.iter().zip(&names) {
@@ -114,14 +115,14 @@ class Settings(TypedDict, total=False):
         );
         let explained =
             own.iter().map(|flag| format!("\n    {}: {}", keyword(flag), help(flag).replace('"', "\\\"")));
-        let given = own.iter().map(|flag| format!("{:?}: {}, ", keyword(flag), keyword(flag)));
+        let given = own.iter().map(|flag| format!("{:?}: {}", keyword(flag), keyword(flag)));
         let (star, end) = if own.is_empty() { ("", "") } else { ("    *,\n", "\n") };
         text += &format!(
-            "\n\ndef {function}(\n{declared}{star}{parameters}    **settings: Unpack[Settings],\n) -> results.{result}:\n    \"\"\"{about}.{end}{explained}\n    \"\"\"\n    return run(results.{result}, {words:?}, {argument}, {{{given}**settings}})\n",
+            "\n\ndef {function}(\n{declared}{star}{parameters}    **settings: Unpack[Settings],\n) -> results.{result}:\n    \"\"\"{about}.{end}{explained}\n    \"\"\"\n    return run(results.{result}, {words:?}, {argument}, keywords({{{given}}}, settings, Settings))\n",
             result = result_type(function),
             about = command.get_about().unwrap(),
             explained = String::from_iter(explained),
-            given = String::from_iter(given),
+            given = Vec::from_iter(given).join(", "),
         );
     }
     text

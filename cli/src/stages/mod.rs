@@ -8,7 +8,7 @@ use sinter::{Command, Error, Options, Resources, Result};
 pub use terminal::{Progress, Terminal};
 
 use crate::args::{Global, JobArgs, carried_flags, read_flags};
-use crate::output::{self, MaintainReport};
+use crate::output::{self, Content, MaintainReport};
 use crate::process::allocator;
 
 /// Runs the command, prints its result, and returns the exit code.
@@ -25,8 +25,10 @@ pub async fn run(command: Command, args: &JobArgs, matches: &ArgMatches, global:
             "--detach and --job-id are for one job, and maintain runs several; leave them out",
         ));
     }
-    let (client, flags) =
-        (selection::client(&args.cluster, config, resources, matches, global)?, carried_flags(matches));
+    let (client, flags) = (
+        selection::client(&args.cluster, config, resources, matches, global)?,
+        carried_flags(command.name(), matches),
+    );
     let run = async |table, is_one_of_many: bool| {
         let progress = Progress::of(global, is_one_of_many && client.is_in_cluster());
         let terminal = || Terminal::new(options.dry_run && command != Command::Repair, progress);
@@ -45,5 +47,6 @@ pub async fn run(command: Command, args: &JobArgs, matches: &ArgMatches, global:
         };
         output::outcome(&outcome, &flags)
     };
-    selection::run(&client, &args.table, (global, options.dry_run), run).await
+    let content = if options.dry_run { Content::DryRuns } else { Content::Reports };
+    selection::run(&client, &args.table, (global, content), run).await
 }

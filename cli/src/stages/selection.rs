@@ -8,7 +8,7 @@ use sinter_common::table_name::argument;
 use sinter_proto::TableName;
 
 use crate::args::{ClusterArgs, Global, TableArgs};
-use crate::output::{PatternReport, TableReport};
+use crate::output::{Content, PatternReport, TableReport};
 use crate::process::interrupts;
 
 /// The flags that are about this machine, and mean nothing to a cluster.
@@ -51,7 +51,7 @@ pub fn client_if_typed(cluster: &ClusterArgs, matches: &ArgMatches, global: &Glo
 pub async fn run(
     client: &Client,
     args: &TableArgs,
-    (global, is_dry_run): (&Global, bool),
+    (global, content): (&Global, Content),
     command: impl AsyncFn(TableName, bool) -> Result<TableReport>,
 ) -> Result<u8> {
     let Some(pattern) = args.pattern()? else {
@@ -62,7 +62,7 @@ pub async fn run(
         };
     };
     let tables = client.find_tables(&pattern, &args.options(global)).await?;
-    let mut all = PatternReport::new(pattern, tables.len(), global.json);
+    let mut all = PatternReport::new(pattern, tables.len(), content, global.json);
     let one = async |table: TableName| (argument(&table), command(table, true).await);
     let at_once = if client.is_in_cluster() { TABLES_AT_ONCE_IN_CLUSTER } else { 1 };
     let tables = stream::iter(tables).take_while(|_| future::ready(!interrupts::was_received()));
@@ -70,5 +70,5 @@ pub async fn run(
     while let Some((table, report)) = reports.next().await {
         all.add(&table, report)?;
     }
-    all.finish(is_dry_run)
+    all.finish()
 }

@@ -64,7 +64,11 @@ impl Options {
             (MaintenanceStage::RemoveOrphans, &all_branches, self.stages.remove_orphans.is_on),
             (MaintenanceStage::Analyze, table, false),
         ] {
-            requests.push(request(Command::Maintenance(stage), table, self, is_forced));
+            // A caller who sets a stage's switch to false overrides the table's settings.
+            let command = Command::Maintenance(stage);
+            if is_forced || self.text_of(command.name()).is_none() {
+                requests.push(request(command, table, self, is_forced));
+            }
         }
         requests.into_iter().collect()
     }

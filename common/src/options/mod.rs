@@ -209,5 +209,10 @@ fn find(place: Place, name: &str) -> Result<&'static keys::Key> {
     let is_policy = matches!(place, Place::Policy | Place::Property);
     let name = if is_policy && name == "unique_key" { "unique-key" } else { name };
     let found = keys::of(place).find(|key| key.name == name);
-    found.ok_or_else(|| unknown_key(name, &Vec::from_iter(Options::keys(place))))
+    found.ok_or_else(|| match name {
+        "min-input-files" if is_policy => {
+            Error::usage("unknown key `min-input-files`; in a policy, write `small-files`")
+        }
+        _ => unknown_key(name, &Vec::from_iter(Options::keys(place))),
+    })
 }

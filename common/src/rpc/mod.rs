@@ -54,7 +54,7 @@ impl From<Status> for Error {
                 Self::invalid(message)
             }
             Code::Unimplemented => Self::invalid(
-                "the server does not know this call; check that the address is a Sinter coordinator's, and upgrade it if it is",
+                "the server does not know this call; check that the address is a Sinter coordinator's gRPC port, by default 7450, and upgrade the coordinator if it is",
             ),
             _ => Self::unavailable(message),
         }

@@ -33,6 +33,11 @@ impl Inspector<'_> {
         select::is_within(self.activity.row_changes_ms.first().copied(), ACTIVE_MS, self.now_ms)
     }
 
+    /// A policy can start on fewer small files than `sinter compact` does by default.
+    fn min_input_files(&self) -> Option<u64> {
+        self.follows_policy.then_some(self.rules.min_input_files)
+    }
+
     /// Returns the partitions to compact, and the flags that make `sinter compact` choose the same ones.
     fn choose(&self) -> (Vec<&PartitionFindings>, String) {
         let mut chosen: Vec<_> = self
@@ -42,8 +47,8 @@ impl Inspector<'_> {
             .filter(|own| own.compaction.rewritten != Amount::default())
             .collect();
         let mut flags = format!(" --target-size {}", exact(self.rules.sizes().target));
-        if self.follows_policy {
-            flags += &format!(" --min-input-files {}", self.rules.min_input_files);
+        if let Some(fewest) = self.min_input_files() {
+            flags += &format!(" --min-input-files {fewest}");
         }
         if self.settings.partitioning == PartitionHandling::Relocating {
             flags += " --switch-locations";
@@ -102,6 +107,7 @@ impl Inspector<'_> {
             held_until_expiry_bytes: rewritten.bytes,
             risks: if chosen.is_empty() { Vec::new() } else { self.risks(&chosen, found) },
             way_back,
+            min_input_files: self.min_input_files(),
             query_files: self.files.query_files(|own| is_chosen.contains(&std::ptr::from_ref(own))),
         })
     }
@@ -113,8 +119,8 @@ impl Inspector<'_> {
             (found.totals.unwrap_or_default(), self.files.of_old_specs, self.rules.sizes());
         let flags = format!(" --target-size {} --repartition", exact(sizes.target));
         let risks = [
-            "Writers: one that upserts must first be restarted, so that it takes the current spec",
-            "Selective queries: one that filters by a dropped partition column reads more, unless the table is sorted by it",
+            "Writers: restart any writer that upserts first, so that it takes the current spec",
+            "Selective queries: a query that filters by a dropped partition column reads more, unless the table is sorted by it",
         ];
         let files =
             totals.data_files.saturating_sub(moved.files) + sizes.files_for(moved.bytes as f64) as u64;
@@ -129,17 +135,18 @@ impl Inspector<'_> {
             risks: risks.map(str::to_owned).into(),
             way_back: self.way_back(),
             query_files: found.query_files,
+            min_input_files: None,
         }
     }
 
     fn way_back(&self) -> Option<String> {
         let window = format_age(self.policy.rollback_window_ms.unwrap_or(0));
         let later_writes = match self.settings.partitioning {
-            PartitionHandling::Relocating => "until a writer changes those partitions",
-            PartitionHandling::Fixed | PartitionHandling::Evolving => "and keeping later writes",
+            PartitionHandling::Relocating => ", unless a writer has changed those partitions",
+            PartitionHandling::Fixed | PartitionHandling::Evolving => " and keep later writes",
         };
         let rollback = command("rollback", self.name, "");
-        self.settings.can_roll_back.then(|| format!("within {window}, {later_writes}: {rollback}"))
+        self.settings.can_roll_back.then(|| format!("within {window}{later_writes}: {rollback}"))
     }
 
     fn risks(&self, chosen: &[&PartitionFindings], found: &Inspection) -> Vec<String> {
@@ -147,25 +154,35 @@ impl Inspector<'_> {
         let hot = chosen.iter().filter(|partition| partition.facts.is_hot).count() as u64;
         let writers = match select::is_within(last_write_ms, ACTIVE_MS, self.now_ms) {
             true if self.has_reservations => {
-                "Writers: one is at work. While the job runs, an upsert into one of its files fails, and must be run again".to_owned()
+                "Writers: a writer is active. While the job runs, an upsert into one of its files fails, and must be run again".to_owned()
             }
             true if self.has_row_changes() && hot > 0 => format!(
-                "Writers: statements such as MERGE are at work. One that overlaps the commit in {} may fail, and must be run again",
+                "Writers: statements such as MERGE are running. A statement that overlaps the commit in {} may fail, and must be run again",
                 counted(hot, "hot partition")
             ),
             true if self.has_row_changes() => {
-                "Writers: statements such as MERGE are at work, so their partitions are left alone".to_owned()
+                "Writers: statements such as MERGE are running, so their partitions are left alone".to_owned()
             }
             true => {
-                "Writers: one is at work. Its appends and upserts go on, and wait for the next run".to_owned()
+                "Writers: a writer is active. It is not blocked, and its new files are merged by the next run".to_owned()
             }
-            false => format!("Writers: none has been at work for {}", format_age(ACTIVE_MS)),
+            false => format!("Writers: no writer has committed for {}", format_age(ACTIVE_MS)),
         };
         let queries = match self.order {
             Some(order) => format!("merged files are sorted by {}", order.names.join(", ")),
-            None => "rows stay in the order of writing. One that skips files by another column will read more; add --sort-by COLUMN for it".to_owned(),
+            None => {
+                "rows stay in the order of writing. If queries filter by another column, add --sort-by COLUMN"
+                    .to_owned()
+            }
         };
-        vec![writers, format!("Selective queries: {queries}")]
+        let waits = (self.is_watched && hot > 0).then(|| {
+            let (hot, cold_for) = (counted(hot, "hot partition"), format_age(self.policy.cold_for_ms.unwrap_or(0)));
+            format!(
+                "Policy: in {hot}, it waits for {} small files, or until nothing has been written for {cold_for}",
+                self.policy.hot.small_files
+            )
+        });
+        [writers, format!("Selective queries: {queries}")].into_iter().chain(waits).collect()
     }
 
     pub(super) fn warnings(&self, head: &dyn Head) -> Vec<String> {

@@ -30,6 +30,8 @@ struct Inspector<'a> {
     order: Option<&'a Order>,
     settings: TableSettings,
     has_reservations: bool,
+    /// Whether a policy watches the table.
+    is_watched: bool,
     /// Whether the rules have the policy's number of small files.
     follows_policy: bool,
     policy: Options,
@@ -121,6 +123,7 @@ async fn read(
     let declared = if is_writable { None } else { find_declaration(name, tables).await };
     let inspector = Inspector {
         name: declared.as_ref().map_or(name, |(declared, _)| declared),
+        is_watched,
         follows_policy,
         files: &files,
         history: &history,

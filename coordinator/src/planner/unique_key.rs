@@ -29,7 +29,7 @@ pub(super) fn no_column(name: &str, fields: &[Field]) -> String {
         .map(|field| &field.name[..])
         .filter(|own| !name.starts_with(own) || own.len() + 1 == name.len());
     let remedy = did_you_mean(name, others, "check its spelling, and that it is not in a list or a map");
-    format!("the table has no column `{name}` with single values; {remedy}")
+    format!("the table has no column `{name}`; {remedy}")
 }
 
 /// Some formats do not store partition columns, and they are the same in all rows of a group.

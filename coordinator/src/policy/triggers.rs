@@ -202,6 +202,7 @@ impl<'a> Assessor<'a> {
                 false => Some(if is_hot { "hot: not behind the watermark" } else { "cold" }.to_owned()),
             },
             (small > 1).then(|| match mergeable as u64 {
+                0 if (small as u64) < wanted => format!("{small} small files, and compaction starts at {wanted}"),
                 0 => format!("merging would not make any of its {small} small files much larger"),
                 count if count < wanted && is_overdue && files.len() >= mergeable => {
                     let age = shown(settings.max_small_age_ms);

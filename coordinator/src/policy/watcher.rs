@@ -17,7 +17,7 @@ use super::choose;
 use super::scan::MetadataScan;
 use super::watched::{ListedVersion, WatchedTable};
 use crate::core::Scheduler;
-use crate::discovery::{ListedTable, TableLister};
+use crate::discovery::{ListedTable, Purpose, TableLister};
 use crate::settings::Policies;
 use crate::settings::pattern::Pattern;
 use crate::shell::Leader;
@@ -195,7 +195,7 @@ impl WatcherState {
                         .patterns()
                         .filter(|own| own.listing_scope() == lister.pattern)
                         .collect();
-                    let found = bounded(lister.list(patterns, &setup.policies)).await;
+                    let found = bounded(lister.list(patterns, &setup.policies, Purpose::Policy)).await;
                     TaskResult::Listed(lister, now_ms, found)
                 });
             }

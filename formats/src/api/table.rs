@@ -27,6 +27,11 @@ pub trait Table: Send + Sync {
     /// `known` is an earlier answer, which may save work.
     async fn version(&self, known: Option<&str>) -> Result<String>;
 
+    /// Fails with `NotFound` if there is no table at this address.
+    async fn check_exists(&self) -> Result<()> {
+        self.version(None).await.map(drop)
+    }
+
     /// Reads the table's properties, and as little else as the format allows.
     async fn properties(&self) -> Result<Properties>;
 

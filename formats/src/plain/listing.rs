@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use sinter_common::storage::{Listed, Storage};
+use sinter_common::table_name::quoted;
 use sinter_common::{Error, Result};
 
 use super::roots::DATA;
@@ -35,7 +36,8 @@ fn check_plain(folder: &str, path: &str) -> Result<()> {
         path.split_once(&format!("{SIBLING_SUFFIX}/{DATA}/")).filter(|(_, rest)| rest.contains("sinter-"));
     let problem = match detect::table_of(path) {
         Some((table, format)) if is_visible(table) => {
-            format!("holds {format} at {folder}/{table}; name that, or a folder beside it")
+            let pattern = quoted(&format!("{folder}{}", "/*".repeat(table.split('/').count())));
+            format!("holds {format} at {folder}/{table}; name that table, or all at its level with {pattern}")
         }
         _ if !is_visible(directory) => return Ok(()),
         _ if let Some((source, _)) = outputs => {

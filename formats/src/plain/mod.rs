@@ -126,6 +126,15 @@ impl Table for PlainTable {
         Ok(format!("{newest} {:x}", files.iter().map(hash).fold(0, u64::wrapping_add)))
     }
 
+    /// Any folder opens as a plain one. Footers are read only if no name shows that it holds Parquet files.
+    async fn check_exists(&self) -> Result<()> {
+        let listing = listing::Listing::of(&self.0.storage, &self.0.roots.source).await?;
+        if listing.files.keys().any(|path| path.ends_with(".parquet")) {
+            return Ok(());
+        }
+        self.head().await?.data_files().await.map(drop)
+    }
+
     fn capabilities(&self) -> Capabilities<'_> {
         Capabilities {
             maintenance: Some(self),

@@ -71,13 +71,15 @@ pub fn failure(verb: &str, url: &str, cause: &(dyn std::error::Error + 'static))
     if text.contains("redirect without LOCATION") {
         return invalid("its bucket is in another region; check `s3.region` and `s3.endpoint`");
     }
-    if text.contains("invalid list response") {
+    if ["invalid list response", "non-partial response"].iter().any(|sign| text.contains(sign)) {
         return invalid(
             "the server's answer is not that of an object store; check the endpoint and its port",
         );
     }
     if text.contains("404 Not Found") {
-        return Error::not_found(format!("{doing}: its bucket does not exist"));
+        return Error::not_found(format!(
+            "{doing}: its bucket does not exist; check its name and the endpoint"
+        ));
     }
     if let Some((_, rest)) = text.split_once("expecting '") {
         let region = rest.split('\'').next().unwrap_or_default();

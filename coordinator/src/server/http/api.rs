@@ -26,6 +26,11 @@ use crate::documents::{
 type Backend = Arc<ApiBackend>;
 
 fn parse_table(table: &str) -> Result<TableName> {
+    if table.ends_with(".*") || table.ends_with("/*") {
+        return Err(Error::usage(
+            "this call is for one table; only /bulk-jobs and /inspection take a pattern",
+        ));
+    }
     table_name::require_table(table_name::parse(table)?, table)
 }
 

@@ -75,38 +75,31 @@ where
     }
 }
 
+/// Appends the parameters that every call takes which opens a table.
+macro_rules! with_table_options {
+    ($($own:expr),+ $(,)?) => {
+        &[
+            $($own,)+
+            optional("branch", "A branch of the table"),
+            optional("output", "Where the versions of a plain folder are kept"),
+            optional("conditional-puts", "Declare that every writer commits with conditional puts"),
+            optional("no-other-writers", "Declare that nothing else writes to the table meanwhile"),
+            optional("storage-lock", "Declare that every writer takes the storage-based lock"),
+            optional("timeline-timezone", "The zone in which the writers stamp their commits"),
+        ]
+    };
+}
+
 const TABLE: Parameter = required("table", "A table's absolute path or URL, or catalog.namespace.table");
 const ONE_OR_ALL: &[Parameter] = &[optional("table", "The table. Without it, the call is for all tables")];
-const BRANCH: Parameter = optional("branch", "A branch of the table");
-const OUTPUT: Parameter = optional("output", "Where the versions of a plain folder are kept");
-const PUTS: Parameter =
-    optional("conditional-puts", "Declare that every writer commits with conditional puts");
-const ALONE: Parameter =
-    optional("no-other-writers", "Declare that nothing else writes to the table meanwhile");
-const LOCK: Parameter = optional("storage-lock", "Declare that every writer takes the storage-based lock");
-const ZONE: Parameter = optional("timeline-timezone", "The zone in which the writers stamp their commits");
-pub(super) const NAME: &[Parameter] = &[TABLE, BRANCH, OUTPUT, PUTS, ALONE, LOCK, ZONE];
-const CHECK: &[Parameter] = &[
-    TABLE,
-    optional("stage", "The stage whose credentials and needs are checked"),
-    BRANCH,
-    OUTPUT,
-    PUTS,
-    ALONE,
-    LOCK,
-    ZONE,
-];
+pub(super) const NAME: &[Parameter] = with_table_options![TABLE];
+const CHECK: &[Parameter] =
+    with_table_options![TABLE, optional("stage", "The stage whose credentials and needs are checked")];
 const DETAILS: &[Parameter] = &[TABLE, optional("limit", "How many partitions to list, the worst first")];
-const INSPECTION: &[Parameter] = &[
+const INSPECTION: &[Parameter] = with_table_options![
     required("table", "A table, a catalog, a namespace, or a pattern such as lake.db.*"),
     optional("target-size", "The size of file to judge by"),
     optional("sort-by", "The order to judge by, in place of the policy's or the table's"),
-    BRANCH,
-    OUTPUT,
-    PUTS,
-    ALONE,
-    LOCK,
-    ZONE,
 ];
 const JOB_FILTERS: &[Parameter] = &[
     optional("table", "Only the jobs of this table"),
@@ -135,7 +128,7 @@ pub(super) fn all() -> Vec<Operation> {
         operation(("list_tables", "/tables", "List the tables that policies watch"), Get(&[]), api::tables),
         operation(("show_table", "/table", "Show why a watched table is or is not being compacted"), Get(DETAILS), api::table),
         operation(("pause", "/pause", "Stop commits, and wait for any that is under way"), Post(ONE_OR_ALL), |backend, call| api::set_paused(backend, call, true)),
-        operation(("resume", "/resume", "End a pause, and close a table's breaker"), Post(ONE_OR_ALL), |backend, call| api::set_paused(backend, call, false)),
+        operation(("resume", "/resume", "End a pause, and restart a table that Sinter has stopped"), Post(ONE_OR_ALL), |backend, call| api::set_paused(backend, call, false)),
         operation(("show_savings", "/savings", "Show what jobs have achieved over 30 days"), Get(&[]), api::savings),
         operation(("list_workers", "/workers", "List the leader's workers"), Get(&[]), api::workers),
         operation(("drain_worker", "/workers/{id}/drain", "Have a worker finish and exit, without waiting for that"), Post(NOW), api::drain),

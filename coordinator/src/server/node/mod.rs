@@ -62,7 +62,9 @@ impl Node {
     pub(crate) fn watcher(&self) -> Result<Arc<Watcher>> {
         self.leading.read().clone().ok_or_else(|| match self.is_ready.load(Ordering::Relaxed) {
             true => Error::unavailable("it is not the leader"),
-            false => Error::unavailable("it is not the leader, and cannot take part in an election"),
+            false => {
+                Error::unavailable("it is not the leader, and is still starting or cannot reach its state")
+            }
         })
     }
 

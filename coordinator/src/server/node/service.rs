@@ -154,6 +154,19 @@ fn list(node: &Node, leader: &Leader, workers: Vec<WorkerStatus>) -> WorkerList 
     WorkerList { leader: node.name.clone(), epoch: leader.epoch(), workers }
 }
 
+/// Pausing or resuming a mistyped name would seem to succeed, and leave the intended table as it was.
+async fn check_table_exists(node: &Node, leader: &Leader, table: Option<&TableName>) -> Result<()> {
+    let key = key_of(node, table)?;
+    let is_known = node.watcher()?.status(&key, &TableName::default(), true).is_ok()
+        || leader.read(|scheduler, _| scheduler.open_jobs().contains_key(&key));
+    let Some(name) = table.filter(|_| !is_known) else { return Ok(()) };
+    let source = node.config.find(name)?;
+    match node.job_runtime.spawn(async move { source.open().await?.check_exists().await }).await {
+        Ok(Err(error)) if error.kind() == ErrorKind::NotFound => Err(error),
+        _ => Ok(()),
+    }
+}
+
 fn key_of(node: &Node, table: Option<&TableName>) -> Result<String> {
     table.map_or(Ok(ALL_TABLES.to_owned()), |name| Ok(node.config.find(name)?.resolved().key()))
 }
@@ -280,19 +293,7 @@ impl Control for GrpcService {
         let node = self.node.clone();
         let pause = |leader: Arc<Leader>, PauseRequest { table }, who: String| async move {
             let key = key_of(&node, table.as_ref())?;
-            // Pausing a mistyped name would seem to succeed, but would protect nothing.
-            let is_known = node.watcher()?.status(&key, &TableName::default(), true).is_ok()
-                || leader.read(|scheduler, _| scheduler.open_jobs().contains_key(&key));
-            if !is_known && let Some(name) = &table {
-                let source = node.config.find(name)?;
-                let found =
-                    node.job_runtime.spawn(async move { source.open().await?.version(None).await }).await;
-                if let Ok(Err(error)) = found
-                    && error.kind() == ErrorKind::NotFound
-                {
-                    return Err(error);
-                }
-            }
+            check_table_exists(&node, &leader, table.as_ref()).await?;
             leader.pause(&key, &who).await?;
             tables(&node, &leader, table.as_ref())
         };
@@ -302,6 +303,7 @@ impl Control for GrpcService {
     async fn resume(&self, request: Request<PauseRequest>) -> Reply<TableList> {
         let node = self.node.clone();
         let resume = |leader: Arc<Leader>, PauseRequest { table }, _| async move {
+            check_table_exists(&node, &leader, table.as_ref()).await?;
             match table.clone() {
                 Some(name) => {
                     let watcher = node.watcher()?;

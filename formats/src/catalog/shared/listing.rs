@@ -18,7 +18,7 @@ pub struct Discovered {
 pub enum DiscoveredKind {
     /// The catalog takes the table's commits, and any pattern takes it in.
     Managed,
-    /// The catalog only says where the table is. It must be named in full.
+    /// The catalog only says where the table is. A policy must name it in full.
     Located,
     /// The catalog has the locations of the table's partitions. It needs `switch-locations`.
     Partitioned,

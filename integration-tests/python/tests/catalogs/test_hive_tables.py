@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+import tomllib
 import uuid
 from pathlib import Path
 
@@ -109,6 +110,21 @@ def test_a_delta_table_is_named_through_glue(glue, glue_proxy, sinter, tmp_path)
 
     report = sinter.compact(table.name, *flags("catalog", glue_proxy.properties)).report()
 
+    assert (report["outcome"], delta.rows()) == ("committed", rows)
+
+
+def test_commands_and_a_first_policy_find_a_delta_table_by_pattern(
+    glue, glue_proxy, sinter, tmp_path
+):
+    (delta := Delta(Disk(tmp_path / "t"))).fill()
+    rows, table = delta.rows(), InGlue(glue, LocalFileSystem(), f"file://{tmp_path}/t")
+    table.create({"table_type": "delta"})
+    at = [f"lake.{table.database}.*", "--json", *flags("catalog", glue_proxy.properties)]
+
+    config = sinter.run("init", *at, "--dry-run").report()["config"]
+    [report] = sinter.run("compact", *at).report()["tables"]
+
+    assert list(tomllib.loads(config)["tables"]) == [table.name]
     assert (report["outcome"], delta.rows()) == ("committed", rows)
 
 

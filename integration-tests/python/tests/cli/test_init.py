@@ -5,7 +5,7 @@ import tomllib
 
 from harness.cluster.standalone import standalone, watched_tables
 from harness.sinter import listing
-from harness.small_lake import delta_table, iceberg_table
+from harness.small_lake import delta_table, iceberg_table, make_unreadable
 
 
 def init(sinter, *arguments):
@@ -87,3 +87,29 @@ def test_no_file_is_written_without_a_table(sinter, tmp_path):
 
     assert "no table" in sinter.run("init", f"{tmp_path}/empty/*").error()
     assert not (sinter.home / "sinter.toml").exists()
+
+
+def test_a_folder_of_tables_points_to_its_pattern(sinter, tmp_path):
+    delta_table(tmp_path / "delta" / "a", 1)
+
+    for command in ("init", "inspect", "compact"):
+        assert f"'{tmp_path}/delta/*'" in sinter.run(command, tmp_path / "delta").error()
+    assert not (sinter.home / "sinter.toml").exists()
+
+
+def test_a_table_that_cannot_be_read_is_named(sinter, tmp_path):
+    delta_table(tmp_path / "delta" / "sound", 1)
+    make_unreadable(delta_table(tmp_path / "delta" / "broken", 1))
+
+    finished = sinter.run("init", f"{tmp_path}/delta/*")
+
+    assert (finished.code, f"{tmp_path}/delta/broken: " in finished.stderr) == (0, True)
+
+
+def test_a_key_that_is_given_twice_is_written_once(local_catalog, sinter, sqlite_uri):
+    iceberg_table(local_catalog, "db.events", 1)
+    flags = ["--catalog-uri", sqlite_uri, "--catalog-property=uri=sqlite:///other.db"]
+
+    drafted = tomllib.loads(init(sinter, "lake", "--dry-run", *flags))
+
+    assert drafted["catalog"] == {"lake": {"uri": sqlite_uri}}

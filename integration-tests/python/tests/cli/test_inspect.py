@@ -75,7 +75,7 @@ def test_a_streaming_table(new, sinter, tmp_path):
     )
     assert (found["partitions"]["count"], found["partitions"]["hot"]) == (3, 2)
     assert found["advice"]["partitions"] == ["part=a", "part=b"]
-    for part in ("tiny streaming commits", *found["advice"]["commands"], "one is at work"):
+    for part in ("tiny streaming commits", *found["advice"]["commands"], "a writer is active"):
         assert part in words
 
     after = follow(sinter, found)

@@ -102,8 +102,8 @@ def test_a_failing_table_does_not_stop_the_others(lake, on_all):
     headings = re.findall(r"^== (.*)$", finished.stdout, re.MULTILINE)
     assert list(map(last_name, headings)) == ["a", "b", "c"]
     total, achieved, look = finished.stdout.splitlines()[-3:]
-    assert total == "Total of 3 tables: 2 succeeded, 1 failed or damaged."
-    assert achieved.startswith("Sinter removed 10 files, rewrote ")
+    assert total == "Total of 3 tables: 2 succeeded and 1 failed or damaged."
+    assert achieved.startswith("Sinter removed 10 files and rewrote ")
     assert look == f"Look at: {headings[1]}"
     check_files(first, 1)
     check_files(last, 1)
@@ -132,6 +132,17 @@ def test_a_flag_that_fits_no_table_is_bad_usage(lake, on_all):
     report = on_all("compact", "--json", "--where", "absent = 1").report(2)
 
     assert each(report, "kind") == [("a", "usage"), ("b", "usage")]
+
+
+def test_files_prints_nothing_but_paths(lake, on_all):
+    sound = [lake.add("a", 2), lake.add("c", 1)]
+    make_unreadable(lake.add("b", 1))
+
+    finished = on_all("files")
+
+    names = sorted(line.rpartition("/")[2] for line in finished.stdout.splitlines())
+    assert names == sorted(path.name for table in sound for path in live_files(table))
+    assert (finished.code, "Total of 3 tables" in finished.stderr) == (1, True)
 
 
 def test_a_pattern_that_matches_nothing_fails(lake, sinter):
@@ -185,7 +196,7 @@ def test_each_printed_command_runs_as_printed(lake, on_all, sinter):
 
 def test_printed_commands_hold_no_secret(lake, on_all):
     lake.add("a")
-    keys = ["s3.access-key-id=hidden-id", "s3.secret-access-key=hidden-word"]
+    keys = ["s3.access-key-id=hidden-id", "s3.region=us-east-1\ns3.secret-access-key=hidden-word"]
 
     for form in ([], ["--json"]):
         finished = on_all("inspect", *form, *(f"--storage-property={key}" for key in keys))

@@ -5,6 +5,7 @@ import uuid
 
 import pytest
 
+from harness.cluster.standalone import standalone, watched_tables
 from harness.delta.table import Delta
 from harness.servers.s3 import ACCESS_KEY, BUCKET, REGION, SECRET_KEY
 from harness.small_lake import batch, check_files, delta_table, iceberg_table
@@ -31,6 +32,17 @@ def test_a_misspelled_table(events, sinter, tmp_path):
         for typed, name in meant.items():
             assert f"did you mean `{name}`?" in sinter.run(command, typed).error(), typed
         assert "did you mean" not in sinter.run(command, "lake.db.customers").error()
+
+
+def test_a_misspelled_table_of_a_policy(events, sinter):
+    with (sinter.home / "sinter.toml").open("a") as config:
+        config.write('[tables."lake.db.*"]\nmode = "observe"\n')
+
+    with standalone(sinter) as node:
+        watched_tables(sinter, node, 1)
+        for command in (["pause"], ["resume"], ["tables", "show"]):
+            finished = sinter.run(*command, "lake.db.evnets", "--coordinator", node.address())
+            assert "did you mean `lake.db.events`?" in finished.error(), command
 
 
 def test_a_misspelled_column(events, sinter, tmp_path):

@@ -156,6 +156,7 @@ def test_mistakes_are_named_and_change_nothing(cluster, table):
         ("pause", {"tabel": table.name}, 400, "did you mean `table`?"),
         ("pause", {"table": None}, 400, "must be a string"),
         ("pause", {"table": ""}, 404, "neither a folder"),
+        ("jobs", {"table": "lake.db.*"}, 400, "/bulk-jobs"),
         (f"pause?table={table.name}", {}, 400, "takes no query"),
         ("jobs/0000/cancel", {}, 404, "knows no job"),
         ("jobs/0000?wait=long", None, 400, "not a duration"),

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 from deltalake import DeltaTable
@@ -98,7 +98,8 @@ def test_bad_usage(closed_address, tmp_path):
     table = delta_table(tmp_path / "events", 2)
     causes = [
         ("lots", {"target_size": "lots"}),
-        ("--colour", {"colour": "red"}),
+        ("no argument `colour`", {"colour": False}),
+        ("did you mean `storage_properties`", {"storage_property": {"s3.region": "a"}}),
         ("did you mean `user_id`", {"where": "usr_id = 1"}),
         ("line break", {"storage_properties": {"s3.region": "a\nb"}}),
         ("has no effect", {"coordinator": closed_address, "catalog_uri": "sqlite:///absent.db"}),
@@ -107,8 +108,46 @@ def test_bad_usage(closed_address, tmp_path):
     for cause, given in causes:
         with pytest.raises(sinter_lake.UsageError, match=cause):
             sinter_lake.compact(table.location, **given)
-    with pytest.raises(sinter_lake.UsageError, match="is not a table"):
-        sinter_lake.compact(table.arrow())
+    for other in (table.arrow(), [table.load()]):
+        with pytest.raises(sinter_lake.UsageError, match="is not a table"):
+            sinter_lake.compact(other)
+    with pytest.raises(sinter_lake.UsageError, match="has no zone"):
+        sinter_lake.expire(table.location, older_than=datetime(2025, 1, 1))
+
+
+def test_a_table_object_never_acts_as_a_pattern(local_catalog):
+    other = iceberg_table(local_catalog, "db.xyz")
+
+    with pytest.raises(sinter_lake.UsageError, match="would be read as a pattern"):
+        sinter_lake.compact(iceberg_table(local_catalog, "db.x*", 1))
+
+    check_files(other, 6)
+
+
+def test_false_turns_off_a_stage_that_the_policy_has_on(sinter, tmp_path):
+    table = delta_table(tmp_path / "events", 1)
+    (sinter.home / "sinter.toml").write_text("[policy]\nexpire = true\nremove-orphans = true\n")
+
+    def stages(**given):
+        result = sinter_lake.maintain(table.location, **given)
+        return {own.stage for own in result.stages if own.outcome != "off"}
+
+    assert stages() - stages(expire=False, remove_orphans=False) == {"expire", "remove-orphans"}
+
+
+@pytest.mark.parametrize(
+    ("theirs", "own"), [("AES256", "s3"), ("aws:kms", "kms"), ("aws:kms:dsse", "dsse-kms")]
+)
+def test_a_delta_tables_encryption_joins_the_variables_settings(
+    monkeypatch, recorded, tmp_path, theirs, own
+):
+    monkeypatch.setenv("SINTER_STORAGE_PROPERTY", "s3.region=eu-west-1")
+    location = delta_table(tmp_path / "events", 1).location
+    table = DeltaTable(location, storage_options={"aws_server_side_encryption": theirs})
+
+    sinter_lake.files(table, storage_properties={"s3.endpoint": None})
+
+    assert recorded()[1].split() == ["s3.region=eu-west-1", f"s3.sse.type={own}"]
 
 
 def test_a_missing_table(tmp_path):
@@ -156,6 +195,8 @@ def test_damage(tmp_path):
 
     assert [finding.damage for finding in caught.value.result.findings] == ["unreadable"]
     assert sinter_lake.verify(table.location, deep=True, check=False).verdict == "damaged"
+    with pytest.raises(sinter_lake.DamageError, match=path.name):
+        sinter_lake.verify(tmp_path / "ev*", deep=True)
 
 
 def test_a_pattern_with_a_failing_table(tmp_path):
@@ -168,6 +209,9 @@ def test_a_pattern_with_a_failing_table(tmp_path):
     assert [table.outcome for table in caught.value.result.tables] == ["failed", "committed"]
     check_files(sound, 1)
     assert sinter_lake.compact(tmp_path / "lake" / "*", check=False).totals.failed == 1
+    for command in (sinter_lake.inspect, sinter_lake.check, sinter_lake.maintain):
+        with pytest.raises(sinter_lake.IncompleteError, match=r"remains: \S+lake/broken"):
+            command(tmp_path / "lake" / "*")
 
 
 def test_no_secret_is_on_the_command_line(

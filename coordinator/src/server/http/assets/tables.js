@@ -145,8 +145,7 @@ function actions(page, table) {
   const isSorted = table.stages.some((own) => own.stage === "sort" && own.is_on);
   const stage = isSorted ? "sort" : "compact";
   // A policy can start on fewer small files than the command does, and the advice says how many.
-  const fewest = page.diagnosis?.advice?.commands[0]?.match(/--min-input-files (\d+)/)?.[1];
-  const values = { "min-input-files": fewest };
+  const values = { "min-input-files": page.diagnosis?.advice?.min_input_files?.toString() };
   const compact = () => dryRun(page, table.argument, { stage, values, form: Date.now() });
   const obstacle = table.paused_by ? "Resume it first" : table.job && "It has a job already";
   return [
