@@ -96,11 +96,8 @@ def invocation(words: Sequence[str], argument: Any, options: Mapping[str, Any]) 
         environment.pop("SINTER_TOKEN_FILE", None)
     for key, value in options.items():
         flag = key.replace("_", "-")
-        if key in PROPERTIES:
-            # The variable's own lines stay, and a later line wins.
-            lines = (environment.get(VARIABLES[key], "").strip(), text_of(value))
-            environment |= {VARIABLES[key]: "\n".join(filter(None, lines))} if any(lines) else {}
-        elif key in VARIABLES:
+        if key in VARIABLES:
+            # The argument replaces the whole variable, so that no two credentials are mixed.
             environment |= {VARIABLES[key]: text_of(value)} if value else {}
         elif key == "verbose":
             flags += ["--verbose"] * value

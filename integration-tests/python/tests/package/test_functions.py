@@ -130,7 +130,7 @@ def test_false_turns_off_a_stage_that_the_policy_has_on(sinter, tmp_path):
 
     def stages(**given):
         result = sinter_lake.maintain(table.location, **given)
-        return {own.stage for own in result.stages if own.outcome != "off"}
+        return {own.stage for own in result.stages}
 
     assert stages() - stages(expire=False, remove_orphans=False) == {"expire", "remove-orphans"}
 
@@ -138,16 +138,16 @@ def test_false_turns_off_a_stage_that_the_policy_has_on(sinter, tmp_path):
 @pytest.mark.parametrize(
     ("theirs", "own"), [("AES256", "s3"), ("aws:kms", "kms"), ("aws:kms:dsse", "dsse-kms")]
 )
-def test_a_delta_tables_encryption_joins_the_variables_settings(
+def test_a_delta_tables_encryption_replaces_the_variables_settings(
     monkeypatch, recorded, tmp_path, theirs, own
 ):
-    monkeypatch.setenv("SINTER_STORAGE_PROPERTY", "s3.region=eu-west-1")
+    monkeypatch.setenv("SINTER_STORAGE_PROPERTY", "s3.session-token=of-another-key")
     location = delta_table(tmp_path / "events", 1).location
     table = DeltaTable(location, storage_options={"aws_server_side_encryption": theirs})
 
     sinter_lake.files(table, storage_properties={"s3.endpoint": None})
 
-    assert recorded()[1].split() == ["s3.region=eu-west-1", f"s3.sse.type={own}"]
+    assert recorded()[1].split() == [f"s3.sse.type={own}"]
 
 
 def test_a_missing_table(tmp_path):
