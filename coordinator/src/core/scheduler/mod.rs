@@ -131,10 +131,13 @@ impl Scheduler {
             None => Write::DropJob(id),
         };
         // A trip of the breaker must be stored no later than the end of the job that caused it.
-        let tables = std::mem::take(&mut self.changed_tables).into_iter();
-        let mut writes: Vec<_> =
-            tables.map(|key| Write::Table(Box::new(self.tables[&key].clone()))).collect();
+        let mut tables = std::mem::take(&mut self.changed_tables);
+        let table = |key: String| Write::Table(Box::new(self.tables[&key].clone()));
+        // The savings must be stored no earlier than a job's end, or a new leader would count the job again.
+        let of_all = tables.take(ALL_TABLES);
+        let mut writes = Vec::from_iter(tables.into_iter().map(table));
         writes.extend(std::mem::take(&mut self.changed_records).into_iter().map(record));
+        writes.extend(of_all.map(table));
         writes.extend(self.journals_to_drop.drain(..).map(Write::DropJournal));
         for (id, active) in &mut self.active {
             let ActiveJob::Running { job, entries } = active else { continue };
