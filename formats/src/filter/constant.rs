@@ -119,6 +119,11 @@ fn cast(value: String, to: &DataType) -> Option<String> {
         | DataType::Int(_)
         | DataType::Integer(_)
         | DataType::BigInt(_) => rescale(0, false),
+        DataType::Custom(name, _)
+            if ["byte", "short", "long"].contains(&&name.to_string().to_lowercase()[..]) =>
+        {
+            rescale(0, false)
+        }
         DataType::Decimal(digits) | DataType::Numeric(digits) | DataType::Dec(digits) => match digits {
             ExactNumberInfo::PrecisionAndScale(_, scale) => rescale((*scale).try_into().ok()?, true),
             _ => rescale(0, true),
@@ -129,10 +134,14 @@ fn cast(value: String, to: &DataType) -> Option<String> {
 
 /// Returns a number's digits, and how many of them follow the point.
 fn decimal(text: &str) -> Option<(i128, u32)> {
-    let (number, shift) = text.split_once("e-").unwrap_or((text, "0"));
+    let (number, exponent) = text.trim().split_once(['e', 'E']).unwrap_or((text.trim(), "0"));
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let scale = fraction.len() as u32 + u32::from(shift.parse::<u8>().ok()?);
-    Some((format!("{whole}{fraction}").parse().ok()?, scale))
+    let scale = fraction.len() as i64 - i64::from(exponent.parse::<i16>().ok()?);
+    let zeros = 10_i128.checked_pow((-scale).max(0).try_into().ok()?)?;
+    Some((
+        format!("{whole}{fraction}").parse::<i128>().ok()?.checked_mul(zeros)?,
+        scale.max(0).try_into().ok()?,
+    ))
 }
 
 fn number(mut digits: i128, mut scale: u32) -> String {
@@ -183,6 +192,7 @@ mod tests {
         for (text, expected) in [
             ("0.06 - 0.01", "5e-2"),
             ("CAST(-3.7 AS int)", "-3"),
+            ("CAST(' 1.75e1' AS long) + 1e2", "117"),
             ("CAST('1.255' AS decimal(9, 2))", "126e-2"),
             ("CAST(-2.5 AS decimal)", "-3"),
             ("date '2024-03-01' - 1", "2024-02-29"),
