@@ -51,7 +51,7 @@ pub fn parse(table: &str) -> Result<TableName> {
 /// Refuses a catalog or a namespace.
 pub fn require_table(name: TableName, spelled: &str) -> Result<TableName> {
     if name.location.is_empty() && name.name.is_empty() {
-        let pattern = quoted(&format!("{spelled}.*"));
+        let pattern = quoted(&format!("{}.*", if spelled.is_empty() { "CATALOG" } else { spelled }));
         return Err(Error::not_found(format!(
             "`{spelled}` is neither a folder nor catalog.namespace.table; check the path, or write {pattern} for all tables of a \
              catalog or a namespace"

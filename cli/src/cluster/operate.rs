@@ -26,7 +26,7 @@ async fn with_suggestion<T>(result: Result<T>, cluster: &Cluster, table: Option<
     {
         let (name, watched) = (table_name::argument(table), cluster.tables().await?.tables);
         if let Some(close) = table_name::similar(&name, watched.into_iter().map(|own| own.argument)) {
-            return Err(Error::not_found(format!("no policy watches {name}; did you mean `{close}`?")));
+            return Err(Error::not_found(format!("{error}. Or did you mean `{close}`?")));
         }
     }
     result

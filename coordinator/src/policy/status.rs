@@ -42,6 +42,10 @@ impl Watcher {
         state.listings.values().flat_map(|listing| &listing.unmatched).map(ToString::to_string).collect()
     }
 
+    pub(crate) fn is_watching(&self, key: &str) -> bool {
+        self.state().tables.contains_key(key)
+    }
+
     /// A table that no policy watches can be paused all the same, and `must_be_watched` is then false.
     pub(crate) fn status(&self, key: &str, name: &TableName, must_be_watched: bool) -> Result<TableStatus> {
         let mut state = self.state();

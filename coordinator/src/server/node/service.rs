@@ -157,8 +157,12 @@ fn list(node: &Node, leader: &Leader, workers: Vec<WorkerStatus>) -> WorkerList 
 /// Pausing or resuming a mistyped name would seem to succeed, and leave the intended table as it was.
 async fn check_table_exists(node: &Node, leader: &Leader, table: Option<&TableName>) -> Result<()> {
     let key = key_of(node, table)?;
-    let is_known = node.watcher()?.status(&key, &TableName::default(), true).is_ok()
-        || leader.read(|scheduler, _| scheduler.open_jobs().contains_key(&key));
+    let is_known = node.watcher()?.is_watching(&key)
+        || leader.read(|scheduler, _| {
+            let is_stopped =
+                scheduler.table(&key).is_some_and(|own| own.paused_by.is_some() || own.breaker.is_some());
+            is_stopped || scheduler.open_jobs().contains_key(&key)
+        });
     let Some(name) = table.filter(|_| !is_known) else { return Ok(()) };
     let source = node.config.find(name)?;
     match node.job_runtime.spawn(async move { source.open().await?.check_exists().await }).await {

@@ -43,6 +43,10 @@ def test_a_misspelled_table_of_a_policy(events, sinter):
         for command in (["pause"], ["resume"], ["tables", "show"]):
             finished = sinter.run(*command, "lake.db.evnets", "--coordinator", node.address())
             assert "did you mean `lake.db.events`?" in finished.error(), command
+        assert sinter.run("pause", "--coordinator", node.address()).code == 0
+        for command in ("pause", "resume"):
+            finished = sinter.run(command, "lake.db.evnets", "--coordinator", node.address())
+            assert "did you mean `lake.db.events`?" in finished.error(), command
 
 
 def test_a_misspelled_column(events, sinter, tmp_path):
