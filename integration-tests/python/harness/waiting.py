@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-PATIENCE_SECONDS = 60
+# A policy may delay its commit by up to a minute, to let a writer go first.
+PATIENCE_SECONDS = 120
 
 T = TypeVar("T")
 
