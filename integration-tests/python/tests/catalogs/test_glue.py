@@ -166,7 +166,8 @@ def test_a_whole_catalog_is_listed_through_short_and_empty_pages(glue, glue_prox
 
     listed = sinter.run("inspect", "lake", "--json", *at).report()["tables"]
 
-    expected = [f"lake.{database}.{name}" for database in "abc" for name in ("first", "last")]
+    names = ("delta", "first", "last")
+    expected = [f"lake.{database}.{name}" for database in "abc" for name in names]
     assert sorted(own["table"] for own in listed) == expected
 
 
