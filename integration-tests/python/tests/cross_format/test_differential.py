@@ -15,6 +15,7 @@ from harness.differential.hudi import HudiLake
 from harness.differential.iceberg import Iceberg
 from harness.differential.parquet import ParquetFolder
 from harness.iceberg.lake import until_now
+from harness.matrix import combinations
 
 pytestmark = [
     pytest.mark.duckdb_iceberg,
@@ -23,7 +24,8 @@ pytestmark = [
     pytest.mark.trino,
 ]
 
-SEEDS = range(*map(int, os.environ.get("DIFFERENTIAL_SEEDS", "0..2").split("..")))
+CHOSEN = os.environ.get("DIFFERENTIAL_SEEDS")
+SEEDS = range(*map(int, CHOSEN.split(".."))) if CHOSEN else combinations(range(3), short=[(0,)])
 FORMATS = {"iceberg": Iceberg, "delta": DeltaLake, "hudi": HudiLake, "parquet": ParquetFolder}
 
 

@@ -50,8 +50,11 @@ WAYS = ("update", "compacted", "partition")
 @pytest.mark.parametrize(
     ("kind", "way"),
     [(kind, "delete") for kind in KINDS]
-    + [("iceberg-vectors", way) for way in WAYS]
-    + combinations(["delta-vectors"], WAYS, short=[("delta-vectors", "compacted")]),
+    + combinations(
+        ["iceberg-vectors", "delta-vectors"],
+        WAYS,
+        short=[("iceberg-vectors", "partition"), ("delta-vectors", "compacted")],
+    ),
 )
 def test_a_deleted_value_is_nowhere(engines, sinter, tmp_path, kind, way):
     table = SparkTable(engines, sinter, kind, tmp_path)

@@ -57,7 +57,7 @@ def test_an_upsert_during_a_compaction_is_kept(create, sinter, proxy, minio, wri
 
 @pytest.mark.parametrize(
     ("writer", "finisher"),
-    combinations(["0.15", "1.2"], ["sinter", "hudi"], short=[("0.15", "sinter"), ("1.2", "hudi")]),
+    combinations(["0.15", "1.2"], ["sinter", "hudi"], short=[("0.15", "sinter")]),
 )
 def test_writers_go_on_after_a_kill(create, sinter, proxy, writer, finisher):
     """In version 6 their logs are then named after the plan, which must therefore be finished."""

@@ -42,7 +42,7 @@ def create(engines, store, writer, kind=TYPES[0]):
 @pytest.mark.parametrize(
     ("writer", "kind", "commits"),
     [
-        *combinations(WRITERS, TYPES, [6], short=[("0.15", TYPES[0], 6), ("1.2", TYPES[1], 6)]),
+        *combinations(WRITERS, TYPES, [6], short=[("1.2", TYPES[1], 6)]),
         pytest.param("1.2", TYPES[0], 30, marks=pytest.mark.matrix),
     ],
 )
